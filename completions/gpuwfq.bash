@@ -16,14 +16,26 @@ _gpuwfq() {
             ",$1")
                 cmd="gpuwfq"
                 ;;
+            gpuwfq,agent)
+                cmd="gpuwfq__subcmd__agent"
+                ;;
             gpuwfq,apply)
                 cmd="gpuwfq__subcmd__apply"
+                ;;
+            gpuwfq,assign)
+                cmd="gpuwfq__subcmd__assign"
                 ;;
             gpuwfq,bench)
                 cmd="gpuwfq__subcmd__bench"
                 ;;
+            gpuwfq,confirm)
+                cmd="gpuwfq__subcmd__confirm"
+                ;;
             gpuwfq,demo)
                 cmd="gpuwfq__subcmd__demo"
+                ;;
+            gpuwfq,doctor)
+                cmd="gpuwfq__subcmd__doctor"
                 ;;
             gpuwfq,help)
                 cmd="gpuwfq__subcmd__help"
@@ -45,6 +57,9 @@ _gpuwfq() {
                 ;;
             gpuwfq,remove)
                 cmd="gpuwfq__subcmd__remove"
+                ;;
+            gpuwfq,restore)
+                cmd="gpuwfq__subcmd__restore"
                 ;;
             gpuwfq,rollback)
                 cmd="gpuwfq__subcmd__rollback"
@@ -70,14 +85,26 @@ _gpuwfq() {
             gpuwfq,weight)
                 cmd="gpuwfq__subcmd__weight"
                 ;;
+            gpuwfq__subcmd__help,agent)
+                cmd="gpuwfq__subcmd__help__subcmd__agent"
+                ;;
             gpuwfq__subcmd__help,apply)
                 cmd="gpuwfq__subcmd__help__subcmd__apply"
+                ;;
+            gpuwfq__subcmd__help,assign)
+                cmd="gpuwfq__subcmd__help__subcmd__assign"
                 ;;
             gpuwfq__subcmd__help,bench)
                 cmd="gpuwfq__subcmd__help__subcmd__bench"
                 ;;
+            gpuwfq__subcmd__help,confirm)
+                cmd="gpuwfq__subcmd__help__subcmd__confirm"
+                ;;
             gpuwfq__subcmd__help,demo)
                 cmd="gpuwfq__subcmd__help__subcmd__demo"
+                ;;
+            gpuwfq__subcmd__help,doctor)
+                cmd="gpuwfq__subcmd__help__subcmd__doctor"
                 ;;
             gpuwfq__subcmd__help,help)
                 cmd="gpuwfq__subcmd__help__subcmd__help"
@@ -99,6 +126,9 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help,remove)
                 cmd="gpuwfq__subcmd__help__subcmd__remove"
+                ;;
+            gpuwfq__subcmd__help,restore)
+                cmd="gpuwfq__subcmd__help__subcmd__restore"
                 ;;
             gpuwfq__subcmd__help,rollback)
                 cmd="gpuwfq__subcmd__help__subcmd__rollback"
@@ -188,7 +218,7 @@ _gpuwfq() {
 
     case "${cmd}" in
         gpuwfq)
-            opts="-h -V --json --help --version demo validate plan apply status rollback remove weight tune metrics run preempt launch submit simulate bench import help"
+            opts="-h -V --json --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -201,15 +231,89 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
-        gpuwfq__subcmd__apply)
-            opts="-h --disruptive --json --help"
+        gpuwfq__subcmd__agent)
+            opts="-h --policy --disruptive --node-name --listen --tune-every --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --policy)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
+                    return 0
+                    ;;
                 --disruptive)
                     COMPREPLY=($(compgen -W "qdisc mig" -- "${cur}"))
+                    return 0
+                    ;;
+                --node-name)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --listen)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --tune-every)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__apply)
+            opts="-h --name --confirm-within --disruptive --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --name)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --confirm-within)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --disruptive)
+                    COMPREPLY=($(compgen -W "qdisc mig" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__assign)
+            opts="-h --cgroup --release --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --cgroup)
+                    COMPREPLY=()
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o plusdirs
+                    fi
                     return 0
                     ;;
                 *)
@@ -265,6 +369,20 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpuwfq__subcmd__confirm)
+            opts="-h --timer --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpuwfq__subcmd__demo)
             opts="-h --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
@@ -279,8 +397,8 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
-        gpuwfq__subcmd__help)
-            opts="demo validate plan apply status rollback remove weight tune metrics run preempt launch submit simulate bench import help"
+        gpuwfq__subcmd__doctor)
+            opts="-h --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -293,7 +411,49 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpuwfq__subcmd__help)
+            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__agent)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpuwfq__subcmd__help__subcmd__apply)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__assign)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -321,7 +481,35 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpuwfq__subcmd__help__subcmd__confirm)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpuwfq__subcmd__help__subcmd__demo)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__doctor)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -434,6 +622,20 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__help__subcmd__remove)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__restore)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -771,12 +973,20 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__plan)
-            opts="-h --disruptive --exit-code --json --help"
+            opts="-h --name --confirm-within --disruptive --exit-code --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
             case "${prev}" in
+                --name)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --confirm-within)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --disruptive)
                     COMPREPLY=($(compgen -W "qdisc mig" -- "${cur}"))
                     return 0
@@ -815,6 +1025,24 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__remove)
+            opts="-h --disruptive --json --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                --disruptive)
+                    COMPREPLY=($(compgen -W "qdisc mig" -- "${cur}"))
+                    return 0
+                    ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__restore)
             opts="-h --disruptive --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

@@ -1,7 +1,9 @@
 //! Makes a Linux GPU node obey one policy. `docs/design.md` has the map.
 
+mod agent;
 mod cli;
 mod demo;
+mod doctor;
 mod experiment;
 mod gpu;
 mod launcher;

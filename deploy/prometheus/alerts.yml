@@ -43,3 +43,9 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "Packets leave {{ $labels.interface }} through no class."
+      - alert: GpuwfqAgentDegraded
+        expr: gpuwfq_agent_problems > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The agent cannot keep the policy true; `gpuwfq status` says why."

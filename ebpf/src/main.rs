@@ -56,7 +56,7 @@ fn mark(ctx: &TcContext) -> Option<()> {
         packet.apply(ctx, skb.tc_index as u8);
         return None;
     } else if came_in_by == 0 {
-        workload = rules::by_cgroup(ctx, config);
+        workload = rules::by_cgroup(ctx, config, &packet);
     } else if role_of(came_in_by) & POD != 0 {
         // Judged too, but a CNI's program that accepts a packet overwrites `tc_index`.
         return None;

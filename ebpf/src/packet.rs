@@ -1,6 +1,6 @@
 //! Reads a packet's headers and rewrites its DSCP.
 
-use crate::abi::{DSCP_MASK, MATCHED};
+use crate::abi::{Address, DSCP_MASK, MATCHED};
 use aya_ebpf::bindings::BPF_F_RECOMPUTE_CSUM;
 use aya_ebpf::programs::TcContext;
 
@@ -17,13 +17,6 @@ const ROUTING: u8 = 43;
 const FRAGMENT: u8 = 44;
 const AUTHENTICATION: u8 = 51;
 const DESTINATION_OPTIONS: u8 = 60;
-
-#[repr(C, align(4))]
-#[derive(Clone, Copy, Default)]
-pub struct Address {
-    pub bytes: [u8; 16],
-    pub ipv6: u32,
-}
 
 impl Address {
     #[inline(always)]

@@ -1,7 +1,8 @@
 //! The match rules. Each function returns a verdict; ties were settled when the maps were filled.
 
-use crate::abi::{Block, BlockKey, Config, MAX_ADDRESS_BLOCKS, MAX_CGROUP_DEPTH, MAX_CGROUPS, Ports};
-use crate::packet::{Address, Packet, Piece};
+use crate::abi::{Address, Block, BlockKey, Config, OF_POD, Ports};
+use crate::abi::{MAX_ADDRESS_BLOCKS, MAX_CGROUP_DEPTH, MAX_CGROUPS, MAX_POD_ADDRESSES};
+use crate::packet::{Packet, Piece};
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::generated::bpf_skb_ancestor_cgroup_id;
 use aya_ebpf::macros::map;
@@ -14,6 +15,9 @@ static CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(MAX_CGROUPS, BPF_F_
 static BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(MAX_ADDRESS_BLOCKS, BPF_F_NO_PREALLOC);
 #[map(name = "gpuwfq_ports")]
 static PORTS: Array<Ports> = Array::with_max_entries(1, 0);
+/// The addresses that Kubernetes gives for the pods that have a class.
+#[map(name = "gpuwfq_podips")]
+static POD_ADDRESSES: HashMap<Address, u8> = HashMap::with_max_entries(MAX_POD_ADDRESSES, BPF_F_NO_PREALLOC);
 /// Learnt: a pod's address to the cgroup that classed it. Holding the cgroup lets rule changes apply at once.
 #[map(name = "gpuwfq_pods")]
 static PODS: LruHashMap<Address, u64> = LruHashMap::with_max_entries(8192, 0);
@@ -33,11 +37,21 @@ struct Sender {
     verdict: u8,
     matched_cgroup: u64,
     below_root: bool,
+    in_pod: bool,
 }
 
-fn cgroup_verdict(id: u64) -> u8 {
+fn cgroup_entry(id: u64) -> u8 {
     // SAFETY: RCU keeps the entry alive while the program runs.
     unsafe { CGROUPS.get(id) }.copied().unwrap_or(0)
+}
+
+#[inline(always)]
+fn by_given_address(config: &Config, address: &Address) -> u8 {
+    if config.has_pod_addresses == 0 {
+        return 0;
+    }
+    // SAFETY: RCU keeps the entry alive while the program runs.
+    unsafe { POD_ADDRESSES.get(address) }.copied().unwrap_or(0)
 }
 
 /// Walks down from the root, so the deepest match wins.
@@ -54,17 +68,27 @@ fn sender(ctx: &TcContext, config: &Config) -> Sender {
             break;
         }
         sender.below_root = true;
-        let verdict = cgroup_verdict(id);
-        if verdict != 0 {
-            (sender.verdict, sender.matched_cgroup) = (verdict, id);
+        let entry = cgroup_entry(id);
+        if entry & !OF_POD != 0 {
+            (sender.verdict, sender.matched_cgroup) = (entry & !OF_POD, id);
         }
+        sender.in_pod |= entry & OF_POD != 0;
     }
     sender
 }
 
+impl Sender {
+    /// Outside every known pod's cgroup, the address stands for the pod, and outranks the cgroup rules.
+    #[inline(always)]
+    fn or_by_address(&self, config: &Config, packet: &Packet) -> u8 {
+        let given = if self.in_pod { 0 } else { by_given_address(config, &packet.source) };
+        if given != 0 { given } else { self.verdict }
+    }
+}
+
 #[inline(always)]
-pub fn by_cgroup(ctx: &TcContext, config: &Config) -> u8 {
-    sender(ctx, config).verdict
+pub fn by_cgroup(ctx: &TcContext, config: &Config, packet: &Packet) -> u8 {
+    sender(ctx, config).or_by_address(config, packet)
 }
 
 /// As `by_cgroup`, and learns whose address the packet carries.
@@ -79,16 +103,17 @@ pub fn by_pod_cgroup(ctx: &TcContext, config: &Config, packet: &Packet) -> u8 {
             let _ = PODS.insert(&packet.source, sender.matched_cgroup, 0);
         }
     }
-    sender.verdict
+    sender.or_by_address(config, packet)
 }
 
 #[inline(always)]
 pub fn by_pod_address(config: &Config, address: &Address) -> u8 {
-    if config.has_cgroups == 0 {
-        return 0;
+    let given = by_given_address(config, address);
+    if given != 0 || config.has_cgroups == 0 {
+        return given;
     }
     // SAFETY: LRU entries are preallocated, so the memory stays valid.
-    unsafe { PODS.get(address) }.map_or(0, |cgroup| cgroup_verdict(*cgroup))
+    unsafe { PODS.get(address) }.map_or(0, |cgroup| cgroup_entry(*cgroup) & !OF_POD)
 }
 
 /// Addresses, then ports, each with the local end first.

@@ -26,6 +26,9 @@ const NODE: &[Metric] = &[
     ("warnings", "/warnings", 1.0, "Warnings in status."),
     ("marker_hooks", "/marker/hooks", 1.0, "Places where the marker is attached."),
     ("marker_cgroups", "/marker/cgroups", 1.0, "Cgroups that the marker matches."),
+    ("confirm_seconds_left", "/pending/seconds_left", 1.0, "Until an apply that is not confirmed rolls back."),
+    ("agent_problems", "/agent/problems", 1.0, "What keeps the agent from keeping the policy true."),
+    ("agent_kubernetes_up", "/agent/kubernetes", 1.0, "1 if the agent's list of pods is current."),
 ];
 #[rustfmt::skip]
 const WEIGHTS: &[Metric] = &[
@@ -39,6 +42,8 @@ const CLASSES: &[Metric] = &[
     ("reservation_too_small", "/saturated", 1.0, "1 if the SLO is missed at the maximum weight."),
     ("marked_egress_packets_total", "/marked/egress", 1.0, "Leaving packets that a rule gave to the class."),
     ("marked_ingress_packets_total", "/marked/ingress", 1.0, "Arriving packets that a rule gave to the class."),
+    ("pods", "/pods", 1.0, "Pods in the class."),
+    ("assigned_cgroups", "/assigned", 1.0, "Cgroups that are assigned to it."),
     ("held_seconds", "/held_seconds", 1.0, "What is left of a hold."),
     ("preemptions_total", "/preemptions", 1.0, "Times that the class was held."),
     ("cpu_pressure_ratio", "/pressure/cpu", 1.0, "The part of ten seconds in which its worst cgroup waited for a CPU."),
@@ -100,6 +105,7 @@ const PORTS: &[Metric] = &[
     ("rdma_congestion_notices_total", "/counters/congestion_notices", 1.0, "Times that it was told to slow down."),
     ("rdma_out_of_sequence_total", "/counters/out_of_sequence", 1.0, "Packets that arrived out of order."),
 ];
+const PODS: &[Metric] = &[("pod_info", "", 1.0, "1 for each pod, with its class and what gave it that.")];
 const CAUSES: &[Metric] = &[("slo_missed", "", 1.0, "1 while the SLO is missed, with the likely cause.")];
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
@@ -151,6 +157,15 @@ fn render(status: &Value) -> String {
         CAUSES,
         missed.map(|(labels, it)| ([labels, vec![label("cause", &it["likely_cause"])]].concat(), json!(1))),
     );
+    // Not `namespace` and `pod`, which Prometheus gives to the agent's own.
+    let pods = by_class(Vec::new(), &status["classes"]).flat_map(|(labels, class)| {
+        let named = |pod: &Value| {
+            [("pod_namespace", "namespace"), ("pod_name", "name"), ("by", "by")]
+                .map(|(name, key)| label(name, &pod[key]))
+        };
+        items(&class["pods"]).map(|pod| ([&labels[..], &named(pod)].concat(), json!(1))).collect::<Vec<_>>()
+    });
+    write(&mut text, PODS, pods);
     write(&mut text, LINKS, links().map(|link| (of(link, &link_labels), link.clone())));
     write(&mut text, LINK_CLASSES, links().flat_map(|link| by_class(of(link, &link_labels), &link["classes"])));
     let devices = gpus().flat_map(|gpu| {
@@ -178,8 +193,12 @@ fn render(status: &Value) -> String {
     text
 }
 
+pub fn text(store: &Store) -> Result<String> {
+    Ok(render(&serde_json::to_value(super::status::measure(store)?)?))
+}
+
 pub fn run(args: &Args, out: Output) -> Result<()> {
-    let text = render(&serde_json::to_value(super::status::measure(&Store::from_env())?)?);
+    let text = text(&Store::from_env())?;
     if let Some(path) = &args.textfile {
         replace(path, &text).with_context(|| format!("write {}", path.display()))?;
     }

@@ -1,7 +1,10 @@
 //! Arguments in, a table or JSON out.
 
+mod agent;
 mod change;
+mod confirm;
 mod demo;
+mod doctor;
 mod experiment;
 #[cfg(test)]
 mod generated;
@@ -53,18 +56,30 @@ struct Cli {
 enum Command {
     /// Measure the example policy's effect in throwaway namespaces
     Demo,
+    /// Check what this node supports, and what would defeat shaping
+    Doctor(doctor::Args),
     /// Check a policy offline, without root
     Validate(validate::Args),
     /// Print what `apply` would change, and write nothing
     Plan(change::PlanArgs),
     /// Make the node match a policy
     Apply(change::ApplyArgs),
+    /// Keep an apply that was made with --confirm-within
+    Confirm(confirm::Args),
     /// Show each class's weight, traffic and GPUs, and any drift
     Status(status::Args),
     /// Go back one policy, or undo an interrupted change
     Rollback(change::Leave),
     /// Take away what gpuwfq put on the node, and nothing else
     Remove(change::Leave),
+    /// Apply the last confirmed policy; made for boot
+    Restore(change::Leave),
+    /// Keep the policy true as pods, cgroups and links come and go
+    ///
+    /// It watches Kubernetes when it runs in a pod or KUBECONFIG is set. Shaping and marking go on without it.
+    Agent(agent::Args),
+    /// Put a cgroup in a class until it disappears; made for Slurm prologs
+    Assign(agent::AssignArgs),
     /// Change weights with no new policy, or work them out
     #[command(subcommand)]
     Weight(weight::Action),
@@ -136,6 +151,11 @@ fn run(command: Command, out: Output) -> Result<u8> {
         Command::Weight(action) => weight::run(&action, out),
         Command::Tune(args) => tune::run(&args, out),
         Command::Metrics(args) => metrics::run(&args, out),
+        Command::Doctor(args) => return doctor::run(&args, out),
+        Command::Agent(args) => agent::run(args, out),
+        Command::Assign(args) => agent::assign(&args, out),
+        Command::Confirm(args) => confirm::run(&args, out),
+        Command::Restore(leave) => change::restore(&leave.disruptive, out),
         Command::Demo => demo::run(out),
         Command::Validate(args) => validate::run(&args, out),
         Command::Apply(args) => change::apply(&args, out),

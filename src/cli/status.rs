@@ -71,11 +71,16 @@ fn render(status: &Status) -> String {
             )
         }));
     }
+    parts.extend(member_table(status));
     parts.extend(status.links.iter().map(|link| link_table(status, link)));
     if let Some(marker) = &status.marker {
         let (id, hooks, attach, cgroups) = (marker.program_id, marker.hooks, marker.attach, marker.cgroups);
         parts.push(format!("Marker: program {id}; {attach} hooks: {hooks}; cgroups matched: {cgroups}"));
     }
+    parts.extend(status.agent.as_ref().map(|agent| match agent.kubernetes {
+        Some(true) => "Agent: running, and watching Kubernetes".into(),
+        _ => "Agent: running".into(),
+    }));
     parts.extend(gpu_tables::render(&status.gpus));
     parts.extend(gpu_tables::shares(&status.gpu_shares));
     if status.drift {
@@ -102,6 +107,22 @@ fn class_table(status: &Status) -> String {
         ]
     });
     output::table(&["Class", "DSCP", "Weight", "SLO", "Packets marked out", "Packets marked in", "Preempted"], 2, rows)
+}
+
+fn member_table(status: &Status) -> Option<String> {
+    let mut rows = Vec::new();
+    for (class, members) in &status.classes {
+        for pod in &members.pods {
+            let addresses = pod.addresses.iter().map(ToString::to_string);
+            let known_by: Vec<String> = pod.cgroup.iter().map(|_| "cgroup".into()).chain(addresses).collect();
+            let by = format!("{:?}", pod.by).to_lowercase();
+            rows.push(vec![class.clone(), format!("{}/{}", pod.namespace, pod.name), by, known_by.join(", ")]);
+        }
+        rows.extend(
+            members.assigned.iter().map(|it| vec![class.clone(), it.clone(), "assign".into(), "cgroup".into()]),
+        );
+    }
+    (!rows.is_empty()).then(|| output::table(&["Class", "Pod or cgroup", "Classed by", "Known by"], 4, rows))
 }
 
 fn link_table(status: &Status, link: &Link) -> String {

@@ -32,7 +32,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
             output::table(&["Time", "Class", "Why", "From", "To"], 3, history.iter().map(row))
         });
     }
-    let report = crate::tune::step(&store, args.input.as_deref(), args.dry_run)?;
+    let report = crate::tune::step(&store, &crate::tune::node_name(), args.input.as_deref(), args.dry_run)?;
     output::warn(&report.outcome.warnings);
     let shown = report.decisions.iter().filter(|it| args.dry_run || it.from != it.to);
     let mut lines: Vec<String> = shown.map(|it| if args.dry_run { explain(it) } else { summary(it) }).collect();

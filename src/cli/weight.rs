@@ -1,7 +1,7 @@
 //! `weight`.
 
 use super::output::{self, Output};
-use super::{Usage, change};
+use super::{Usage, change, confirm};
 use crate::policy::units::{self, Weight};
 use crate::reconcile::store::Store;
 use crate::reconcile::weights::{self, Edit};
@@ -10,7 +10,7 @@ use crate::tune::suggest;
 use anyhow::{Context, Result};
 use serde_json::json;
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 #[derive(clap::Subcommand)]
@@ -48,7 +48,7 @@ fn pair(text: &str) -> Result<(String, u64), String> {
     Ok((class.trim().into(), weight.map_err(|fault| fault.remedy)?.get()))
 }
 
-fn time(text: &str) -> Result<Duration, String> {
+pub fn time(text: &str) -> Result<Duration, String> {
     let time = units::duration(text).map_err(|fault| fault.remedy)?;
     if time > Duration::from_secs(366 * 24 * 3600) { Err("write at most a year".into()) } else { Ok(time) }
 }
@@ -99,10 +99,7 @@ pub fn start_timer(store: &Store) -> std::io::Result<()> {
     if next_expiry(store).is_none() {
         return Ok(());
     }
-    let mut timer = Command::new("/proc/self/exe");
-    timer.arg0("gpuwfq").args(["weight", "expire"]).stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null());
-    // SAFETY: one system call, which is safe after a fork.
-    unsafe { timer.pre_exec(|| Ok(nix::unistd::setsid().map(drop)?)) }.spawn().map(drop)
+    confirm::detached(Command::new("/proc/self/exe").arg0("gpuwfq")).args(["weight", "expire"]).spawn().map(drop)
 }
 
 fn expire(store: &Store) -> Result<()> {

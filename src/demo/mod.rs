@@ -55,7 +55,7 @@ pub fn run(progress: &mut dyn FnMut(&str, Duration)) -> Result<Report> {
             // The example's cgroups are this machine's, and none of our business.
             class.rules = if marker { Rules { cgroups: Vec::new(), ..class.rules.clone() } } else { Rules::default() };
         }
-        reconcile::change(&sandbox.store, Target::Policy(source, policy), &[])
+        reconcile::change(&sandbox.store, Target::Policy(source, policy, None), &[])
     };
     let inference =
         Ends { pod: &sandbox.inference, client: &sandbox.client, port: 8443, dscp: if marker { 0 } else { 46 } };

@@ -60,6 +60,18 @@ fn load_driver() -> Result<()> {
     result::init().named("no GPU can be used")
 }
 
+/// Each device's name, and whether the driver can interrupt its kernels. It makes no context.
+pub fn preemptible() -> Result<Vec<(String, bool)>> {
+    load_driver()?;
+    let ask = |ordinal| {
+        let (device, which) =
+            (result::device::get(ordinal)?, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED);
+        // SAFETY: the device is the driver's own.
+        Ok((result::device::get_name(device)?, unsafe { result::device::get_attribute(device, which) }? != 0))
+    };
+    result::device::get_count().and_then(|count| (0..count).map(ask).collect()).named("read the GPUs' attributes")
+}
+
 pub struct Context {
     handle: sys::CUcontext,
     pub uuid: Uuid,

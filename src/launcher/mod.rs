@@ -22,6 +22,8 @@ pub mod submit;
 mod timeline;
 pub mod worker;
 
+pub use cuda::preemptible;
+
 use serde::{Deserialize, Serialize};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

@@ -1,11 +1,14 @@
 //! The layout of the marker's maps. `ebpf/` compiles this same file.
 
-/// Raise this with any change below. A marker of another layout is replaced, never read.
+/// Raise this when a field or a map changes its meaning. A marker of another layout is replaced, never read. A new map
+/// needs no raise, since it reads as empty in a marker that lacks it.
 pub const LAYOUT: u32 = 1;
 
 /// A verdict is one byte: 0 for "no rule", else this bit and a DSCP.
 pub const MATCHED: u8 = 0x40;
 pub const DSCP_MASK: u8 = 0x3f;
+/// Beside a cgroup's verdict, which may be 0: it is a known pod's, so no address can speak for its packets.
+pub const OF_POD: u8 = 0x80;
 
 /// Roles of an interface. Packets from a pod arrive at the host's end of its veth.
 pub const POD: u8 = 1;
@@ -18,6 +21,7 @@ pub const NO_ETHERNET: u8 = 8;
 pub const MAX_INTERFACES: u32 = 1 << 14;
 pub const MAX_CGROUPS: u32 = 1 << 17;
 pub const MAX_ADDRESS_BLOCKS: u32 = 1 << 17;
+pub const MAX_POD_ADDRESSES: u32 = 1 << 14;
 
 /// How far below the root a matched cgroup may be. Its descendants may be deeper.
 pub const MAX_CGROUP_DEPTH: usize = 16;
@@ -39,7 +43,15 @@ pub struct Config {
     /// What such a packet gets instead.
     pub default_dscp: u8,
     pub has_cgroups: u8,
-    pub padding: [u8; 6],
+    pub has_pod_addresses: u8,
+    pub padding: [u8; 5],
+}
+
+#[repr(C, align(4))]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Address {
+    pub bytes: [u8; 16],
+    pub ipv6: u32,
 }
 
 /// Names the addresses that share their first `depth` bytes. The block's value has a verdict for each next byte.

@@ -1,6 +1,6 @@
 //! The steps from the running marker to the wanted one. Between any two, every hook has a working marker.
 
-use super::abi::{Block, BlockKey, Config, Ports};
+use super::abi::{Address, Block, BlockKey, Config, Ports};
 use super::tables::Tables;
 use super::{Attached, Hook, Observed, Slot, Wanted};
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ const FIRST_HANDLE: u32 = 0x6770;
 pub enum Step {
     /// A new program with empty maps, which later steps fill and attach.
     Load {
-        carry_counters_of: Option<u32>,
+        replaces: Option<u32>,
     },
     Write(Box<Patch>),
     /// Ahead of everything else on the hook.
@@ -34,6 +34,7 @@ pub struct Patch {
     pub ports: Option<(usize, Box<Ports>)>,
     pub blocks: Edits<BlockKey, Block>,
     pub cgroups: Edits<u64, u8>,
+    pub pod_addresses: Edits<Address, u8>,
     pub roles: Edits<u32, u8>,
 }
 
@@ -66,13 +67,16 @@ impl Patch {
     pub fn between(old: &Tables, new: &Tables) -> Self {
         let (a, b) = (old.config, new.config);
         let depths = [a.depths[0] | b.depths[0], a.depths[1] | b.depths[1]];
-        let meanwhile = Config { depths, has_cgroups: a.has_cgroups | b.has_cgroups, ..a };
+        let (has_cgroups, has_pod_addresses) =
+            (a.has_cgroups | b.has_cgroups, a.has_pod_addresses | b.has_pod_addresses);
+        let meanwhile = Config { depths, has_cgroups, has_pod_addresses, ..a };
         let changed_ports = || old.ports.iter().zip(new.ports.iter()).filter(|(old, new)| old != new).count();
         Self {
             config: (a != b).then_some([meanwhile, b]),
             ports: (old.ports != new.ports).then(|| (changed_ports(), new.ports.clone())),
             blocks: Edits::between(&old.blocks, &new.blocks),
             cgroups: Edits::between(&old.cgroups, &new.cgroups),
+            pod_addresses: Edits::between(&old.pod_addresses, &new.pod_addresses),
             roles: Edits::between(&old.roles, &new.roles),
         }
     }
@@ -80,6 +84,7 @@ impl Patch {
     fn counts(&self) -> impl Iterator<Item = (usize, &'static str)> {
         let counts = [
             (self.cgroups.count(), "cgroup"),
+            (self.pod_addresses.count(), "pod IP"),
             (self.blocks.count(), "address block"),
             (self.ports.as_ref().map_or(0, |(count, _)| *count), "port"),
             (self.roles.count(), "interface"),
@@ -113,7 +118,7 @@ pub fn diff(wanted: Option<&Wanted>, seen: &Observed) -> (Vec<Step>, Option<u32>
 
     let mut steps = Vec::new();
     if kept.is_none() {
-        steps.push(Step::Load { carry_counters_of: seen.running.as_ref().map(|running| running.id) });
+        steps.push(Step::Load { replaces: seen.running.as_ref().map(|running| running.id) });
     }
     let patch = Patch::between(kept.map_or(&Tables::default(), |kept| &kept.tables), &wanted.tables);
     if patch.config.is_some() || patch.counts().next().is_some() {

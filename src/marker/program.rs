@@ -1,6 +1,6 @@
 //! A loaded marker and its maps.
 
-use super::abi::{ARRIVING_COUNTERS, Block, BlockKey, Config, LAYOUT, Ports};
+use super::abi::{ARRIVING_COUNTERS, Address, Block, BlockKey, Config, LAYOUT, Ports};
 use super::diff::{Edits, Patch};
 use super::tables::Tables;
 use super::{NAME, Running, tcx};
@@ -15,10 +15,12 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
 const OBJECT: &[u8] = aya::include_bytes_aligned!("marker.bpf.o");
 
-// SAFETY: both are `repr(C)`, made of integers, and have no hidden padding.
+// SAFETY: each is `repr(C)`, is made of integers, and has no hidden padding.
 unsafe impl Pod for Config {}
 // SAFETY: as above.
 unsafe impl Pod for BlockKey {}
+// SAFETY: as above.
+unsafe impl Pod for Address {}
 
 /// FNV-1a of the object. It tells an older release's program from this one's.
 fn build() -> u64 {
@@ -103,6 +105,7 @@ impl Program {
             ports: Box::new(self.array::<Ports>("ports")?.get(&0, 0)?),
             blocks: self.entries("blocks")?,
             cgroups: self.entries("cgroups")?,
+            pod_addresses: if self.map("podips").is_ok() { self.entries("podips")? } else { BTreeMap::new() },
             roles: self.entries("roles")?,
         };
         Ok(Some(Running { id, same_build: config.build == build(), tables }))
@@ -114,14 +117,34 @@ impl Program {
         }
         self.set("cgroups", &patch.cgroups)?;
         self.set::<BlockKey, Block>("blocks", &patch.blocks)?;
+        self.set("podips", &patch.pod_addresses)?;
         self.set("roles", &patch.roles)?;
         if let Some((_, ports)) = &patch.ports {
             self.array::<Ports>("ports")?.set(0, ports.as_ref(), 0)?;
         }
         self.remove("cgroups", &patch.cgroups)?;
         self.remove("blocks", &patch.blocks)?;
+        self.remove("podips", &patch.pod_addresses)?;
         self.remove("roles", &patch.roles)?;
+        self.unlearn(patch)?;
         patch.config.map_or(Ok(()), |[_, config]| self.set_config(config))
+    }
+
+    /// Forgets the addresses that were learnt for cgroups and pods that have gone.
+    fn unlearn(&mut self, patch: &Patch) -> Result<()> {
+        if patch.cgroups.remove.is_empty() && patch.pod_addresses.remove.is_empty() {
+            return Ok(());
+        }
+        let mut learnt = self.hash::<Address, u64>("pods")?;
+        // Packets change this map as we read it, which can start the reading again.
+        let entries: Vec<_> = learnt.iter().take(1 << 14).flatten().collect();
+        for (address, cgroup) in entries {
+            let gone = patch.cgroups.remove.binary_search(&cgroup).is_ok();
+            if cgroup == 0 || gone || patch.pod_addresses.remove.binary_search(&address).is_ok() {
+                _ = learnt.remove(&address);
+            }
+        }
+        Ok(())
     }
 
     fn set<K: Pod, V: Pod>(&mut self, name: &str, edits: &Edits<K, V>) -> Result<()> {
@@ -140,8 +163,12 @@ impl Program {
         Ok(self.counters()?.get(&index, 0)?.iter().sum())
     }
 
-    /// Takes over the counts of the program that this one replaces.
-    pub fn carry_counters(&mut self, old: &mut Self) -> Result<()> {
+    /// Takes over the counts of the program that this one replaces, and the addresses that it learnt.
+    pub fn carry_over(&mut self, old: &mut Self) -> Result<()> {
+        let mut learnt = self.hash::<Address, u64>("pods")?;
+        for (address, cgroup) in old.hash::<Address, u64>("pods")?.iter().take(1 << 14).flatten() {
+            learnt.insert(address, cgroup, 0)?;
+        }
         let (old, mut new) = (old.counters()?, self.counters()?);
         for index in 0..old.len() {
             let values: PerCpuValues<u64> = old.get(&index, 0)?;

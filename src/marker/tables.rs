@@ -1,10 +1,13 @@
 //! Match rules to map contents. Ties are settled here, so the program only looks up.
 
-use super::abi::{Block, BlockKey, Config, MATCHED, Ports};
+use super::abi::{Address, Block, BlockKey, Config, MATCHED, OF_POD, Ports};
+use super::abi::{MAX_CGROUPS, MAX_POD_ADDRESSES};
 use crate::policy::Policy;
 use crate::policy::units::Dscp;
+use crate::policy::workloads::Workloads;
 use ipnet::IpNet;
 use std::collections::BTreeMap;
+use std::net::IpAddr;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tables {
@@ -13,13 +16,14 @@ pub struct Tables {
     pub ports: Box<Ports>,
     pub blocks: BTreeMap<BlockKey, Block>,
     pub cgroups: BTreeMap<u64, u8>,
+    pub pod_addresses: BTreeMap<Address, u8>,
     pub roles: BTreeMap<u32, u8>,
 }
 
 impl Default for Tables {
     fn default() -> Self {
-        let (blocks, cgroups, roles) = Default::default();
-        Self { config: Config::default(), ports: Box::new([0; _]), blocks, cgroups, roles }
+        let (blocks, cgroups, pod_addresses, roles) = Default::default();
+        Self { config: Config::default(), ports: Box::new([0; _]), blocks, cgroups, pod_addresses, roles }
     }
 }
 
@@ -27,11 +31,35 @@ fn verdict(dscp: Dscp) -> u8 {
     MATCHED | dscp.value()
 }
 
-/// `cgroups` gives each matched cgroup's id and class index, and `roles` each interface's.
-pub fn build(policy: &Policy, cgroups: impl Iterator<Item = (u64, usize)>, roles: BTreeMap<u32, u8>) -> Tables {
+impl From<IpAddr> for Address {
+    fn from(address: IpAddr) -> Self {
+        let mut bytes = [0; 16];
+        match address {
+            IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
+            IpAddr::V6(address) => bytes = address.octets(),
+        }
+        Self { bytes, ipv6: address.is_ipv6().into() }
+    }
+}
+
+/// Keeps the lowest keys, which for cgroups are the oldest. Half of a map is left free for the next update.
+fn fit<K: Ord + Copy>(entries: &mut BTreeMap<K, u8>, size: u32, what: &str) -> Option<String> {
+    let first_left_out = *entries.keys().nth(size as usize / 2)?;
+    let count = entries.split_off(&first_left_out).len();
+    Some(format!("the marker's map of {what} is full at {}, so {count} are left to the other rules", size / 2))
+}
+
+/// `roles` has each interface's. What does not fit in a map is left out, with a warning.
+pub fn build(policy: &Policy, workloads: &Workloads, roles: BTreeMap<u32, u8>, warnings: &mut Vec<String>) -> Tables {
     let dscps: Vec<Dscp> = policy.marked_classes().map(|(_, dscp)| dscp).collect();
-    let cgroups = cgroups.map(|(id, class)| (id, verdict(dscps[class]))).collect();
-    let mut tables = Tables { cgroups, roles, ..Tables::default() };
+    let mut tables = Tables { roles, ..Tables::default() };
+    tables.cgroups.extend(workloads.cgroups.iter().map(|(id, found)| (*id, verdict(dscps[found.class]))));
+    tables.pod_addresses.extend(workloads.addresses.iter().map(|(it, class)| ((*it).into(), verdict(dscps[*class]))));
+    for (id, _) in workloads.pods.iter().filter(|_| policy.classes_pods()).filter_map(|pod| pod.cgroup.as_ref()) {
+        *tables.cgroups.entry(*id).or_default() |= OF_POD;
+    }
+    warnings.extend(fit(&mut tables.cgroups, MAX_CGROUPS, "cgroups"));
+    warnings.extend(fit(&mut tables.pod_addresses, MAX_POD_ADDRESSES, "pod addresses"));
 
     // Later writes win, so the class written first goes last, and so does the longest prefix.
     let mut prefixes = Vec::new();
@@ -50,6 +78,7 @@ pub fn build(policy: &Policy, cgroups: impl Iterator<Item = (u64, usize)>, roles
 
     let default = dscps[policy.default_class];
     tables.config.has_cgroups = (!tables.cgroups.is_empty()).into();
+    tables.config.has_pod_addresses = (!tables.pod_addresses.is_empty()).into();
     if !policy.trust_dscp {
         tables.config.default_dscp = default.value();
         tables.config.untrusted = dscps.iter().filter(|dscp| **dscp != default).map(|dscp| 1 << dscp.value()).sum();
@@ -59,11 +88,7 @@ pub fn build(policy: &Policy, cgroups: impl Iterator<Item = (u64, usize)>, roles
 
 /// The block in which a prefix ends, and the run of entries that it covers there.
 fn locate(net: &IpNet) -> (BlockKey, usize, usize) {
-    let mut bytes = [0; 16];
-    match net {
-        IpNet::V4(net) => bytes[..4].copy_from_slice(&net.network().octets()),
-        IpNet::V6(net) => bytes = net.network().octets(),
-    }
+    let mut bytes = Address::from(net.network()).bytes;
     let depth = net.prefix_len().saturating_sub(1) / 8;
     let first = std::mem::take(&mut bytes[usize::from(depth)]);
     let key = BlockKey { prefix: bytes, ipv6: matches!(net, IpNet::V6(_)).into(), depth, padding: [0; 2] };

@@ -31,7 +31,7 @@ proptest! {
         let rules = classes.iter().enumerate().flat_map(|(class, nets)| nets.iter().map(move |it| (class as u8, net(it))));
         let hits = rules.filter(|(_, net)| net.contains(&std::net::Ipv4Addr::from(address)));
         let expected = hits.min_by_key(|(class, net)| (32 - net.prefix_len(), *class)).map(|(class, _)| class);
-        let tables = tables::build(&policy, std::iter::empty(), BTreeMap::new());
+        let tables = tables::build(&policy, &Default::default(), BTreeMap::new(), &mut Vec::new());
         prop_assert_eq!(look_up(&tables, address).map(|verdict| verdict & DSCP_MASK), expected);
     }
 }
@@ -40,7 +40,7 @@ proptest! {
 fn a_port_in_two_classes_goes_to_the_first() {
     let policy =
         with_classes(&[(1, "match.ports = ['10-20']".into()), (1, "match.ports = ['20-65535']".into())]).unwrap();
-    let ports = tables::build(&policy, std::iter::empty(), BTreeMap::new()).ports;
+    let ports = tables::build(&policy, &Default::default(), BTreeMap::new(), &mut Vec::new()).ports;
     assert_eq!([9, 10, 20, 21, 65535].map(|port| ports[port]), [0, 0x40, 0x40, 0x41, 0x41]);
 }
 
@@ -55,7 +55,7 @@ fn an_older_release_is_replaced_without_a_gap() {
     let attached_then_detached = matches!(
         steps[..],
         [
-            Step::Load { carry_counters_of: Some(7) },
+            Step::Load { replaces: Some(7) },
             Step::Attach { slot: Slot::Classic { handle: 0x6771 }, .. },
             Step::Detach { .. }
         ]

@@ -26,7 +26,12 @@ pub struct Interface {
     pub framing: Framing,
     /// The kind of device that this one is a port of.
     pub member_of: Option<String>,
+    pub master: Option<u32>,
+    /// What a VLAN or the like sends through.
+    pub lower: Option<u32>,
     pub peer_in_other_namespace: bool,
+    /// A tunnel whose outer header does not take the inner one's DSCP.
+    pub hides_dscp: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -86,10 +91,24 @@ fn decode(reply: &[u8]) -> Result<Interface> {
     let get = |kind| attribute(&reply[16..], kind);
     let number = |kind| get(kind).and_then(|value| u32_at(value, 0));
     let info = |kind| get(libc::IFLA_LINKINFO).and_then(|info| attribute(info, kind)).map(text);
+    let kind = info(libc::IFLA_INFO_KIND).unwrap_or_default();
+    let settings = get(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_DATA));
+    // IFLA_VXLAN_TOS and its like. The value 1 means "inherit".
+    let tos = match kind.as_str() {
+        "vxlan" => Some(6),
+        "geneve" => Some(4),
+        "ipip" | "sit" => Some(5),
+        "gre" | "gretap" => Some(9),
+        _ => None,
+    };
+    let inherits = |tos| settings.and_then(|it| attribute(it, tos)) == Some(&[1]);
     Ok(Interface {
+        hides_dscp: kind == "wireguard" || tos.is_some_and(|tos| !inherits(tos)),
+        master: number(libc::IFLA_MASTER),
+        lower: number(libc::IFLA_LINK).filter(|_| kind != "veth" && get(libc::IFLA_LINK_NETNSID).is_none()),
         index: header.index,
         name: get(libc::IFLA_IFNAME).map(text).context("decode an interface: it has no name")?,
-        kind: info(libc::IFLA_INFO_KIND).unwrap_or_default(),
+        kind,
         up: header.flags.contains(LinkFlags::Up),
         loopback: header.flags.contains(LinkFlags::Loopback),
         mtu: number(libc::IFLA_MTU).unwrap_or(1500),

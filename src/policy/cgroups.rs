@@ -4,7 +4,7 @@ use super::Policy;
 use super::problem::{Fault, fault, quoted};
 use anyhow::{Context, Result};
 use glob::Pattern;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
@@ -46,7 +46,9 @@ fn mount_seen_by(pid: &str, its_root: &str) -> Option<PathBuf> {
     let field = |line, index| str::split(line, ' ').nth(index);
     let mounts = table.lines().filter(|line| line.contains(" - cgroup2 "));
     let mut mounts: Vec<_> = mounts.filter_map(|line| field(line, 3).zip(field(line, 4))).collect();
-    mounts.sort_by_key(|(subtree, _)| subtree.len());
+    // In a cgroup namespace, a mount of the node's tree starts above our own root, at `/../..`.
+    let depth = |subtree: &str| Path::new(subtree).iter().map(|part| if part == ".." { -1 } else { 1 }).sum::<i32>();
+    mounts.sort_by_key(|(subtree, _)| depth(subtree));
     let mut paths = mounts.iter().map(|(_, at)| Path::new(its_root).join(at[1..].replace("\\040", " ")));
     paths.find(|path| path.join("cgroup.controllers").exists())
 }
@@ -92,6 +94,16 @@ pub fn resolve(policy: &Policy) -> Result<Matches> {
         }
     }
     Ok(matches)
+}
+
+/// The folders in which a cgroup that some pattern names, or a parent of one, could appear.
+pub fn nurseries(policy: &Policy, root: &Path) -> BTreeSet<PathBuf> {
+    let patterns = policy.classes.iter().flat_map(|class| &class.rules.cgroups);
+    let parents: BTreeSet<&Path> =
+        patterns.flat_map(|pattern| Path::new(pattern).ancestors().skip((!pattern.ends_with("**")).into())).collect();
+    let prefix = Pattern::escape(&root.to_string_lossy());
+    let expand = |parent: &Path| glob::glob(&format!("{prefix}/{}", parent.display())).into_iter().flatten().flatten();
+    parents.into_iter().flat_map(expand).filter(|path| path.is_dir()).collect()
 }
 
 /// A process's cgroup, relative to the root.

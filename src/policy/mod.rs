@@ -4,8 +4,10 @@ mod access;
 pub mod bandwidth;
 pub mod cgroups;
 pub mod gpus;
+pub mod kubelet;
 pub mod mig_parted;
 mod parse;
+pub mod pods;
 mod problem;
 mod reader;
 mod source;
@@ -13,6 +15,7 @@ mod source;
 pub mod tests;
 pub mod tuning;
 pub mod units;
+pub mod workloads;
 
 pub use problem::{Fault, Invalid, Place, fault};
 pub use source::Source;
@@ -35,6 +38,7 @@ pub struct Policy {
     pub links: Vec<Link>,
     pub gpus: Vec<gpus::Entry>,
     pub tune: Box<tuning::Settings>,
+    pub claims: pods::Claims,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -62,6 +66,7 @@ pub struct Rules {
     pub cgroups: Vec<String>,
     pub addresses: Vec<IpNet>,
     pub ports: Vec<RangeInclusive<u16>>,
+    pub pods: Vec<pods::Rule>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -90,7 +95,8 @@ impl Policy {
 
     /// Whether packets need rewriting. If not, the filters read the DSCP that senders chose.
     pub fn needs_marker(&self) -> bool {
-        !self.links.is_empty() && (!self.trust_dscp || self.classes.iter().any(|class| class.rules.count() > 0))
+        let has_rules = self.classes_pods() || self.classes.iter().any(|class| class.rules.count() > 0);
+        !self.links.is_empty() && (!self.trust_dscp || has_rules)
     }
 
     /// The classes as the network sees them.
@@ -101,7 +107,7 @@ impl Policy {
 
 impl Rules {
     pub fn count(&self) -> usize {
-        self.cgroups.len() + self.addresses.len() + self.ports.len()
+        self.cgroups.len() + self.addresses.len() + self.ports.len() + self.pods.len()
     }
 }
 

@@ -3,27 +3,29 @@
 use super::problem::{Fault, fault, quoted, suggest};
 use super::reader::{Reader, Table, Value};
 use super::units::{self, Dscp, Percent, Rate, Weight};
-use super::{Class, Invalid, LeafChoice, Link, Policy, Rules, bandwidth, cgroups, gpus, tuning};
+use super::{Class, Invalid, LeafChoice, Link, Policy, Rules, bandwidth, cgroups, gpus, pods, tuning};
 use glob::Pattern;
 use ipnet::IpNet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
 pub const TOP_KEYS: &[&str] =
-    &["version", "default_class", "trust_dscp", "pod_interfaces", "class", "link", "gpu", "tune"];
+    &["version", "default_class", "trust_dscp", "pod_interfaces", "class", "link", "gpu", "tune", "kubernetes"];
 pub const CLASS_KEYS: &[&str] =
     &["weight", "dscp", "rate", "ceil", "latency_slo", "gpu_memory", "users", "groups", "tune", "match"];
-pub const MATCH_KEYS: &[&str] = &["cgroups", "addresses", "ports"];
+pub const MATCH_KEYS: &[&str] = &["cgroups", "addresses", "ports", "pods"];
 pub const LINK_KEYS: &[&str] = &["interface", "exclude", "optional", "rate", "ingress", "leaf"];
 
 /// Each table's place in the JSON Schema.
 #[cfg(test)]
-pub const TABLES: [(&str, &[&str]); 7] = [
+pub const TABLES: [(&str, &[&str]); 9] = [
     ("", TOP_KEYS),
     ("/definitions/class", CLASS_KEYS),
     ("/definitions/match", MATCH_KEYS),
     ("/definitions/link", LINK_KEYS),
     ("/definitions/gpu", gpus::GPU_KEYS),
+    ("/definitions/pods", pods::RULE_KEYS),
+    ("/definitions/kubernetes", pods::KUBERNETES_KEYS),
     ("/definitions/tune", tuning::TUNE_KEYS),
     ("/definitions/class_tune", tuning::CLASS_TUNE_KEYS),
 ];
@@ -70,6 +72,7 @@ fn document(root: Value<'_>) -> Option<Policy> {
         pod_interfaces: pod_interfaces.or_else(|| Some(vec![interface("*").ok()?]))?,
         links,
         tune: tuning::settings(top.get("tune")).into(),
+        claims: top.get("kubernetes").and_then(|value| pods::claims(value, &names)).unwrap_or_default(),
         gpus: top.get("gpu").map(|value| gpus::entries(value, &names)).unwrap_or_default(),
         default_class: default_class?,
         classes,
@@ -132,6 +135,7 @@ fn rules(value: &Value<'_>, room: usize) -> Option<Rules> {
         cgroups: table.list("cgroups", cgroups::parse_pattern),
         addresses: table.list("addresses", address),
         ports: table.list("ports", ports),
+        pods: table.get("pods").map(pods::rules).unwrap_or_default(),
     };
     if rules.count() > room {
         return value

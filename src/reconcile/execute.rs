@@ -51,10 +51,10 @@ impl<'a> Executor<'a> {
         }
         let (netlink, program) = (&mut self.node.netlink, self.program.as_mut().context("no program is loaded"));
         match step {
-            MarkerStep::Load { carry_counters_of } => {
+            MarkerStep::Load { replaces } => {
                 let mut loaded = Program::load()?;
-                if let Some(old) = carry_counters_of {
-                    loaded.carry_counters(&mut Program::open(*old)?)?;
+                if let Some(old) = replaces {
+                    loaded.carry_over(&mut Program::open(*old)?)?;
                 }
                 self.program = Some(loaded);
                 Ok(())

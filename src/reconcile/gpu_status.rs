@@ -1,5 +1,6 @@
 //! The GPUs' part of `status`. The fields are the JSON document's.
 
+use super::members::Directory;
 use super::shares::Shares;
 use crate::gpu::meter::{Buses, Load, Reading};
 use crate::gpu::partition::Partition;
@@ -66,6 +67,7 @@ pub struct Process {
 
 pub struct Reporter<'a> {
     pub policy: Option<&'a Policy>,
+    pub directory: Directory,
     pub partitions: &'a [Partition],
     pub shares: &'a [Shares],
     pub warnings: &'a mut Vec<String>,
@@ -134,7 +136,7 @@ impl Reporter<'_> {
         let cgroup = cgroups::of_process(process.pid);
         let seated = self.seated_class(gpu, process.pid);
         let class =
-            seated.or(self.policy.zip(cgroup.as_ref()).map(|(policy, cgroup)| cgroups::class_of(policy, cgroup)));
+            seated.or(self.policy.zip(cgroup.as_ref()).map(|(policy, cgroup)| self.directory.class_of(policy, cgroup)));
         let partition = self.partitions.iter().find(|partition| partition.holds(gpu, process));
         let owners = partition.map_or(&[][..], |partition| &partition.classes);
         let trespassing = !owners.is_empty() && class.is_some_and(|class| !owners.contains(&class));

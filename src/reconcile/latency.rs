@@ -5,12 +5,13 @@ use super::status::Status;
 use super::store::Store;
 use super::{tuned, weights};
 use crate::policy::Policy;
+use crate::policy::workloads::Workloads;
 
 impl Status {
-    pub(super) fn add_latency(&mut self, store: &Store, policy: &Policy, earlier: &Self) {
+    pub(super) fn add_latency(&mut self, store: &Store, policy: &Policy, workloads: &Workloads, earlier: &Self) {
         let memory = store.tuned().unwrap_or_default();
         let fabric_congested = neighbours::congested(&earlier.rdma, &self.rdma);
-        for ((name, class), pressure) in self.classes.iter_mut().zip(neighbours::pressures(policy)) {
+        for ((name, class), pressure) in self.classes.iter_mut().zip(neighbours::pressures(policy, workloads)) {
             class.pressure = pressure;
             let (Some(slo), last) = (class.latency_slo_ms, memory.recent(name, weights::unix_millis())) else {
                 continue;

@@ -1,23 +1,31 @@
 //! Observe, plan, apply, verify and roll back. Every change to the node goes through [`change`].
 
 mod execute;
+mod files;
 pub mod gpu_status;
+pub mod heartbeat;
 pub mod holds;
 mod latency;
+mod make_do;
+pub mod members;
 pub mod neighbours;
 pub mod observe;
+pub mod pending;
 pub mod plan;
 mod prepare;
 pub mod queue;
 pub mod shares;
 pub mod status;
 pub mod store;
+mod target;
 mod transaction;
+pub mod trial;
 pub mod tuned;
 mod want;
 pub mod weights;
 
-pub use prepare::{Outcome, Target};
+pub use prepare::Outcome;
+pub use target::Target;
 pub use transaction::{BetweenStates, change, preview};
 
 /// Leave to do what cannot be undone.

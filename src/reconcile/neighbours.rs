@@ -1,5 +1,6 @@
 //! What else can slow a class on a quiet GPU: its CPUs, its storage and the RDMA fabric.
 
+use crate::policy::workloads::Workloads;
 use crate::policy::{Policy, cgroups};
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -31,14 +32,14 @@ pub struct Port {
     pub counters: IndexMap<&'static str, u64>,
 }
 
-pub fn pressures(policy: &Policy) -> Vec<Pressure> {
-    let (root, matches) = (cgroups::root().unwrap_or_default(), cgroups::resolve(policy).unwrap_or_default());
+pub fn pressures(policy: &Policy, workloads: &Workloads) -> Vec<Pressure> {
+    let root = cgroups::root().unwrap_or_default();
     let read = |cgroup: &Path, file: &str| {
         let text = fs::read_to_string(root.join(cgroup).join(file)).ok()?;
         Some(text.strip_prefix("some avg10=")?.split(' ').next()?.parse::<f64>().ok()? / 100.0)
     };
     let worst = |class, file| {
-        matches.cgroups.values().filter(|it| it.class == class).filter_map(|it| read(&it.path, file)).reduce(f64::max)
+        workloads.cgroups.values().filter(|it| it.class == class).filter_map(|it| read(&it.path, file)).reduce(f64::max)
     };
     (0..policy.classes.len())
         .map(|class| Pressure { cpu: worst(class, "cpu.pressure"), io: worst(class, "io.pressure") })

@@ -23,6 +23,8 @@ pub struct Plan {
     /// The running marker, if the steps build on it.
     pub program: Option<u32>,
     pub gpu: gpu::plan::Plan,
+    /// How many of the steps can be undone. The others come last.
+    reversible: usize,
 }
 
 /// A step in words.
@@ -58,9 +60,16 @@ impl Plan {
         let steps = net_steps(net.build).chain(marker.into_iter().map(Step::Marker));
         let gpu = gpu::plan::Plan::new(&wanted.gpu, &seen.gpu);
         let steps = steps.chain(net_steps(net.clear)).chain(gpu.steps(false).map(Step::Gpu));
-        // What cannot be undone comes last.
-        let steps = steps.chain(net_steps(net.last)).chain(gpu.steps(true).map(Step::Gpu));
-        Self { steps: steps.map(|step| (step.clone(), describe(&step, seen))).collect(), program, gpu }
+        let mut steps: Vec<Step> = steps.collect();
+        let reversible = steps.len();
+        steps.extend(net_steps(net.last).chain(gpu.steps(true).map(Step::Gpu)));
+        let steps = steps.into_iter().map(|step| (step.clone(), describe(&step, seen))).collect();
+        Self { steps, program, gpu, reversible }
+    }
+
+    /// The first step after which there is no way back.
+    pub fn irreversible(&self) -> Option<&Change> {
+        self.steps.get(self.reversible).map(|(_, change)| change)
     }
 
     pub fn changes(&self) -> Vec<Change> {

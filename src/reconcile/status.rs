@@ -1,28 +1,35 @@
 //! The report behind `status`. Its fields are the JSON document's.
 
 use super::gpu_status::{Gpu, Reporter};
-use super::holds;
+use super::members::Directory;
 use super::neighbours::{self, Port, Pressure};
 use super::plan::Change;
-use super::prepare::{Prepared, Target};
+use super::prepare::Prepared;
 use super::shares::{self, Shares};
 use super::store::Store;
-use super::weights;
+use super::target::Target;
+use super::{heartbeat, holds, pending, weights};
 use crate::gpu::{meter, partition};
+use crate::marker::abi::MATCHED;
 use crate::marker::program::Program;
 use crate::net::interface::ifb_name;
 use crate::net::observe::Found;
 use crate::net::tree::{LINK_CLASS, classid};
 use crate::net::{Path, sizing};
+use crate::policy::pods::Reason;
 use crate::policy::{Direction, Policy};
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
+use std::net::IpAddr;
 use std::time::Instant;
 
 #[derive(Debug, Serialize)]
 pub struct Status {
     pub policy: Option<Stored>,
+    pub pending: Option<pending::Report>,
+    /// `None` unless one is running.
+    pub agent: Option<heartbeat::Report>,
     pub drift: bool,
     /// What `apply` of the stored policy would do.
     pub changes: Vec<Change>,
@@ -75,6 +82,18 @@ pub struct Class {
     /// Only while its SLO is missed.
     pub likely_cause: Option<&'static str>,
     pub pressure: Pressure,
+    pub pods: Vec<Pod>,
+    /// Cgroups that `assign` put in it.
+    pub assigned: Vec<String>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub by: Reason,
+    pub cgroup: Option<String>,
+    pub addresses: Vec<IpAddr>,
 }
 
 /// Packets that a match rule gave to the class, over all links.
@@ -127,6 +146,8 @@ impl Status {
         let stored = now.state.current.as_ref();
         let mut status = Self {
             policy: stored.map(|it| Stored { name: it.source.name.clone(), applied_at: it.applied_at.clone() }),
+            pending: now.state.pending.as_ref().map(|pending| pending.report(&now.boot)),
+            agent: None,
             drift: !now.plan.steps.is_empty()
                 || !now.wanted.refusals.is_empty()
                 || now.queue_drift.is_some()
@@ -152,6 +173,7 @@ impl Status {
         status.warnings.extend(unfinished.map(|journal| {
             format!("a change by process {} has not finished; if it died, run `apply` again or `rollback`", journal.pid)
         }));
+        status.add_agent(store, &now);
         let left_out = |what| format!("without root {what} cannot be read, so its figures and drift are left out");
         status.warnings.extend(now.unseen().into_iter().map(left_out));
         let partitions = now.policy.as_ref().map(|policy| partition::all(policy, &now.seen.gpu)).unwrap_or_default();
@@ -159,6 +181,7 @@ impl Status {
             status.gpu_shares = shares::read(store, policy, &partitions, earlier.map_or(&[], |it| &it.gpu_shares));
             status.add_classes(policy, &now)?;
             status.add_holds(store)?;
+            status.add_members(store, &now)?;
             for path in now.wanted.net.trees.keys() {
                 let link = now.seen.net.found(*path).map(|found| link(policy, *path, now.seen.net.name(path.0), found));
                 status.links.extend(link);
@@ -166,8 +189,8 @@ impl Status {
         }
         if let Some(earlier) = earlier {
             status.add_throughput(earlier);
-            status.add_gpus(&now, &partitions);
-            now.policy.iter().for_each(|policy| status.add_latency(store, policy, earlier));
+            status.add_gpus(store, &now, &partitions);
+            now.policy.iter().for_each(|policy| status.add_latency(store, policy, &now.workloads, earlier));
         }
         Ok(status)
     }
@@ -178,7 +201,7 @@ impl Status {
             program_id: running.id,
             attach: if now.seen.marker.tcx { "tcx" } else { "clsact" },
             hooks: now.seen.marker.ours().count(),
-            cgroups: running.tables.cgroups.len(),
+            cgroups: running.tables.cgroups.values().filter(|entry| *entry & MATCHED != 0).count(),
         });
         // An apply may have replaced the program since we looked.
         let mut program = running.and_then(|running| Program::open(running.id).ok());
@@ -200,6 +223,8 @@ impl Status {
                 saturated: None,
                 likely_cause: None,
                 pressure: Pressure::default(),
+                pods: Vec::new(),
+                assigned: Vec::new(),
             };
             self.classes.insert(class.name.clone(), summary);
             let set = now.overrides.get(&class.name);
@@ -212,6 +237,40 @@ impl Status {
             };
             self.weights.insert(class.name.clone(), weights);
         }
+        Ok(())
+    }
+
+    fn add_agent(&mut self, store: &Store, now: &Prepared) {
+        let heartbeat = store.heartbeat().ok().filter(|it| it.at > 0 && it.age() < 3 * heartbeat::PERIOD);
+        self.agent = heartbeat.map(|it| it.report);
+        let problems = self.agent.iter().flat_map(|agent| &agent.problems);
+        let news: Vec<String> =
+            problems.filter(|it| !self.warnings.contains(it)).map(|it| format!("agent: {it}")).collect();
+        self.warnings.extend(news);
+        if self.agent.as_ref().is_none_or(|it| it.kubernetes.is_none()) && now.policy.iter().any(Policy::classes_pods) {
+            self.warnings
+                .push("no agent is watching Kubernetes, so changes to pods go unseen; start `gpuwfq agent`".into());
+        }
+        self.warnings.extend(self.pending.as_ref().map(ToString::to_string));
+        let lapsed =
+            |time| format!("the last apply was not confirmed, and was rolled back at {}", weights::spell(time));
+        self.warnings.extend(now.state.lapsed_at.map(lapsed));
+    }
+
+    fn add_members(&mut self, store: &Store, now: &Prepared) -> Result<()> {
+        for placed in &now.workloads.pods {
+            let (pod, cgroup) = (placed.pod.clone(), placed.cgroup.as_ref().map(|(_, it)| it.display().to_string()));
+            let pod =
+                Pod { namespace: pod.namespace, name: pod.name, by: placed.reason, cgroup, addresses: pod.addresses };
+            self.classes[placed.class].pods.push(pod);
+        }
+        for it in now.assigned.clone().map_or_else(|| store.assigned(), Ok)?.cgroups {
+            self.classes
+                .get_mut(&it.class)
+                .into_iter()
+                .for_each(|class| class.assigned.push(it.cgroup.display().to_string()));
+        }
+        self.classes.values_mut().for_each(|it| it.pods.sort_by_key(|pod| (pod.namespace.clone(), pod.name.clone())));
         Ok(())
     }
 
@@ -228,7 +287,7 @@ impl Status {
         Ok(())
     }
 
-    fn add_gpus(&mut self, now: &Prepared, partitions: &[partition::Partition]) {
+    fn add_gpus(&mut self, store: &Store, now: &Prepared, partitions: &[partition::Partition]) {
         let (Some(Ok(nvml)), seen, policy) = (&now.node.nvml, &now.seen.gpu, now.policy.as_ref()) else { return };
         for (index, (name, class)) in self.classes.iter_mut().enumerate() {
             let devices = partition::devices_for(partitions, index);
@@ -237,7 +296,8 @@ impl Status {
             }
             class.cuda_visible_devices = Some(devices.join(","));
         }
-        let mut reporter = Reporter { policy, partitions, shares: &self.gpu_shares, warnings: &mut self.warnings };
+        let (directory, shares) = (Directory::read(store), &self.gpu_shares);
+        let mut reporter = Reporter { policy, directory, partitions, shares, warnings: &mut self.warnings };
         let readings = seen.gpus.iter().zip(meter::measure(nvml, &seen.gpus));
         self.gpus = readings.map(|(gpu, reading)| reporter.gpu(gpu, reading)).collect();
     }

@@ -1,21 +1,30 @@
 //! The state and run folders: the stored policy, the lock and the journal.
 
+pub use super::files::{Damaged, make_dir};
+use super::files::{read, write, write_as, write_error};
+use super::heartbeat::Heartbeat;
 use super::holds::Preemptions;
+use super::members::{Assigned, Members};
+use super::pending::Pending;
 use super::tuned::Tuned;
 use super::weights::Overrides;
 use crate::gpu::ledger::Ledger;
+use crate::policy::pods::Pod;
 use crate::policy::{Policy, Source};
-use anyhow::{Context, Error, Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
-use std::fs::{self, DirBuilder, File, OpenOptions, Permissions, TryLockError};
-use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::fs::{self, File, OpenOptions, TryLockError};
+use std::io::{self, ErrorKind};
+use std::os::unix::fs::OpenOptionsExt;
+use std::path::PathBuf;
 use std::time::{Duration, Instant, SystemTime};
 
-const VERSION: u32 = 1;
+pub const STATE_FILE: &str = "state.json";
+pub const ASSIGNED_FILE: &str = "assigned.json";
+/// In a folder of its own, for pods to mount.
+const MEMBERS_FILE: &str = "pods/members.json";
 const HISTORY: usize = 10;
 const LOCK_PATIENCE: Duration = Duration::from_secs(120);
 
@@ -29,6 +38,12 @@ pub struct State {
     pub history: Vec<Option<Applied>>,
     #[serde(default)]
     pub overrides: Overrides,
+    /// `current` waits to be confirmed.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub pending: Option<Pending>,
+    /// When the last apply was rolled back for want of that, in Unix milliseconds.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub lapsed_at: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,7 +67,7 @@ impl State {
             generation: self.generation + 1,
             current: source.map(|source| Applied { source, applied_at }),
             history,
-            overrides: Overrides::new(),
+            ..Self::default()
         }
     }
 
@@ -62,7 +77,7 @@ impl State {
             generation: self.generation + 1,
             current: current.clone(),
             history: history.to_vec(),
-            overrides: Overrides::new(),
+            ..Self::default()
         })
     }
 }
@@ -85,28 +100,28 @@ pub struct Journal {
 }
 
 impl Boot {
+    pub fn id(&self) -> &str {
+        &self.boot_id
+    }
+
     pub fn unfinished(&self, state: &State) -> Option<&Journal> {
         self.journal.as_ref().filter(|journal| journal.generation == state.generation)
     }
 }
 
+/// For what ends with the boot, in case the run folder does not.
 #[derive(Serialize, Deserialize)]
-struct Versioned<T> {
-    version: u32,
+struct Stamped<T> {
+    boot_id: String,
     #[serde(flatten)]
     body: T,
 }
 
-#[derive(Debug)]
-pub struct Damaged(String);
-
-impl std::fmt::Display for Damaged {
-    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(&self.0)
-    }
+/// `pods.json`, oldest address first.
+#[derive(Default, Serialize, Deserialize)]
+struct Pods<T> {
+    pods: T,
 }
-
-impl std::error::Error for Damaged {}
 
 pub struct Store {
     pub state_dir: PathBuf,
@@ -147,7 +162,7 @@ impl Store {
     }
 
     fn state_path(&self) -> PathBuf {
-        self.state_dir.join("state.json")
+        self.state_dir.join(STATE_FILE)
     }
 
     pub fn state(&self) -> Result<State> {
@@ -155,7 +170,7 @@ impl Store {
     }
 
     pub fn save_state(&self, state: &State) -> Result<()> {
-        write(&self.state_path(), state, true)
+        write(&self.state_path(), state)
     }
 
     pub fn keep_damaged_state(&self) -> Result<()> {
@@ -164,7 +179,7 @@ impl Store {
     }
 
     pub fn boot(&self) -> Result<Boot> {
-        let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot id")?.trim().into();
+        let boot_id = boot_id()?;
         match read::<Boot>(&self.run_dir.join("boot.json")) {
             Ok(Some(boot)) if boot.boot_id == boot_id => Ok(boot),
             // Only a power cut can damage it, and then it describes a kernel that is gone.
@@ -184,7 +199,7 @@ impl Store {
     }
 
     pub fn save_ledger(&self, ledger: &Ledger) -> Result<()> {
-        write(&self.state_dir.join("gpus.json"), ledger, true)
+        write(&self.state_dir.join("gpus.json"), ledger)
     }
 
     pub fn fresh_ledger(boot: &Boot) -> Ledger {
@@ -200,7 +215,7 @@ impl Store {
     }
 
     pub fn save_preemptions(&self, preemptions: &Preemptions) -> Result<()> {
-        write(&self.state_dir.join("preemptions.json"), preemptions, true)
+        write(&self.state_dir.join("preemptions.json"), preemptions)
     }
 
     pub fn tuned(&self) -> Result<Tuned> {
@@ -208,62 +223,62 @@ impl Store {
     }
 
     pub fn save_tuned(&self, tuned: &Tuned) -> Result<()> {
-        write(&self.state_dir.join("tune.json"), tuned, true)
+        write(&self.state_dir.join("tune.json"), tuned)
     }
 
     pub fn save_boot(&self, boot: &Boot) -> Result<()> {
-        write(&self.run_dir.join("boot.json"), boot, false)
+        write_as(&self.run_dir.join("boot.json"), boot, false, 0o644)
     }
-}
 
-fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
-    let bytes = match fs::read(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
-        other => other.with_context(|| format!("read {}", path.display()))?,
-    };
-    let damaged =
-        |error| Damaged(format!("{} is damaged ({error}); `apply` or `remove` starts afresh", path.display()));
-    match serde_json::from_slice::<Versioned<()>>(&bytes).map_err(damaged)?.version {
-        VERSION => Ok(Some(serde_json::from_slice(&bytes).map_err(damaged)?)),
-        version => bail!("{} has format {version} and this gpuwfq reads {VERSION}; upgrade gpuwfq", path.display()),
-    }
-}
-
-/// Readable by all whatever the umask, so that `status` works without root.
-fn make_dir(dir: &Path) -> io::Result<()> {
-    if dir.is_dir() {
-        return Ok(());
-    }
-    DirBuilder::new().recursive(true).mode(0o755).create(dir)?;
-    fs::set_permissions(dir, Permissions::from_mode(0o755))
-}
-
-fn write(path: &Path, body: &impl Serialize, durable: bool) -> Result<()> {
-    let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
-    let attempt = || -> io::Result<()> {
-        make_dir(dir)?;
-        // Made afresh, so that a link left there is not followed.
-        _ = fs::remove_file(&draft);
-        let mut file = File::create_new(&draft)?;
-        file.set_permissions(Permissions::from_mode(0o644))?;
-        file.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, body })?)?;
-        if durable {
-            file.sync_all()?;
+    fn read_stamped<T: DeserializeOwned + Default>(&self, name: &str) -> Result<T> {
+        match read::<Stamped<T>>(&self.run_dir.join(name)) {
+            Ok(Some(found)) if found.boot_id == boot_id()? => Ok(found.body),
+            Err(error) if !error.is::<Damaged>() => Err(error),
+            _ => Ok(T::default()),
         }
-        fs::rename(&draft, path)
-    };
-    attempt().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(|error| write_error(path, error))?;
-    if durable {
-        // The rename has happened, so failing here would undo a change that is on record.
-        _ = File::open(dir).and_then(|dir| dir.sync_all());
     }
-    Ok(())
+
+    fn write_stamped(&self, name: &str, body: &impl Serialize, mode: u32) -> Result<()> {
+        write_as(&self.run_dir.join(name), &Stamped { boot_id: boot_id()?, body }, false, mode)
+    }
+
+    /// `None` for other users than the agent's, since it names every tenant's pods.
+    pub fn pods(&self) -> Result<Option<Vec<Pod>>> {
+        match self.read_stamped::<Pods<_>>("pods.json") {
+            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::PermissionDenied) => Ok(None),
+            found => Ok(Some(found?.pods)),
+        }
+    }
+
+    pub fn save_pods(&self, pods: &[Pod]) -> Result<()> {
+        self.write_stamped("pods.json", &Pods { pods }, 0o600)
+    }
+
+    pub fn assigned(&self) -> Result<Assigned> {
+        self.read_stamped(ASSIGNED_FILE)
+    }
+
+    pub fn save_assigned(&self, assigned: &Assigned) -> Result<()> {
+        self.write_stamped(ASSIGNED_FILE, assigned, 0o644)
+    }
+
+    pub fn members(&self) -> Result<Members> {
+        self.read_stamped(MEMBERS_FILE)
+    }
+
+    pub fn save_members(&self, members: &Members) -> Result<()> {
+        self.write_stamped(MEMBERS_FILE, members, 0o644)
+    }
+
+    pub fn heartbeat(&self) -> Result<Heartbeat> {
+        self.read_stamped("agent.json")
+    }
+
+    pub fn save_heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        self.write_stamped("agent.json", heartbeat, 0o644)
+    }
 }
 
-fn write_error(path: &Path, error: io::Error) -> Error {
-    let remedy = match error.kind() {
-        ErrorKind::PermissionDenied => "; run as root, or set GPUWFQ_STATE_DIR and GPUWFQ_RUN_DIR",
-        _ => "",
-    };
-    anyhow!("write {}: {error}{remedy}", path.display())
+fn boot_id() -> Result<String> {
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot id")?.trim().into())
 }

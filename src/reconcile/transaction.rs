@@ -3,12 +3,13 @@
 use super::Disruption;
 use super::execute::Executor;
 use super::observe::Observed;
+use super::pending::Pending;
 use super::plan::{Change, Plan};
-use super::prepare::{Outcome, Prepared, Target};
-use super::queue;
-use super::store::{Boot, Journal, Store};
+use super::prepare::{Outcome, Prepared};
+use super::store::{Boot, Journal, State, Store};
+use super::target::Target;
 use super::want::Wanted;
-use super::weights;
+use super::{members, queue, weights};
 use crate::gpu::ledger::Ledger;
 use crate::gpu::plan::{Action, Step as GpuStep};
 use crate::net::observe::Root;
@@ -52,6 +53,11 @@ impl Prepared {
         queue::publish(store, self.policy.as_ref())?;
         if self.damaged {
             store.keep_damaged_state()?;
+        }
+        self.assigned.as_ref().map_or(Ok(()), |assigned| store.save_assigned(assigned))?;
+        if let Some(((next, _), time)) = self.next.as_mut().zip(self.confirm_within) {
+            // From now, since slicing GPUs may have taken a while.
+            next.pending = Some(Pending::new(&self.boot, time, self.state.overrides.clone()));
         }
         self.next.as_ref().map_or(Ok(()), |(state, _)| store.save_state(state))?;
         // The change is made and stored. A record that keeps too much is harmless.
@@ -136,8 +142,16 @@ pub fn preview(store: &Store, target: Target, allowed: &[Disruption]) -> Result<
 
 pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let _lock = store.lock()?;
+    let applies = matches!(target, Target::Policy(..));
     let mut prepared = Prepared::new(store, target, allowed)?;
+    if let Some(pending) = prepared.state.pending.as_ref().filter(|_| applies) {
+        bail!("{}; until then, or `gpuwfq rollback`, another is refused", pending.report(&prepared.boot));
+    }
     let mut outcome = prepared.outcome()?;
+    if applies && prepared.next.is_none() && prepared.state.lapsed_at.is_some() {
+        // The next `confirm` is for this apply.
+        store.save_state(&State { lapsed_at: None, ..prepared.state.clone() })?;
+    }
     if prepared.marker_unknown {
         bail!("the marker, which match rules and `trust_dscp = false` need, takes CAP_SYS_ADMIN; run as root");
     }
@@ -159,6 +173,10 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
         Ok(waiting) => waiting,
         Err(failure) => return Err(recover(store, &mut prepared, earlier, failure)),
     };
+    let state = prepared.next.as_ref().map_or(&prepared.state, |(next, _)| next);
+    outcome.pending = state.pending.as_ref().map(|pending| pending.report(&prepared.boot));
+    let published = members::publish(store, prepared.policy.as_ref(), &prepared.workloads);
+    outcome.warnings.extend(published.err().map(|error| format!("`run` cannot learn its pod's class: {error:#}")));
     let (mut boot, net) = (prepared.boot.clone(), &prepared.wanted.net);
     boot.journal = None;
     boot.clsacts.retain(|index| net.hooked.contains(index) || net.redirects.contains(index));

@@ -11,11 +11,10 @@ use crate::net::sizing::{self, Packets};
 use crate::net::{self, select};
 use crate::policy::Direction::{Egress, Ingress};
 use crate::policy::units::{BitRate, Rate};
-use crate::policy::{LeafChoice, Link, Policy, bandwidth, cgroups};
+use crate::policy::workloads::Workloads;
+use crate::policy::{LeafChoice, Link, Policy, bandwidth};
 use anyhow::{Context, Error, Result, anyhow, bail};
 use std::collections::{BTreeMap, BTreeSet};
-
-const MAX_UNUSED_PATTERNS_SHOWN: usize = 5;
 
 #[derive(Debug, Default)]
 pub struct Wanted {
@@ -25,6 +24,9 @@ pub struct Wanted {
     pub warnings: Vec<String>,
     /// Why the policy cannot be applied as it stands. `status` reports these, and `apply` stops at them.
     pub refusals: Vec<Error>,
+    /// Behind some refusals: the paths that are someone else's, and the links whose trees could not be worked out.
+    pub taken: BTreeSet<net::Path>,
+    pub unsized_links: BTreeSet<u32>,
 }
 
 impl Wanted {
@@ -37,10 +39,16 @@ impl Wanted {
     }
 }
 
-pub fn want(policy: Option<&Policy>, node: &mut Node, seen: &Observed, allowed: &[Disruption]) -> Result<Wanted> {
+pub fn want(
+    policy: Option<&Policy>,
+    workloads: &Workloads,
+    node: &mut Node,
+    seen: &Observed,
+    allowed: &[Disruption],
+) -> Result<Wanted> {
     let mut wanted = Wanted::default();
     wanted.gpu.disruptive = allowed.contains(&Disruption::Mig);
-    wanted.warnings.extend(seen.gpu.warnings());
+    wanted.warnings.extend(seen.gpu.warnings().chain(workloads.warnings.iter().cloned()));
     if let Some(policy) = policy.filter(|_| node.nvml.is_some()) {
         (wanted.gpu.goals, wanted.refusals) = goal::goals(policy, &seen.gpu);
     }
@@ -58,13 +66,14 @@ pub fn want(policy: Option<&Policy>, node: &mut Node, seen: &Observed, allowed: 
     }
     for (link, interface) in &links {
         let shaped = shape(&mut wanted, policy, link, interface, fq_codel);
-        let free =
-            check_root(interface, seen, allowed).and_then(|()| check_ingress(&mut wanted, link, interface, seen));
-        wanted.refusals.extend(shaped.and(free).err());
+        let (root, ingress) = (check_root(interface, seen, allowed), check_ingress(&mut wanted, link, interface, seen));
+        wanted.unsized_links.extend(shaped.is_err().then_some(interface.index));
+        wanted.taken.extend(root.is_err().then_some((interface.index, Egress)));
+        wanted.taken.extend(ingress.is_err().then_some((interface.index, Ingress)));
+        wanted.refusals.extend(shaped.and(root).and(ingress).err());
     }
-    if policy.needs_marker() && !links.is_empty() {
-        let marked = mark(&mut wanted, policy, &links, seen);
-        wanted.refusals.extend(marked.err());
+    if (policy.needs_marker() || !workloads.cgroups.is_empty()) && !links.is_empty() {
+        mark(&mut wanted, policy, workloads, &links, seen);
     }
     Ok(wanted)
 }
@@ -132,7 +141,7 @@ fn check_ingress(wanted: &mut Wanted, link: &Link, interface: &Interface, seen: 
     }
 }
 
-fn mark(wanted: &mut Wanted, policy: &Policy, links: &[(&Link, &Interface)], seen: &Observed) -> Result<()> {
+fn mark(wanted: &mut Wanted, policy: &Policy, workloads: &Workloads, links: &[(&Link, &Interface)], seen: &Observed) {
     let (mut roles, mut hooks) = (BTreeMap::new(), BTreeSet::new());
     for (link, Interface { index, name, framing, .. }) in links {
         let framing = match framing {
@@ -145,13 +154,19 @@ fn mark(wanted: &mut Wanted, policy: &Policy, links: &[(&Link, &Interface)], see
         };
         roles.insert(*index, framing | abi::LEAVING | if link.ingress { abi::ARRIVING } else { 0 });
         for hook in [(*index, Egress)].into_iter().chain(link.ingress.then_some((*index, Ingress))) {
-            check_hook(hook, seen).with_context(|| format!("{name}: attach the marker"))?;
-            hooks.insert(hook);
+            match check_hook(hook, seen) {
+                Ok(()) => _ = hooks.insert(hook),
+                Err(error) => wanted.refusals.push(error.context(format!("{name}: attach the marker"))),
+            }
         }
     }
     for pod in seen.net.interfaces.values().filter(|found| found.kind == "veth" && found.peer_in_other_namespace) {
         if roles.contains_key(&pod.index) || !policy.pod_interfaces.iter().any(|glob| glob.matches(&pod.name)) {
             continue;
+        }
+        if roles.len() >= abi::MAX_INTERFACES as usize / 2 {
+            wanted.warnings.push(format!("the marker's map of interfaces is full from {} on", pod.name));
+            break;
         }
         // One pod's odd veth should not keep the policy from the rest of the node.
         if let Err(error) = check_hook((pod.index, Ingress), seen) {
@@ -162,31 +177,19 @@ fn mark(wanted: &mut Wanted, policy: &Policy, links: &[(&Link, &Interface)], see
         hooks.insert((pod.index, Ingress));
     }
 
-    let matches = cgroups::resolve(policy)?;
-    warn_of_cgroups(&mut wanted.warnings, policy, &matches);
-    if matches.cgroups.len() > abi::MAX_CGROUPS as usize / 2 {
-        bail!("the rules match {} cgroups, too many for the marker; match their parents", matches.cgroups.len());
+    wanted.refusals.extend(workloads.failure.clone().map(Error::msg));
+    wanted.warnings.extend(workloads.unused.iter().cloned());
+    if let Some(deep) = workloads.cgroups.values().find(|found| found.path.iter().count() > abi::MAX_CGROUP_DEPTH) {
+        let (path, limit) = (deep.path.display(), abi::MAX_CGROUP_DEPTH);
+        wanted
+            .warnings
+            .push(format!("cgroup {path} is over {limit} levels deep, which the marker ignores; match a parent"));
     }
     if !seen.marker.tcx && !seen.marker_hidden {
         wanted.net.hooked = hooks.iter().map(|(index, _)| *index).collect();
     }
-    let cgroups = matches.cgroups.iter().map(|(id, found)| (*id, found.class));
-    wanted.marker = Some(marker::Wanted { tables: marker::tables::build(policy, cgroups, roles), hooks });
-    Ok(())
-}
-
-fn warn_of_cgroups(warnings: &mut Vec<String>, policy: &Policy, matches: &cgroups::Matches) {
-    for (class, pattern) in matches.unused.iter().take(MAX_UNUSED_PATTERNS_SHOWN) {
-        let class = &policy.classes[*class].name;
-        warnings.push(format!("class {class}: no cgroup matches {pattern}; apply again once one exists"));
-    }
-    if let Some(more @ 1..) = matches.unused.len().checked_sub(MAX_UNUSED_PATTERNS_SHOWN) {
-        warnings.push(format!("{more} more cgroup rules match nothing"));
-    }
-    if let Some(deep) = matches.cgroups.values().find(|found| found.path.iter().count() > abi::MAX_CGROUP_DEPTH) {
-        let (path, limit) = (deep.path.display(), abi::MAX_CGROUP_DEPTH);
-        warnings.push(format!("cgroup {path} is over {limit} levels deep, which the marker ignores; match a parent"));
-    }
+    let tables = marker::tables::build(policy, workloads, roles, &mut wanted.warnings);
+    wanted.marker = Some(marker::Wanted { tables, hooks });
 }
 
 /// Without tcx, the marker needs a clsact qdisc and a place at its first priority.

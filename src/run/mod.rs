@@ -5,6 +5,7 @@ mod shim;
 
 use crate::gpu::visible::{self, Choice};
 use crate::policy::{Policy, cgroups};
+use crate::reconcile::members::Directory;
 use crate::reconcile::queue;
 use crate::reconcile::store::Store;
 use crate::sched::CLASS_VARIABLE;
@@ -12,6 +13,12 @@ use anyhow::{Context, Result, bail};
 use indexmap::IndexMap;
 use nix::unistd::{Gid, getgid, getgroups, getuid};
 use serde::Serialize;
+use std::time::{Duration, Instant};
+
+/// From the downward API, since a container sees only its own part of its cgroup's path.
+const POD_VARIABLE: &str = "GPUWFQ_POD_UID";
+/// A container can start before the agent has heard of its pod.
+const POD_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(Debug, Default, Serialize)]
 pub struct Setting {
@@ -32,7 +39,7 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
             return Ok(Setting { ungoverned: Some(format!("{why:#}")), ..setting });
         }
     };
-    let index = choose_class(&policy, class)?;
+    let index = choose_class(store, &policy, class, &mut setting.warnings)?;
     let (name, mut choice) =
         (&policy.classes[index].name, visible::for_each_class(&policy, &store.readable_ledger()).swap_remove(index));
     setting.class = Some(name.clone());
@@ -45,12 +52,31 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
     Ok(setting)
 }
 
-fn choose_class(policy: &Policy, named: Option<&str>) -> Result<usize> {
-    let Some(name) = named else {
-        return Ok(
-            cgroups::of_process(std::process::id()).map_or(policy.default_class, |it| cgroups::class_of(policy, &it))
-        );
-    };
+fn choose_class(store: &Store, policy: &Policy, named: Option<&str>, warnings: &mut Vec<String>) -> Result<usize> {
+    let cgroup = cgroups::of_process(std::process::id()).unwrap_or_default();
+    let (start, mut directory) = (Instant::now(), Directory::read(store));
+    let uid =
+        std::env::var(POD_VARIABLE).ok().filter(|_| policy.classes_pods() && directory.pod_above(&cgroup).is_none());
+    while uid.as_ref().is_some_and(|uid| directory.pod_with(uid).is_none()) {
+        if start.elapsed() > POD_PATIENCE {
+            warnings
+                .push("the agent does not know this pod, so its class does not count; is the agent running?".into());
+            break;
+        }
+        std::thread::sleep(Duration::from_millis(20));
+        directory = Directory::read(store);
+    }
+    let by_uid = uid.and_then(|uid| directory.pod_with(&uid));
+    let own = by_uid.and_then(|pod| policy.class_named(&pod.class).ok());
+    let own = own.unwrap_or_else(|| directory.class_of(policy, &cgroup));
+    let Some(name) = named else { return Ok(own) };
+    // Most containers run as root, whom `users` cannot hold back.
+    if by_uid.or(directory.pod_above(&cgroup)).is_some_and(|pod| pod.claims.iter().all(|it| it != name)) {
+        let class = &policy.classes[own].name;
+        warnings
+            .extend((class != name).then(|| format!("this pod may not claim class {name}, so it stays in {class}")));
+        return Ok(own);
+    }
     let groups: Vec<Gid> = getgroups()?.into_iter().chain([getgid()]).collect();
     let index = policy.class_named(name)?;
     policy.classes[index].admit(getuid(), &groups).map(|()| index)

@@ -11,7 +11,8 @@ use std::path::Path;
 const STALE_SECONDS: u64 = 15 * 60;
 
 pub enum Input {
-    Prometheus(Prometheus),
+    /// With the node's name, escaped for PromQL.
+    Prometheus(Prometheus, String),
     Json(Value),
 }
 
@@ -38,8 +39,9 @@ pub(super) fn samples(value: &Value) -> Result<Vec<(f64, f64)>> {
 }
 
 impl Input {
-    pub fn open(file: Option<&Path>, settings: &Settings) -> Result<Self> {
-        let Some(path) = file else { return Prometheus::new(settings).map(Self::Prometheus) };
+    pub fn open(file: Option<&Path>, settings: &Settings, node: &str) -> Result<Self> {
+        let node = node.replace('\\', "\\\\").replace('"', "\\\"");
+        let Some(path) = file else { return Ok(Self::Prometheus(Prometheus::new(settings)?, node)) };
         let source = crate::policy::Source::read(path)
             .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
         let age =
@@ -51,10 +53,10 @@ impl Input {
     pub fn read(&self, class: &str, tuning: &Tuning, now: u64) -> Result<Reading> {
         let one = |name: &str, query: &Option<String>| {
             let samples = match self {
-                Self::Prometheus(server) => query
+                Self::Prometheus(server, node) => query
                     .as_ref()
                     .with_context(|| format!("the class has no `tune.{name}_query`"))
-                    .and_then(|query| server.samples(&query.replace("${node}", &node_name()), now)),
+                    .and_then(|query| server.samples(&query.replace("${node}", node), now)),
                 Self::Json(all) => all[class].get(name).context("the input does not have it").and_then(samples),
             };
             samples.map(|samples| smooth(&samples)).with_context(|| format!("the {name} of class {class}"))
@@ -71,7 +73,7 @@ impl Input {
     }
 }
 
-fn node_name() -> String {
+pub fn node_name() -> String {
     let host = || nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned()).unwrap_or_default();
-    std::env::var("NODE_NAME").unwrap_or_else(|_| host()).replace('\\', "\\\\").replace('"', "\\\"")
+    std::env::var("NODE_NAME").unwrap_or_else(|_| host())
 }

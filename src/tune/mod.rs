@@ -14,6 +14,7 @@ use crate::reconcile::{self, Outcome, Target};
 use anyhow::{Context, Result, ensure};
 use controller::Aim;
 use input::Input;
+pub use input::node_name;
 use serde::Serialize;
 use std::path::Path;
 
@@ -29,7 +30,7 @@ pub struct Report {
     pub skipped: Vec<String>,
 }
 
-pub fn step(store: &Store, file: Option<&Path>, dry_run: bool) -> Result<Report> {
+pub fn step(store: &Store, node: &str, file: Option<&Path>, dry_run: bool) -> Result<Report> {
     // Not the main lock, which a slow query would keep from `apply`.
     let _lock = (!dry_run).then(|| store.lock_named("tune.lock")).transpose()?;
     let (state, now, mut report) = (store.state()?, weights::unix_millis(), Report::default());
@@ -55,7 +56,7 @@ pub fn step(store: &Store, file: Option<&Path>, dry_run: bool) -> Result<Report>
     } else if u128::from(now - memory.at) < policy.tune.min_interval.as_millis() && !dry_run {
         report.skipped.push("min_interval has not passed".into());
     } else {
-        let input = Input::open(file, &policy.tune)?;
+        let input = Input::open(file, &policy.tune, node)?;
         for class in &policy.classes {
             let Some((tuning, slo)) = class.tune.as_ref().zip(class.latency_slo) else { continue };
             if let Some(until) = overrides.get(&class.name).and_then(|it| it.until) {

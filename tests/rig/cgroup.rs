@@ -34,6 +34,11 @@ impl Cgroups {
         self.path.join(child).join("cgroup.procs")
     }
 
+    pub fn remove(&self, child: &str) {
+        remove(&self.path.join(child));
+        assert!(!self.path.join(child).exists());
+    }
+
     /// A socket keeps the cgroup that it was made in, so a child joins, makes one and hands it over.
     pub fn socket(&self, child: &str, namespace: &Namespace) -> UdpSocket {
         let (procs, (ours, theirs)) = (self.make(child), UnixDatagram::pair().unwrap());

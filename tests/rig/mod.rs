@@ -1,9 +1,12 @@
 //! Nodes made of real namespaces, veths and cgroups. The namespaces have no names, so they end with the test.
 
+pub mod agent;
 pub mod cgroup;
+pub mod cluster;
 pub mod cuda;
 pub mod gpus;
 pub mod iperf;
+pub mod machine;
 pub mod packets;
 pub mod programs;
 

@@ -4,17 +4,23 @@
 #[allow(dead_code, reason = "the benchmark uses the rest")]
 mod rig;
 
+mod agent;
+mod ansible;
 mod cli;
 mod cni;
+mod confirm;
 mod demo;
+mod doctor;
 mod faults;
 mod frames;
 mod gpu_status;
 mod import;
 mod jobs;
+mod kubernetes;
 mod marker;
 mod mig;
 mod mig_faults;
+mod package;
 mod reconcile;
 mod run;
 mod server;

@@ -73,7 +73,8 @@ cuda! {
     }
 
     fn cuDeviceGetAttribute(driver, to: *mut u32, attribute: u32, device: i32) {
-        let known = [(16, MULTIPROCESSORS), (39, THREADS_EACH), (75, 9), (76, 0), (97, kernels::MOST_SHARED as u32), (115, 1)];
+        let preemption = (90, (!file("no-preemption").exists()).into());
+        let known = [preemption, (16, MULTIPROCESSORS), (39, THREADS_EACH), (75, 9), (76, 0), (97, kernels::MOST_SHARED as u32), (115, 1)];
         uuid(driver, device).and(put(to, known.iter().find(|(it, _)| *it == attribute).ok_or(INVALID_VALUE)?.1))
     }
 

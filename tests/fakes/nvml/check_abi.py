@@ -29,6 +29,8 @@ assert n.nvmlDeviceGetCount() == 2
 hopper, ampere = (n.nvmlDeviceGetHandleByIndex(index) for index in range(2))
 assert n.nvmlDeviceGetName(hopper) == "NVIDIA H100 80GB HBM3"
 assert n.nvmlDeviceGetArchitecture(hopper) == n.NVML_DEVICE_ARCH_HOPPER
+assert n.nvmlDeviceGetVirtualizationMode(hopper) == n.NVML_GPU_VIRTUALIZATION_MODE_NONE
+assert n.nvmlDeviceGetComputeMode(hopper) == n.NVML_COMPUTEMODE_DEFAULT
 pci = n.nvmlDeviceGetPciInfo(hopper)
 assert (pci.pciDeviceId, pci.busId) == (0x233010DE, "00000000:10:00.0")
 assert n.nvmlDeviceGetName(n.nvmlDeviceGetHandleByUUID(n.nvmlDeviceGetUUID(ampere))).endswith("40GB")

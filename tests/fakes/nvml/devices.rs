@@ -91,6 +91,14 @@ nvml! {
         put(to, device.gpu(state, &[Kind::Gpu])?.architecture)
     }
 
+    fn nvmlDeviceGetVirtualizationMode(state, device: Handle, to: *mut u32) {
+        put(to, device.gpu(state, &[Kind::Gpu])?.virtualization)
+    }
+
+    fn nvmlDeviceGetComputeMode(state, device: Handle, to: *mut u32) {
+        put(to, device.gpu(state, &[Kind::Gpu])?.compute_mode)
+    }
+
     fn nvmlDeviceGetMaxMigDeviceCount(state, device: Handle, to: *mut u32) {
         put(to, device.gpu(state, &[Kind::Gpu])?.profiles.iter().map(|profile| profile.max).max().unwrap_or(0))
     }

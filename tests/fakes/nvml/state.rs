@@ -53,6 +53,8 @@ pub struct Gpu {
     /// A client such as DCGM has it open, and shows in no process list.
     pub held: bool,
     pub lost: bool,
+    pub virtualization: u32,
+    pub compute_mode: u32,
     /// Counts resets, each of which voids the handles.
     pub resets: u32,
     pub instances: Vec<Instance>,

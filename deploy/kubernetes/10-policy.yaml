@@ -1,0 +1,45 @@
+# An edit reaches every agent within about a minute. To go node by node, give it a new name here and in the DaemonSet.
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: gpuwfq-policy
+  namespace: gpuwfq
+data:
+  policy.toml: |
+    version = 1
+    default_class = "training"
+    trust_dscp = false
+
+    [class.serving]
+    weight = 100
+    dscp = "EF"
+    rate = "30%"
+    ceil = "90%"
+    latency_slo = "80ms"
+    match.pods = [{ namespace = "serving" }]
+
+    [class.interactive]
+    weight = 30
+    dscp = "AF21"
+    rate = "5%"
+    match.pods = [{ namespace = "notebooks" }, { namespace = "kube-system" }]
+    match.ports = [22, 2379, 2380, 6443, 10250]   # so that training cannot cut the node off from its cluster
+
+    [class.training]             # with batch evaluation
+    weight = 10
+    dscp = "CS1"
+    rate = "20%"
+    match.pods = [{}]            # every other pod, whatever ports it uses
+
+    [kubernetes]
+    annotations = { "*" = ["training"], research = ["interactive"] }
+
+    [[link]]
+    interface = "bond*"
+    optional = true
+    rate = "95%"
+
+    [[link]]
+    interface = "e[nt]*"         # skips the bond's members
+    optional = true
+    rate = "95%"

@@ -1,0 +1,54 @@
+//! The slow work, kept from the thread that follows pods: starting NVML and asking Prometheus each take seconds.
+
+use super::{Part, Shared};
+use crate::policy::Policy;
+use crate::reconcile::{self, Target};
+use anyhow::Result;
+use std::sync::Arc;
+use std::thread::sleep;
+use std::time::{Duration, Instant};
+
+/// NVML is closed in between, because holding it open blocks a GPU's reset.
+const GPUS_EVERY: Duration = Duration::from_secs(300);
+/// While something is in the way, such as a driver that has not loaded yet.
+const GPUS_RETRY: Duration = Duration::from_secs(30);
+
+pub fn keep_up(shared: Arc<Shared>) -> Result<()> {
+    let (mut gpus_due, mut tune_due) = (Instant::now(), shared.options.tune_every.map(|every| Instant::now() + every));
+    loop {
+        sleep(tune_due.unwrap_or(gpus_due).min(gpus_due).saturating_duration_since(Instant::now()));
+        let policy = shared.store.state().and_then(|state| state.policy()).ok().flatten();
+        if gpus_due <= Instant::now() {
+            let obstacles =
+                policy.as_ref().filter(|it| !it.gpus.is_empty()).map_or(Ok(Vec::new()), |_| mend_gpus(&shared));
+            let obstacles = obstacles.unwrap_or_else(|error| vec![format!("{error:#}")]);
+            gpus_due = Instant::now() + if obstacles.is_empty() { GPUS_EVERY } else { GPUS_RETRY };
+            shared.complain(Part::Gpus, obstacles);
+        }
+        if tune_due.is_some_and(|due| due <= Instant::now()) {
+            let said = policy.as_ref().map_or(Ok(Vec::new()), |policy| tune(&shared, policy));
+            shared.complain(Part::Tune, said.unwrap_or_else(|error| vec![format!("tune: {error:#}")]));
+            tune_due = shared.options.tune_every.map(|every| Instant::now() + every);
+        }
+    }
+}
+
+/// Returns what is in the way on the GPUs. It takes the lock only if there is work.
+fn mend_gpus(shared: &Shared) -> Result<Vec<String>> {
+    let preview = |gpus| reconcile::preview(&shared.store, Target::Mend { gpus }, &[]);
+    let (mut all, network) = (preview(true)?, preview(false)?);
+    if all.changes.iter().any(|change| !network.changes.contains(change)) {
+        all = reconcile::change(&shared.store, Target::Mend { gpus: true }, &[])?;
+        shared.announce(&all);
+    }
+    Ok(all.obstacles.into_iter().filter(|it| !network.obstacles.contains(it)).collect())
+}
+
+fn tune(shared: &Shared, policy: &Policy) -> Result<Vec<String>> {
+    if policy.classes.iter().all(|class| class.tune.is_none()) {
+        return Ok(Vec::new());
+    }
+    let outcome = crate::tune::step(&shared.store, &shared.node_name(), None, false)?.outcome;
+    shared.announce(&outcome);
+    Ok(outcome.warnings)
+}

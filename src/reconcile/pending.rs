@@ -1,0 +1,89 @@
+//! An apply that is rolled back unless it is confirmed in time.
+
+use super::store::{Boot, State, Store};
+use super::weights::{self, Overrides};
+use super::{Target, change};
+use crate::sched::shared::now;
+use anyhow::{Result, bail};
+use serde::{Deserialize, Serialize};
+use std::thread::sleep;
+use std::time::Duration;
+
+const GLANCE: Duration = Duration::from_millis(100);
+const RETRY: Duration = Duration::from_secs(5);
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Pending {
+    boot_id: String,
+    /// On that boot's monotonic clock, so that setting the time cannot move it.
+    deadline: u64,
+    /// The runtime weights from before, which come back with their policy.
+    pub overrides: Overrides,
+}
+
+impl Pending {
+    pub fn new(boot: &Boot, time: Duration, overrides: Overrides) -> Self {
+        Self { boot_id: boot.id().into(), deadline: now() + time.as_nanos() as u64, overrides }
+    }
+
+    pub fn time_left(&self, boot: &Boot) -> Duration {
+        Duration::from_nanos(if self.boot_id == boot.id() { self.deadline.saturating_sub(now()) } else { 0 })
+    }
+
+    pub fn report(&self, boot: &Boot) -> Report {
+        let left = self.time_left(boot);
+        Report {
+            until: weights::spell(weights::unix_millis() + left.as_millis() as u64),
+            seconds_left: left.as_secs_f64(),
+        }
+    }
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    pub until: String,
+    pub seconds_left: f64,
+}
+
+impl std::fmt::Display for Report {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        if self.seconds_left == 0.0 {
+            return f.write_str(
+                "an apply is past its time and not yet rolled back; run `gpuwfq rollback` or `gpuwfq confirm`",
+            );
+        }
+        write!(f, "an apply rolls back in {:.0} s unless `gpuwfq confirm` follows", self.seconds_left.ceil())
+    }
+}
+
+/// Returns whether there was an apply to confirm.
+pub fn confirm(store: &Store) -> Result<bool> {
+    let (_lock, state) = (store.lock()?, store.state()?);
+    if let Some(time) = state.lapsed_at {
+        bail!(
+            "too late: the last apply was not confirmed, and was rolled back at {}; apply it again",
+            weights::spell(time)
+        );
+    }
+    // The generation stays, so that an interrupted change's journal still counts.
+    let was_pending = state.pending.is_some();
+    if was_pending {
+        store.save_state(&State { pending: None, ..state })?;
+    }
+    Ok(was_pending)
+}
+
+/// The timer, for when the applying command has finished or died. Returns once nothing is pending.
+pub fn keep_watch(store: &Store) -> Result<()> {
+    let attempts = || [Target::Mend { gpus: false }, Target::Mend { gpus: false }, Target::Rescue];
+    let mend = || attempts().into_iter().any(|target| change(store, target, &[]).is_ok());
+    // Half of a change can cut a node off as well as all of it.
+    if store.state().is_ok_and(|state| store.boot().is_ok_and(|boot| boot.unfinished(&state).is_some())) {
+        mend();
+    }
+    while let Some(pending) = store.state()?.pending {
+        let left = pending.time_left(&store.boot()?);
+        sleep(if left.is_zero() && !mend() { RETRY } else { left.min(GLANCE) });
+    }
+    Ok(())
+}

@@ -1,0 +1,156 @@
+//! `apply --confirm-within`, `confirm` and `restore`.
+
+use crate::faults::traced;
+use crate::rig::cuda::eventually;
+use crate::rig::gpus::{CLASSES, with_mig};
+use crate::rig::{BINARY, DSCP_ONLY, EXAMPLE, Node, Ran, edit};
+use serde_json::Value;
+use std::fs;
+use std::os::unix::process::CommandExt;
+
+fn until_settled(node: &Node) {
+    eventually(|| node.status()["pending"].is_null().then_some(()));
+}
+
+/// The rollback timers in the node's namespace.
+fn timers(node: &Node) -> Vec<nix::unistd::Pid> {
+    let ours = fs::read_link(node.ns.path()).unwrap();
+    let timer = |process: std::path::PathBuf| {
+        let is = fs::read(process.join("cmdline")).ok()?.ends_with(b"--timer\0")
+            && fs::read_link(process.join("ns/net")).ok()? == ours;
+        process.file_name()?.to_str()?.parse().ok().filter(|_| is).map(nix::unistd::Pid::from_raw)
+    };
+    glob::glob("/proc/[0-9]*").unwrap().flatten().filter_map(timer).collect()
+}
+
+fn kill_timers(node: &Node) {
+    timers(node).into_iter().for_each(|timer| nix::sys::signal::kill(timer, nix::sys::signal::SIGKILL).unwrap());
+}
+
+#[test]
+fn a_confirmed_apply_stays_and_a_pending_one_refuses_another() {
+    let node = Node::new();
+    node.apply(DSCP_ONLY);
+    node.run("confirm", "").exits(0).says("Nothing is waiting");
+    let applied = node.run("apply - --confirm-within 1h --json", EXAMPLE).exits(0).json();
+    assert!(applied["pending"]["seconds_left"].as_f64().unwrap() > 3000.0 && timers(&node).len() == 1);
+    for policy in [EXAMPLE, DSCP_ONLY] {
+        node.run("apply -", policy).exits(1).says("another is refused");
+    }
+    node.run("plan -", DSCP_ONLY).exits(0).says("unless `gpuwfq confirm` follows");
+    node.run("weight set inference=7", "").exits(0).says("Pending");
+    assert_eq!(node.run("confirm --json", "").exits(0).json()["changed"], true);
+    assert_eq!(node.run("apply - --confirm-within 1h --json", EXAMPLE).exits(0).json()["pending"], Value::Null);
+    eventually(|| timers(&node).is_empty().then_some(()));
+    node.run("rollback", "").exits(0);
+    node.run("plan - --exit-code", DSCP_ONLY).exits(0);
+}
+
+#[test]
+fn an_unconfirmed_apply_rolls_back_after_its_session_is_killed() {
+    let node = Node::new();
+    let bare = node.snapshot();
+    node.run("apply - --confirm-within 200ms", EXAMPLE).exits(0);
+    until_settled(&node);
+    assert_eq!((node.snapshot(), &node.status()["policy"]), (bare, &Value::Null));
+
+    node.apply(DSCP_ONLY);
+    node.run("weight set inference=7", "").exits(0);
+    let before = node.snapshot();
+    let script = format!("{BINARY} apply - --confirm-within 1s; kill -HUP 0; kill -KILL 0");
+    let heavier = edit(EXAMPLE, "weight = 100", "weight = 200");
+    Ran::from(node.command("sh").args(["-c", &script]).process_group(0), &heavier).says("Pending");
+    until_settled(&node);
+    assert_eq!((node.snapshot(), &node.status()["weights"]["inference"]["current"]), (before, &7.into()));
+    node.run("confirm", "").exits(1).says("was rolled back");
+    node.run("status", "").exits(0).says("was not confirmed");
+    assert_eq!(node.apply(DSCP_ONLY)["changed"], false);
+    node.run("confirm", "").exits(0);
+}
+
+#[test]
+fn a_command_that_is_killed_half_way_is_undone() {
+    let node = Node::new();
+    node.apply(DSCP_ONLY);
+    let before = node.snapshot();
+    // The first is the journal's, and the second would have stored the policy.
+    let killed = traced(&node, Some("rename:signal=KILL:when=2"), "apply - --confirm-within 1h", EXAMPLE);
+    assert!(killed.code != Some(0) && fs::read_to_string(node.file("trace")).unwrap().contains("NLM_F_CREATE"));
+    eventually(|| timers(&node).is_empty().then_some(()));
+    assert_eq!((node.snapshot(), &node.status()["drift"]), (before, &false.into()));
+}
+
+#[test]
+fn the_agent_stands_in_for_a_timer_that_was_killed() {
+    let node = Node::new();
+    node.apply(DSCP_ONLY);
+    let (_agent, before) = (node.agent(""), node.snapshot());
+    node.run("apply - --confirm-within 2s", EXAMPLE).exits(0);
+    kill_timers(&node);
+    until_settled(&node);
+    assert_eq!(node.snapshot(), before);
+}
+
+#[test]
+fn what_cannot_be_undone_is_refused() {
+    let node = Node::with_gpus(&["A100-40GB"]);
+    node.ns.sh("tc qdisc add dev eth0 root handle 7: htb");
+    let before = node.snapshot();
+    for policy in [EXAMPLE, &with_mig("{ inference = ['3g.20gb'] }")] {
+        node.run("apply - --confirm-within 1m --disruptive qdisc,mig", policy).exits(1).says("cannot be undone");
+    }
+    assert_eq!((node.snapshot(), node.writes()), (before, Vec::new()));
+    node.run("apply - --confirm-within 0s", EXAMPLE).exits(2);
+}
+
+#[test]
+fn gpus_roll_back_too_and_cannot_keep_the_network_from_it() {
+    let policy = format!("{EXAMPLE}[[gpu]]\nmig = {{ inference = ['3g.40gb'] }}");
+    let node = Node::with_gpus(&["H100-80GB"]);
+    let bare = node.snapshot();
+    node.run("apply - --confirm-within 200ms", &policy).exits(0);
+    // Not `status`, since the fake driver's file takes one caller at a time.
+    let settle = || eventually(|| timers(&node).is_empty().then_some(()));
+    settle();
+    assert_eq!(node.layout(0), "off");
+    node.edit_driver(|state| _ = state.failing.insert("nvmlGpuInstanceDestroy".into(), 999));
+    node.run("apply - --confirm-within 200ms", &policy).exits(0);
+    settle();
+    assert_eq!(node.snapshot(), bare);
+}
+
+/// Only the state folder and the GPUs themselves come through.
+fn reboot(node: &mut Node) {
+    kill_timers(node);
+    fs::remove_dir_all(node.file("run")).unwrap();
+    node.ns = crate::rig::Namespace::new();
+    node.client = node.ns.attach("eth0", 0);
+    node.edit_driver(|state| {
+        state.gpus.iter_mut().for_each(|gpu| (gpu.instances, gpu.mode, gpu.pending) = Default::default())
+    });
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    for file in ["state/state.json", "state/gpus.json"] {
+        node.write(file, &fs::read_to_string(node.file(file)).unwrap().replace(boot_id.trim(), "earlier"));
+    }
+}
+
+#[test]
+fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
+    let mut node = Node::with_gpus(&["H100-80GB"]);
+    assert_eq!(node.run("restore --json", "").exits(0).json()["changed"], false);
+    node.apply(&format!("{EXAMPLE}[[gpu]]\nmig = {{ inference = ['3g.40gb'] }}"));
+    node.run("weight set inference=7", "").exits(0);
+    let look = |node: &Node| (node.snapshot(), node.layout(0), node.status()["weights"].clone());
+    let confirmed = look(&node);
+    node.run("apply - --confirm-within 1h", CLASSES).exits(0);
+    reboot(&mut node);
+    node.run("restore", "").exits(0);
+    assert_eq!((look(&node), &node.status()["drift"]), (confirmed.clone(), &false.into()));
+    node.run("confirm", "").exits(1);
+    assert_eq!(node.run("restore --json", "").exits(0).json()["changed"], false);
+
+    reboot(&mut node);
+    node.ns.sh("ip link del eth0");
+    node.run("restore", "").exits(4).says("no interface matches eth0");
+    assert_eq!(node.layout(0), confirmed.1);
+}
