@@ -158,6 +158,7 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
         &cluster.node,
         String::from("mount -t tmpfs none /run; mount -t tmpfs none /opt; mount -t tmpfs none /var/lib\n"),
     );
+    script += &format!("echo 0 > {}\n", cluster.cgroups.make(cgroup).display());
     let layers = format!("{}/layer", node.dir.path().display());
     script += &format!(
         "mkdir -p {layers}; mount -t tmpfs none {layers}; cd {layers}; mkdir etc etc.work bin bin.work tree
@@ -188,7 +189,6 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
     };
     let added: String =
         words(&container["securityContext"]["capabilities"]["add"]).iter().map(|it| format!(",+{it}")).collect();
-    script += &format!("echo 0 > {}\n", cluster.cgroups.make(cgroup).display());
     script += &format!("exec unshare --cgroup setpriv --bounding-set=-all{} \"$@\"", added.to_lowercase());
 
     let mut command = node.command("unshare");
