@@ -232,7 +232,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__agent)
-            opts="-h --policy --disruptive --node-name --listen --tune-every --json --help"
+            opts="-h --policy --disruptive --node-name --listen --tune-every --survey-gpus --json --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

@@ -100,6 +100,7 @@ mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GP
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l node-name -d 'This node\'s name in Kubernetes [default: NODE_NAME, or else the host\'s name]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l listen -d 'Serve /metrics, /healthz and /readyz here [default: 127.0.0.1:9746]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l tune-every -d 'Take a step of `tune` this often' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l survey-gpus
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l json -d 'Print one JSON document on standard output, on failure too'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -l cgroup -d 'As /proc/PID/cgroup shows it, or its folder. It covers its descendants' -r -f -a "(__fish_complete_directories)"
@@ -139,7 +140,7 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l class -d 'The prog
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l instance -d 'Give it only this one of the class\'s devices, counted from 0' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l strict -d 'Refuse to start it ungoverned'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l print-env -d 'Print the variables as NAME=VALUE lines, and run nothing'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l export -d 'Put `export` before each, for a shell or a Slurm task prolog'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l export -d 'Put `export` before each, and quote it for a shell'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l json -d 'Print one JSON document on standard output, on failure too'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l for -d 'How long to hold it, from the end of the grace period' -r

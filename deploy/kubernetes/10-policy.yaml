@@ -36,10 +36,12 @@ data:
 
     [[link]]
     interface = "bond*"
+    exclude = ["*.*"]
     optional = true
     rate = "95%"
 
     [[link]]
     interface = "e[nt]*"         # skips the bond's members
+    exclude = ["eni*", "*.*"]    # the AWS CNI's pods, and VLANs
     optional = true
-    rate = "95%"
+    rate = "95%"                 # a virtual NIC has no speed, and needs a rate such as "25gbit"

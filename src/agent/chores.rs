@@ -1,9 +1,11 @@
 //! The slow work, kept from the thread that follows pods: starting NVML and asking Prometheus each take seconds.
 
-use super::{Part, Shared};
+use super::{Part, Shared, child};
 use crate::policy::Policy;
+use crate::reconcile::store::Store;
 use crate::reconcile::{self, Target};
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -33,15 +35,29 @@ pub fn keep_up(shared: Arc<Shared>) -> Result<()> {
     }
 }
 
-/// Returns what is in the way on the GPUs. It takes the lock only if there is work.
+#[derive(Serialize, Deserialize)]
+pub struct Survey {
+    mendable: bool,
+    obstacles: Vec<String>,
+}
+
+/// What the GPUs add to the drift. It takes no lock.
+pub fn survey_gpus(store: &Store) -> Result<Survey> {
+    let preview = |gpus| reconcile::preview(store, Target::Mend { gpus }, &[]);
+    let (all, network) = (preview(true)?, preview(false)?);
+    Ok(Survey {
+        mendable: all.changes.iter().any(|change| !network.changes.contains(change)),
+        obstacles: all.obstacles.into_iter().filter(|it| !network.obstacles.contains(it)).collect(),
+    })
+}
+
+/// Returns what is in the way.
 fn mend_gpus(shared: &Shared) -> Result<Vec<String>> {
-    let preview = |gpus| reconcile::preview(&shared.store, Target::Mend { gpus }, &[]);
-    let (mut all, network) = (preview(true)?, preview(false)?);
-    if all.changes.iter().any(|change| !network.changes.contains(change)) {
-        all = reconcile::change(&shared.store, Target::Mend { gpus: true }, &[])?;
-        shared.announce(&all);
+    let survey: Survey = serde_json::from_value(child::ask(&["agent", "--survey-gpus"])?)?;
+    if survey.mendable {
+        shared.announce(&reconcile::change(&shared.store, Target::Mend { gpus: true }, &[])?);
     }
-    Ok(all.obstacles.into_iter().filter(|it| !network.obstacles.contains(it)).collect())
+    Ok(survey.obstacles)
 }
 
 fn tune(shared: &Shared, policy: &Policy) -> Result<Vec<String>> {

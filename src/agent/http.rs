@@ -1,6 +1,6 @@
 //! `/metrics`, `/healthz` and `/readyz`.
 
-use super::{Shared, lock};
+use super::{Shared, child, lock};
 use anyhow::Result;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 use tokio::sync::{Mutex, Semaphore};
 
 const MAX_CONNECTIONS: usize = 64;
-/// Long enough for NVML to start.
-const PATIENCE: Duration = Duration::from_secs(30);
+const PATIENCE: Duration = child::PATIENCE.saturating_add(Duration::from_secs(5));
 /// However often we are scraped, the node is read at most once in this time.
 const FRESH: Duration = Duration::from_millis(500);
 /// Longer than the wait for the lock.
@@ -46,16 +45,12 @@ pub fn serve(shared: Arc<Shared>, listener: std::net::TcpListener) -> Result<()>
     })
 }
 
-async fn answer<B>(
-    shared: &Arc<Shared>,
-    cache: &Cache,
-    request: hyper::Request<B>,
-) -> Result<Response<String>, Infallible> {
+async fn answer<B>(shared: &Shared, cache: &Cache, request: hyper::Request<B>) -> Result<Response<String>, Infallible> {
     let (status, text) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
         }
-        "/metrics" => metrics(shared.clone(), cache).await,
+        "/metrics" => metrics(cache).await,
         "/healthz" => health(shared, false),
         "/readyz" => health(shared, true),
         _ => (StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n".into()),
@@ -66,15 +61,15 @@ async fn answer<B>(
     Ok(response)
 }
 
-async fn metrics(shared: Arc<Shared>, cache: &Cache) -> Answer {
+async fn metrics(cache: &Cache) -> Answer {
     let mut cache = cache.lock().await;
     if let Some((_, answer)) = cache.as_ref().filter(|(at, _)| at.elapsed() < FRESH) {
         return answer.clone();
     }
     let began = Instant::now();
-    let text = tokio::task::spawn_blocking(move || (shared.options.metrics)(&shared.store)).await;
-    let answer = match text.unwrap_or_else(|panic| Err(panic.into())) {
-        Ok(text) => (StatusCode::OK, text),
+    let report = tokio::task::spawn_blocking(|| child::ask(&["metrics"])).await;
+    let answer = match report.unwrap_or_else(|panic| Err(panic.into())) {
+        Ok(report) => (StatusCode::OK, report["metrics"].as_str().unwrap_or_default().into()),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
     };
     cache.insert((began, answer)).1.clone()

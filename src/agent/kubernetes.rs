@@ -12,6 +12,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
+const BANDWIDTH: &str = "kubernetes.io/egress-bandwidth";
 /// Each watch is renewed after this, which also bounds how long a silent server goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
 const RETRIES: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(20);
@@ -53,6 +54,7 @@ fn running(listed: Listed) -> Option<Pod> {
     (!matches!(status.phase.as_str(), "Succeeded" | "Failed")).then_some(Pod {
         config_hash: annotation(CONFIG_HASH),
         annotation: annotation(ANNOTATION),
+        awaits_qdisc: status.addresses.is_empty() && !listed.spec.host_network && annotation(BANDWIDTH).is_some(),
         uid: meta.uid?,
         namespace: meta.namespace?,
         name: meta.name?,

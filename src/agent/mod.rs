@@ -1,11 +1,13 @@
 //! Keeps the applied policy true. It only decides when to look; every change is `reconcile`'s, as any command's is.
 
+mod child;
 mod chores;
 mod events;
 mod http;
 mod kubernetes;
 mod policy_file;
 mod roster;
+mod seat;
 
 use crate::policy::pods::Pod;
 use crate::policy::{cgroups, kubelet};
@@ -14,6 +16,7 @@ use crate::reconcile::plan::Change;
 use crate::reconcile::store::Store;
 use crate::reconcile::{self, Disruption, Outcome, Target, weights};
 use anyhow::{Context, Result};
+pub use chores::survey_gpus;
 use events::{Bell, Events};
 use policy_file::PolicyFile;
 use roster::Roster;
@@ -36,7 +39,6 @@ pub struct Options {
     pub node_name: Option<String>,
     pub listen: Option<SocketAddr>,
     pub tune_every: Option<Duration>,
-    pub metrics: fn(&Store) -> Result<String>,
     pub log: Box<dyn Fn(&Event) + Send + Sync>,
 }
 
@@ -110,16 +112,16 @@ impl Shared {
     }
 }
 
-/// Returns after SIGTERM or SIGINT, leaving the node as it is.
+/// Returns after SIGTERM or SIGINT, or for another agent to take over, leaving the node as it is.
 pub fn run(store: Store, options: Options) -> Result<()> {
-    // The one that it replaces may still be leaving.
-    let only = store.lock_within("agent.lock", Duration::from_secs(5));
-    let _only = only.context("only one agent can run on a node")?;
-    let (mut events, bell) = Events::open(&store)?;
     let in_cluster = kubernetes::is_configured(options.node_name.is_some());
+    let message = "standing by while an agent that watches Kubernetes runs";
+    // Kept until the process ends, as its port is.
+    std::mem::forget(seat::take(&store, in_cluster, || (options.log)(&Event::Warning { message }))?);
+    let (mut events, bell) = Events::open(&store)?;
     // Until the API server answers, the pods are those that the last agent knew.
     let saved = store.pods()?.unwrap_or_default();
-    let roster = Roster::starting_with(if in_cluster { saved.clone() } else { Vec::new() }).into();
+    let roster = Roster::starting_with(saved.clone()).into();
     let (complaints, heartbeat) = Default::default();
     let shared = Arc::new(Shared { store, options, bell, roster, complaints, heartbeat });
     let mut file = shared.options.policy.clone().map(|path| PolicyFile::open(&shared, path)).transpose()?;
@@ -143,7 +145,13 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     let mut keeper = Keeper { shared: &shared, saved, in_cluster, due: Instant::now(), retry: FIRST_RETRY };
     loop {
         let woken = events.wait(keeper.due)?;
-        if woken.stop {
+        let displaced = !in_cluster && seat::is_claimed(&shared.store);
+        if displaced {
+            (shared.options.log)(&Event::Warning { message: "an agent that watches Kubernetes is taking over" });
+        }
+        if woken.stop || displaced {
+            // Never released, so that no other thread is in the middle of a change when the process ends.
+            std::mem::forget(shared.store.lock());
             _ = shared.store.save_heartbeat(&Heartbeat::default());
             return Ok(());
         }

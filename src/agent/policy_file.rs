@@ -1,7 +1,7 @@
 //! `--policy`. It is applied when it changes and not otherwise, so that `rollback` and `remove` stand.
 
 use super::events::Events;
-use super::{Part, Shared};
+use super::{Event, Part, Shared};
 use crate::policy::{Invalid, Source};
 use crate::reconcile::{self, Target};
 use anyhow::Result;
@@ -23,17 +23,24 @@ pub struct PolicyFile {
 struct Retry {
     at: Instant,
     wait: Duration,
-    /// When the stored policy was applied. Someone who applies another meanwhile has the last word.
-    over: Option<String>,
+    /// When the stored policy was applied, unless it was pending. Who applies another meanwhile has the last word.
+    over: Option<Option<String>>,
 }
 
 impl PolicyFile {
     /// An invalid one is an error only with no good policy to keep.
     pub fn open(shared: &Shared, path: PathBuf) -> Result<Self> {
-        if !shared.store.state().is_ok_and(|state| state.current.is_some()) {
+        let state = shared.store.state().unwrap_or_default();
+        if state.current.is_none() {
             Source::read(&path)?.parse()?;
         }
-        Ok(Self { path, seen: None, retry: None })
+        // A restart is no reason to bring back what was rolled back.
+        let rejected = Source::read(&path).ok().filter(|source| state.has_rejected(source));
+        if rejected.is_some() {
+            let message = &format!("{} was rolled back, so it waits for an edit or SIGHUP", path.display());
+            (shared.options.log)(&Event::Warning { message });
+        }
+        Ok(Self { path, seen: rejected.map(Ok), retry: None })
     }
 
     /// Returns whether it tried to apply the file.
@@ -42,7 +49,8 @@ impl PolicyFile {
         places.iter().flatten().filter_map(|it| it.parent()).for_each(|folder| _ = events.watch_files(folder));
 
         let read = || Source::read(&self.path).map_err(|invalid| invalid.to_string());
-        let stored = || shared.store.state().ok().and_then(|state| Some(state.current?.applied_at));
+        let stored =
+            || shared.store.state().ok().filter(|it| it.pending.is_none()).map(|it| Some(it.current?.applied_at));
         let found = read();
         if forced || self.seen.as_ref() != Some(&found) {
             std::thread::sleep(SETTLE);
@@ -53,7 +61,8 @@ impl PolicyFile {
             (self.seen, self.retry) = (Some(found.clone()), None);
         } else if self.retry.as_ref().is_none_or(|retry| Instant::now() < retry.at) {
             return false;
-        } else if self.retry.take_if(|retry| retry.over != stored()).is_some() {
+        } else if self.retry.take_if(|retry| retry.over.is_some() && retry.over != stored()).is_some() {
+            shared.complain(Part::PolicyFile, []);
             return false;
         }
 

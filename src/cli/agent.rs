@@ -1,7 +1,7 @@
 //! `agent` and `assign`.
 
 use super::output::{self, Output};
-use super::{Usage, change, metrics, weight};
+use super::{Usage, change, weight};
 use crate::agent::{self, Event, Options};
 use crate::policy::cgroups;
 use crate::policy::workloads::Assignment;
@@ -30,6 +30,8 @@ pub struct Args {
     /// Take a step of `tune` this often
     #[arg(long, value_name = "TIME", value_parser = weight::time)]
     tune_every: Option<Duration>,
+    #[arg(long, hide = true)]
+    survey_gpus: bool,
 }
 
 /// Kubernetes fills in a node's IPv6 address with no brackets.
@@ -42,7 +44,10 @@ fn address(text: &str) -> Result<SocketAddr, String> {
 }
 
 pub fn run(args: Args, out: Output) -> Result<()> {
-    let Args { policy, leave, node_name, listen, tune_every } = args;
+    let Args { policy, leave, node_name, listen, tune_every, survey_gpus } = args;
+    if survey_gpus {
+        return Ok(out.document(&agent::survey_gpus(&Store::from_env())?)?);
+    }
     ensure!(policy.as_ref().is_none_or(|it| it != "-"), Usage("--policy takes a file, which is read again".into()));
     ensure!(policy.is_some() || leave.disruptive.is_empty(), Usage("--disruptive is only for --policy".into()));
     let log = Box::new(move |event: &Event| match event {
@@ -52,8 +57,7 @@ pub fn run(args: Args, out: Output) -> Result<()> {
         Event::Warning { message } => output::note(&format!("warning: {message}")),
         Event::Cleared { message } => output::note(&format!("no longer: {message}")),
     });
-    let options =
-        Options { policy, allowed: leave.disruptive, node_name, listen, tune_every, metrics: metrics::text, log };
+    let options = Options { policy, allowed: leave.disruptive, node_name, listen, tune_every, log };
     agent::run(Store::from_env(), options)
 }
 

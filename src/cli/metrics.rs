@@ -193,12 +193,8 @@ fn render(status: &Value) -> String {
     text
 }
 
-pub fn text(store: &Store) -> Result<String> {
-    Ok(render(&serde_json::to_value(super::status::measure(store)?)?))
-}
-
 pub fn run(args: &Args, out: Output) -> Result<()> {
-    let text = text(&Store::from_env())?;
+    let text = render(&serde_json::to_value(super::status::measure(&Store::from_env())?)?);
     if let Some(path) = &args.textfile {
         replace(path, &text).with_context(|| format!("write {}", path.display()))?;
     }

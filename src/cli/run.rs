@@ -28,7 +28,7 @@ pub struct Args {
     /// Print the variables as NAME=VALUE lines, and run nothing
     #[arg(long, conflicts_with = "program")]
     print_env: bool,
-    /// Put `export` before each, for a shell or a Slurm task prolog
+    /// Put `export` before each, and quote it for a shell
     #[arg(long, conflicts_with = "program")]
     export: bool,
     /// The program and its arguments

@@ -11,7 +11,7 @@ use std::fs;
 const CAPABILITIES: [(u32, &str); 2] = [(12, "CAP_NET_ADMIN"), (21, "CAP_SYS_ADMIN")];
 
 pub(super) fn examine(checks: &mut Checks, store: &Store, policy: Option<&Policy>) {
-    kernel(checks, policy);
+    kernel(checks);
     features(checks, policy);
     privileges(checks, store);
     cgroup_tree(checks, policy);
@@ -20,16 +20,11 @@ pub(super) fn examine(checks: &mut Checks, store: &Store, policy: Option<&Policy
     }
 }
 
-fn kernel(checks: &mut Checks, policy: Option<&Policy>) {
+fn kernel(checks: &mut Checks) {
     let release = nix::sys::utsname::uname().map(|it| it.release().to_string_lossy().into_owned()).unwrap_or_default();
     let version: Vec<u32> = release.split(['.', '-']).take(2).filter_map(|part| part.parse().ok()).collect();
-    let cni = glob::glob("/etc/cni/net.d/*").into_iter().flatten().flatten();
-    let limits_pods = cni.filter_map(|path| fs::read_to_string(path).ok()).any(|text| text.contains("\"bandwidth\""));
     if version < vec![6, 1] {
         checks.add(Warn, "kernel", format!("Linux {release} is older than any that was tested"), "use 6.1 or later");
-    } else if version < vec![6, 6] && limits_pods && policy.is_none_or(|it| !it.pod_interfaces.is_empty()) {
-        let detail = format!("on Linux {release}, the marker's clsact can keep the CNI's bandwidth plugin off a veth");
-        checks.add(Warn, "kernel", detail, "use 6.6 or later, or `pod_interfaces = []` to match pods by address");
     }
     checks.otherwise_ok("kernel", format!("Linux {release}"));
 }

@@ -20,6 +20,7 @@ pub struct Interface {
     /// Empty for a physical NIC.
     pub kind: String,
     pub up: bool,
+    pub carrier: bool,
     pub loopback: bool,
     pub mtu: u32,
     pub gso_max: u32,
@@ -110,6 +111,7 @@ fn decode(reply: &[u8]) -> Result<Interface> {
         name: get(libc::IFLA_IFNAME).map(text).context("decode an interface: it has no name")?,
         kind,
         up: header.flags.contains(LinkFlags::Up),
+        carrier: header.flags.contains(LinkFlags::LowerUp),
         loopback: header.flags.contains(LinkFlags::Loopback),
         mtu: number(libc::IFLA_MTU).unwrap_or(1500),
         gso_max: number(libc::IFLA_GSO_MAX_SIZE).unwrap_or(1 << 16),

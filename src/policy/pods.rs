@@ -35,6 +35,8 @@ pub struct Pod {
     pub annotation: Option<String>,
     /// None with `hostNetwork`, where they are the node's.
     pub addresses: Vec<IpAddr>,
+    /// It has no address yet, and the CNI's bandwidth plugin is about to put an `ingress` qdisc on its veth.
+    pub awaits_qdisc: bool,
     /// With no cgroup after this, the pod has ended, whatever the API server last said.
     pub had_cgroup: bool,
 }

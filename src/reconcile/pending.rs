@@ -49,21 +49,33 @@ impl std::fmt::Display for Report {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         if self.seconds_left == 0.0 {
             return f.write_str(
-                "an apply is past its time and not yet rolled back; run `gpuwfq rollback` or `gpuwfq confirm`",
+                "an apply is past its time and not yet rolled back; run `gpuwfq restore` or `gpuwfq confirm`",
             );
         }
         write!(f, "an apply rolls back in {:.0} s unless `gpuwfq confirm` follows", self.seconds_left.ceil())
     }
 }
 
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Lapse {
+    /// In Unix milliseconds.
+    pub at: u64,
+    /// What could not be put back.
+    pub left: Vec<String>,
+}
+
+impl std::fmt::Display for Lapse {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "the last apply was not confirmed, and was rolled back at {}", weights::spell(self.at))?;
+        self.left.iter().try_for_each(|left| write!(f, "; but {left}"))
+    }
+}
+
 /// Returns whether there was an apply to confirm.
 pub fn confirm(store: &Store) -> Result<bool> {
     let (_lock, state) = (store.lock()?, store.state()?);
-    if let Some(time) = state.lapsed_at {
-        bail!(
-            "too late: the last apply was not confirmed, and was rolled back at {}; apply it again",
-            weights::spell(time)
-        );
+    if let Some(lapse) = &state.lapse {
+        bail!("too late: {lapse}");
     }
     // The generation stays, so that an interrupted change's journal still counts.
     let was_pending = state.pending.is_some();

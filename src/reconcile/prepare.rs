@@ -79,7 +79,7 @@ impl Prepared {
 
         let (unattended, removes) = (target.unattended(), matches!(target, Target::Nothing));
         let confirm_within = if let Target::Policy(_, _, time) = target { time } else { None };
-        let Destination { old, unreadable, policy, overrides, next, release, gpus } =
+        let Destination { old, unreadable, policy, overrides, mut next, release, gpus } =
             Destination::of(target, &state, &boot, damaged)?;
         let sweep = boot.unfinished(&state).is_some() || damaged || unreadable || removes;
         let either = |test: fn(&Policy) -> bool| old.iter().chain(&policy).any(test);
@@ -96,6 +96,9 @@ impl Prepared {
         wanted.warnings.extend(warnings);
         release.add_goals(&mut wanted, &node.ledger, &seen);
         let obstacles = if unattended { wanted.make_do(&seen) } else { Vec::new() };
+        if let Some(lapse) = next.as_mut().filter(|_| state.lapse.is_none()).and_then(|(next, _)| next.lapse.as_mut()) {
+            lapse.left.extend(obstacles.iter().cloned());
+        }
         let mut plan = Plan::new(&wanted, &seen, &boot.clsacts);
         wanted.warnings.append(&mut plan.gpu.warnings);
         wanted.refusals.append(&mut plan.gpu.refusals);

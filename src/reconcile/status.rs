@@ -171,7 +171,7 @@ impl Status {
         };
         status.warnings.extend(now.wanted.warnings.iter().cloned());
         status.warnings.extend(unfinished.map(|journal| {
-            format!("a change by process {} has not finished; if it died, run `apply` again or `rollback`", journal.pid)
+            format!("a change by process {} has not finished; if it died, run `apply` again or `restore`", journal.pid)
         }));
         status.add_agent(store, &now);
         let left_out = |what| format!("without root {what} cannot be read, so its figures and drift are left out");
@@ -252,9 +252,7 @@ impl Status {
                 .push("no agent is watching Kubernetes, so changes to pods go unseen; start `gpuwfq agent`".into());
         }
         self.warnings.extend(self.pending.as_ref().map(ToString::to_string));
-        let lapsed =
-            |time| format!("the last apply was not confirmed, and was rolled back at {}", weights::spell(time));
-        self.warnings.extend(now.state.lapsed_at.map(lapsed));
+        self.warnings.extend(now.state.lapse.as_ref().map(ToString::to_string));
     }
 
     fn add_members(&mut self, store: &Store, now: &Prepared) -> Result<()> {

@@ -5,7 +5,7 @@ use super::files::{read, write, write_as, write_error};
 use super::heartbeat::Heartbeat;
 use super::holds::Preemptions;
 use super::members::{Assigned, Members};
-use super::pending::Pending;
+use super::pending::{Lapse, Pending};
 use super::tuned::Tuned;
 use super::weights::Overrides;
 use crate::gpu::ledger::Ledger;
@@ -41,9 +41,12 @@ pub struct State {
     /// `current` waits to be confirmed.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub pending: Option<Pending>,
-    /// When the last apply was rolled back for want of that, in Unix milliseconds.
+    /// The last apply was rolled back for want of that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub lapsed_at: Option<u64>,
+    pub lapse: Option<Lapse>,
+    /// A hash of the text that the last change rolled back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub rejected: Option<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -71,15 +74,24 @@ impl State {
         }
     }
 
+    pub fn has_rejected(&self, source: &Source) -> bool {
+        self.rejected == Some(hash(source))
+    }
+
     pub fn rolled_back(&self) -> Option<Self> {
         let (current, history) = self.history.split_last()?;
         Some(Self {
             generation: self.generation + 1,
             current: current.clone(),
             history: history.to_vec(),
+            rejected: self.current.as_ref().map(|applied| hash(&applied.source)),
             ..Self::default()
         })
     }
+}
+
+fn hash(source: &Source) -> String {
+    format!("{:016x}", crate::sched::key(source.text.as_bytes()))
 }
 
 /// `boot.json`: what we know of this boot's kernel. It is written before the changes that it describes.
@@ -97,6 +109,9 @@ pub struct Journal {
     /// That of the state that the change began from.
     pub generation: u64,
     pub steps: Vec<String>,
+    /// It only mended drift, so it is nothing for `rollback` to undo.
+    #[serde(default)]
+    pub mends: bool,
 }
 
 impl Boot {

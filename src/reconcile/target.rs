@@ -1,6 +1,7 @@
 //! What a command asks for, and the policy and stored state that follow from it.
 
 use super::observe::Observed;
+use super::pending::Lapse;
 use super::plan::{self, Change};
 use super::store::{Boot, State};
 use super::want::Wanted;
@@ -71,7 +72,7 @@ impl Destination {
             _ => matches!(target, Target::Restore),
         });
         // An interrupted change never became current, so going back means going to the stored policy.
-        let unfinished = boot.unfinished(state).is_some();
+        let unfinished = boot.unfinished(state).is_some_and(|journal| !journal.mends);
         let goes_back = lapsed.is_some() || matches!(target, Target::Previous) && !unfinished;
 
         let (release, gpus) = match target {
@@ -79,17 +80,24 @@ impl Destination {
             _ if goes_back && matches!(state.history.last(), Some(None)) => (Release::All, None),
             _ if goes_back => (old.clone().map_or(Release::None, Release::Of), None),
             Target::Nothing => (Release::All, None),
-            Target::Previous | Target::Mend { .. } if unfinished => (Release::Since(state.generation), None),
+            Target::Previous | Target::Mend { .. } | Target::Restore if unfinished => {
+                (Release::Since(state.generation), None)
+            }
             Target::Current { gpus } => (Release::None, Some(gpus)),
             Target::Weights(_) | Target::Assign(..) | Target::Mend { gpus: false } => (Release::None, Some(false)),
             _ => (Release::None, None),
         };
-        let lapsed_at = state.lapsed_at.filter(|_| !matches!(target, Target::Policy(..)));
+        let lapse = state.lapse.clone().filter(|_| !matches!(target, Target::Policy(..)));
         let edits = if let Target::Weights(edits) = &target { edits.clone() } else { Vec::new() };
         let (policy, next) = match target {
             _ if goes_back => {
                 let next = state.rolled_back().context("roll back: no earlier policy is on record")?;
-                (next.policy()?, Some(State { lapsed_at: lapsed.map(|_| weights::unix_millis()), ..next }))
+                let skips_gpus = matches!(target, Target::Rescue) && old.iter().any(|it| !it.gpus.is_empty());
+                let left = skips_gpus.then(|| "the GPUs could not be put back".into()).into_iter().collect();
+                (
+                    next.policy()?,
+                    Some(State { lapse: lapsed.map(|_| Lapse { at: weights::unix_millis(), left }), ..next }),
+                )
             }
             Target::Policy(source, policy, _) => {
                 let next = (old.as_ref() != Some(&policy)).then(|| state.advanced_to(Some(source)));
@@ -108,7 +116,7 @@ impl Destination {
         });
         let reweighed = || {
             let detail = weights::describe(&state.overrides, &overrides, policy.as_ref());
-            let next = State { generation: state.generation + 1, lapsed_at, ..state.clone() };
+            let next = State { generation: state.generation + 1, lapse, ..state.clone() };
             (next, Change { action: "change", target: "weights".into(), detail })
         };
         let mut next = next.or_else(|| (overrides != state.overrides).then(reweighed));

@@ -44,7 +44,13 @@ impl Prepared {
         }
         let mut seen = self.seen.gpu.clone();
         if !self.plan.steps.is_empty() {
-            let (left, now) = self.plan_afresh().context("read back")?;
+            let (mut left, mut now) = self.plan_afresh().context("read back")?;
+            // A veth that goes while we read looks as if it were there and unmarked.
+            for _ in 0..2 {
+                if !left.steps.is_empty() {
+                    (left, now) = self.plan_afresh().context("read back")?;
+                }
+            }
             if let Some((_, change)) = left.steps.first() {
                 bail!("read back: a change did not take ({change}); is something else managing this node?");
             }
@@ -142,15 +148,15 @@ pub fn preview(store: &Store, target: Target, allowed: &[Disruption]) -> Result<
 
 pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let _lock = store.lock()?;
-    let applies = matches!(target, Target::Policy(..));
+    let (applies, unattended) = (matches!(target, Target::Policy(..)), target.unattended());
     let mut prepared = Prepared::new(store, target, allowed)?;
     if let Some(pending) = prepared.state.pending.as_ref().filter(|_| applies) {
-        bail!("{}; until then, or `gpuwfq rollback`, another is refused", pending.report(&prepared.boot));
+        bail!("{}; until then, or `gpuwfq restore`, another is refused", pending.report(&prepared.boot));
     }
     let mut outcome = prepared.outcome()?;
-    if applies && prepared.next.is_none() && prepared.state.lapsed_at.is_some() {
+    if applies && prepared.next.is_none() && prepared.state.lapse.is_some() {
         // The next `confirm` is for this apply.
-        store.save_state(&State { lapsed_at: None, ..prepared.state.clone() })?;
+        store.save_state(&State { lapse: None, ..prepared.state.clone() })?;
     }
     if prepared.marker_unknown {
         bail!("the marker, which match rules and `trust_dscp = false` need, takes CAP_SYS_ADMIN; run as root");
@@ -165,7 +171,9 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
     let earlier = (prepared.boot.clone(), prepared.node.ledger.clone());
     if outcome.changed {
         let steps = outcome.changes.iter().map(Change::to_string).collect();
-        prepared.boot.journal = Some(Journal { pid: std::process::id(), generation: prepared.state.generation, steps });
+        let mends = unattended && prepared.boot.unfinished(&prepared.state).is_none_or(|earlier| earlier.mends);
+        let (pid, generation) = (std::process::id(), prepared.state.generation);
+        prepared.boot.journal = Some(Journal { pid, generation, steps, mends });
         prepared.boot.clsacts.extend(prepared.plan.new_clsacts());
         store.save_boot(&prepared.boot)?;
     }
@@ -206,7 +214,7 @@ fn recover(store: &Store, prepared: &mut Prepared, (boot, ledger): (Boot, Ledger
         _ = store.save_boot(&boot);
         return anyhow!("{failure:#}. The node is as it was");
     }
-    let remedy = "Run `gpuwfq apply` again to finish, or `gpuwfq rollback` to go back";
+    let remedy = "Run `gpuwfq apply` again to finish, or `gpuwfq restore` to go back";
     BetweenStates(format!("{failure:#}. Undoing was incomplete:\n  {}\n{remedy}", left.join("\n  "))).into()
 }
 

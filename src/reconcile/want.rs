@@ -160,8 +160,13 @@ fn mark(wanted: &mut Wanted, policy: &Policy, workloads: &Workloads, links: &[(&
             }
         }
     }
+    // That plugin fails if we are first with a clsact, and nothing says which new veth is its pod's.
+    let hold_back = !seen.marker.tcx && workloads.pods.iter().any(|placed| placed.pod.awaits_qdisc);
     for pod in seen.net.interfaces.values().filter(|found| found.kind == "veth" && found.peer_in_other_namespace) {
         if roles.contains_key(&pod.index) || !policy.pod_interfaces.iter().any(|glob| glob.matches(&pod.name)) {
+            continue;
+        }
+        if hold_back && !seen.net.hooks.contains_key(&pod.index) {
             continue;
         }
         if roles.len() >= abi::MAX_INTERFACES as usize / 2 {

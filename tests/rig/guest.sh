@@ -5,7 +5,7 @@ set -euo pipefail
 # shellcheck source=tests/rig/env.sh
 . "$(dirname "$0")/env.sh"
 
-modules=(virtio_pci 9pnet_virtio 9p veth tun bridge vxlan 8021q bonding ifb
+modules=(virtio_pci 9pnet_virtio 9p overlay veth tun bridge vxlan 8021q bonding ifb
     sch_htb sch_fq_codel sch_ingress cls_u32 cls_bpf act_mirred)
 package=$1
 shift

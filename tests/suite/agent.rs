@@ -6,7 +6,7 @@ use crate::rig::cgroup::Cgroups;
 use crate::rig::cuda::{WEIGHTS, eventually};
 use crate::rig::gpus::with_mig;
 use crate::rig::packets::{Tap, udp};
-use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, edit};
+use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, Running, edit};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs;
@@ -96,7 +96,12 @@ fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
     let lines: Vec<Value> = agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
     assert!(lines.iter().all(|line| line["schema"] == 1) && lines.iter().any(|line| line["event"] == "changed"));
 
+    node.write("policy.toml", &with(104));
+    until(|| weight(&node) == 104);
+    node.run("rollback", "").exits(0);
     drop(agent);
+    node.agent(&format!("--policy {path}")).says("was rolled back");
+    assert_eq!(weight(&node), 103);
     node.write("policy.toml", "version = ");
     node.agent(&format!("--policy {path}")).says("the last good policy stays");
 }
@@ -239,10 +244,8 @@ fn the_first_releases_marker_is_replaced_with_its_counts() {
     if node.has_tcx() {
         let index = node.ns.within(|| nix::net::if_::if_nametoindex("eth0").unwrap());
         // SAFETY: BPF_PROG_ATTACH at tcx egress, with its attributes and their size.
-        assert_eq!(
-            node.ns.within(|| unsafe { libc::syscall(libc::SYS_bpf, 8, [index, fd, 47, 0].as_mut_ptr(), 16) }),
-            0
-        );
+        let attach = || unsafe { libc::syscall(libc::SYS_bpf, 8, [index, fd, 47, 0].as_mut_ptr(), 16) };
+        assert_eq!(node.ns.within(attach), 0);
     } else {
         node.ns.sh("tc qdisc add dev eth0 clsact");
         let options = aya::programs::tc::NlOptions { priority: 1, ..Default::default() };
@@ -255,4 +258,59 @@ fn the_first_releases_marker_is_replaced_with_its_counts() {
         (&status["classes"]["inference"]["marked"]["egress"], &status["drift"]),
         (&(5 * cpus).into(), &false.into())
     );
+}
+
+#[test]
+fn a_plain_agent_gives_way_to_one_for_kubernetes_and_keeps_its_pods() {
+    let node = Node::new();
+    node.apply(WEIGHTS);
+    install_sample(&node, "pods.json", include_str!("../formats/pods-1.json"), |_| {});
+    let mut plain = node.agent("");
+    let cluster = Running(node.agent_command("").env("KUBECONFIG", node.file("missing")).spawn().unwrap());
+    assert_eq!(plain.process.0.wait().unwrap().code(), Some(0));
+    until(|| node.status()["agent"]["kubernetes"] == false);
+    let plain = node.agent("");
+    plain.says("standing by");
+    drop(cluster);
+    plain.says("Listening");
+    until(|| node.status()["agent"] == json!({ "kubernetes": null, "problems": [] }));
+    assert_eq!(node.status()["classes"]["training"]["pods"][0]["name"], "vllm");
+}
+
+#[test]
+fn a_new_veth_is_left_for_the_cnis_bandwidth_plugin() {
+    let node = Node::new();
+    node.apply(EXAMPLE);
+    install_sample(&node, "pods.json", include_str!("../formats/pods-1.json"), |file| {
+        file["pods"][0]["awaits_qdisc"] = true.into()
+    });
+    let pod = node.ns.attach("pod", 8);
+    node.apply(EXAMPLE);
+    node.ns.sh("tc qdisc add dev pod ingress");
+    node.apply(EXAMPLE);
+    assert_eq!(node.status()["marker"]["hooks"], 3);
+    assert_eq!(Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 8443, 0), SERVE);
+}
+
+#[test]
+fn an_optional_glob_skips_a_port_with_no_carrier() {
+    let node = Node::new();
+    node.ns.sh("ip link add eth1 type vxlan id 1 dstport 4789");
+    let policy = edit(&edit(DSCP_ONLY, "\"eth0\"", "\"eth*\""), "\nrate = \"1gbit\"", "\nrate = \"95%\"");
+    node.run("apply -", &policy).exits(1).says("the speed of eth1 is unknown");
+    node.apply(&(policy + "optional = true"));
+    assert_eq!(node.status()["links"].as_array().unwrap().len(), 1);
+}
+
+#[test]
+fn rollback_still_goes_back_after_a_mend_is_killed() {
+    let node = Node::new();
+    node.apply(DSCP_ONLY);
+    node.apply(EXAMPLE);
+    node.ns.sh("tc qdisc del dev eth0 root");
+    // The second is the one that would have cleared the journal.
+    crate::faults::traced(&node, Some("rename:signal=KILL:when=2"), "restore", "");
+    node.run("status", "").exits(0).says("has not finished");
+    node.run("rollback", "").exits(0);
+    node.run("plan - --exit-code", DSCP_ONLY).exits(0);
 }

@@ -41,10 +41,12 @@ impl Fleet {
             json!({ "h1": host(1, "gpuwfq_package", package(node.dir.path())), "h2": binary(2), "h3": binary(3) });
         hosts["h3"]["gpuwfq_environment"] =
             json!({ "FAKE_NVML": node.file("nvml.json"), "LD_LIBRARY_PATH": node.file("lib") });
+        // Nothing listens on that port.
+        hosts["dead"] = json!({ "ansible_host": "10.42.1.2", "ansible_port": 9 });
         let vars = json!({
             "ansible_user": "root", "ansible_ssh_private_key_file": node.file("key"), "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_ssh_common_args": "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no",
-            "gpuwfq_become": false, "gpuwfq_systemd": false, "gpuwfq_policy": node.file("policy.toml"),
+            "gpuwfq_hosts": "h1,h2,h3", "gpuwfq_become": false, "gpuwfq_systemd": false, "gpuwfq_policy": node.file("policy.toml"),
         });
         node.write("inventory.json", &json!({ "all": { "hosts": hosts, "vars": vars } }).to_string());
         Self { hosts: (1..=3).map(boot).collect(), node }
@@ -102,6 +104,9 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         .roll_out(&(heavier.clone() + "[[link]]\ninterface = 'eth0'\n"), &[])
         .exits(2)
         .says("no interface matches eth0");
+    assert_eq!(fleet.weights(), [200, 100, 100]);
+
+    fleet.roll_out(&heavier, &["-e", "gpuwfq_hosts=dead,h2,h3"]).says("UNREACHABLE");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 
     let others = ["--limit", "h2,h3", "-e"];

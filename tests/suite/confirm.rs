@@ -117,6 +117,7 @@ fn gpus_roll_back_too_and_cannot_keep_the_network_from_it() {
     node.run("apply - --confirm-within 200ms", &policy).exits(0);
     settle();
     assert_eq!(node.snapshot(), bare);
+    node.run("confirm", "").exits(1).says("but the GPUs could not be put back");
 }
 
 /// Only the state folder and the GPUs themselves come through.

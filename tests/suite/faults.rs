@@ -118,7 +118,7 @@ fn a_failed_undo_exits_4_and_says_what_remains() {
     let bare = node.snapshot();
     traced(&node, Some(&format!("sendto:error=EIO:when={rank}+")), "apply -", DSCP_ONLY)
         .exits(4)
-        .says("gpuwfq rollback");
+        .says("gpuwfq restore");
     node.run("status", "").exits(0).says("has not finished").says("Drift: the node differs");
     node.run("rollback", "").exits(0);
     assert_eq!(node.snapshot(), bare);

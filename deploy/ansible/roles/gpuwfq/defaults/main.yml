@@ -17,7 +17,6 @@ gpuwfq_disruptive: []
 
 # Whether to manage the units below.
 gpuwfq_systemd: "{{ ansible_facts.service_mgr | default('') == 'systemd' }}"
-# Turn it off where the DaemonSet runs the agent.
 gpuwfq_agent: true
 gpuwfq_agent_flags: ""
 gpuwfq_tune: false
