@@ -9,7 +9,7 @@ grep -q '^host / 9p' /proc/mounts || { echo "this starts an init system, so it r
 mkdir /run/{upper,work,root}
 mount -t overlay none -o lowerdir=/,upperdir=/run/upper,workdir=/run/work /run/root
 # None of the build machine's own services.
-rm -rf /run/root/etc/systemd/system/* /run/root/etc/rc?.d /run/root/etc/fstab
+rm -rf /run/root/etc/systemd/system/* /run/root/etc/rc?.d /run/root/etc/fstab /run/root/usr/sbin/policy-rc.d
 mkdir /sys/fs/cgroup/machine
 
 on() { nsenter --all --root --wd --target "$init" env HOME=/root LC_ALL=C.UTF-8 TMPDIR=/tmp bash -ec "$1"; }
@@ -45,7 +45,7 @@ heavier="sed 's/weight = 100/weight = 200/' $repo/policies/example.toml"
 
 power_on
 on "dpkg --no-triggers --install $package; gpuwfq apply $repo/policies/example.toml"
-on 'deb-systemd-invoke start gpuwfq-agent || true; systemctl start gpuwfq-agent; systemd-run --unit vllm sleep infinity'
+on 'systemctl is-active gpuwfq-agent; systemd-run --unit vllm sleep infinity'
 wait_for "gpuwfq status | grep -q 'cgroups matched: 1'"
 on 'systemctl reload gpuwfq-agent; systemctl restart vllm'
 wait_for "gpuwfq status | grep -q 'Drift: none'"

@@ -46,7 +46,7 @@ impl Fleet {
         let vars = json!({
             "ansible_user": "root", "ansible_ssh_private_key_file": node.file("key"), "ansible_python_interpreter": "/usr/bin/python3",
             "ansible_ssh_common_args": "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no",
-            "gpuwfq_hosts": "h1,h2,h3", "gpuwfq_become": false, "gpuwfq_systemd": false, "gpuwfq_policy": node.file("policy.toml"),
+            "gpuwfq_become": false, "gpuwfq_systemd": false, "gpuwfq_policy": node.file("policy.toml"),
         });
         node.write("inventory.json", &json!({ "all": { "hosts": hosts, "vars": vars } }).to_string());
         Self { hosts: (1..=3).map(boot).collect(), node }
@@ -63,7 +63,7 @@ impl Fleet {
         playbook
             .env("ANSIBLE_HOME", self.node.file("ansible"))
             .env("ANSIBLE_SSH_CONTROL_PATH_DIR", self.node.file("ssh"));
-        Ran::from(playbook.args(flags), "")
+        Ran::from(playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3"]).args(flags), "")
     }
 
     fn weights(&self) -> Vec<Value> {

@@ -15,13 +15,14 @@
   changed_when: true
   when: gpuwfq_checked.rc != 0 and 'policy' in (gpuwfq_apply.stdout | from_json).changes | map(attribute='target')
 
-- name: Confirm
-  ansible.builtin.command:
-    argv: ["{{ gpuwfq_path }}", confirm]
-  changed_when: false
-  when: gpuwfq_checked.rc == 0 and gpuwfq_timed
-
+# Before confirming, so that the rest of a bad batch rolls back too.
 - name: Stop if the check failed
   ansible.builtin.fail:
     msg: "gpuwfq_check failed, so the host is back on its earlier policy: {{ gpuwfq_checked.stdout }} {{ gpuwfq_checked.stderr }}"
   when: gpuwfq_checked.rc != 0
+
+- name: Confirm
+  ansible.builtin.command:
+    argv: ["{{ gpuwfq_path }}", confirm]
+  changed_when: false
+  when: gpuwfq_timed

@@ -33,12 +33,18 @@
         stdin_add_newline: false
       register: gpuwfq_plan
       changed_when: gpuwfq_dry_run and gpuwfq_plan.rc == 3
-      failed_when: gpuwfq_plan.rc not in [0, 3] or gpuwfq_plan.stdout == ''
+      failed_when: false
   always:
     - name: Remove the temporary folder
       ansible.builtin.file: { path: "{{ gpuwfq_temporary.path }}", state: absent }
       changed_when: false
       when: gpuwfq_temporary.path is defined
+
+# Out here, because a failure in a block that has `always` does not stop the rest of the batch.
+- name: Stop if this host refuses the policy
+  ansible.builtin.fail:
+    msg: "{{ gpuwfq_plan.stderr | default('') or gpuwfq_plan.msg }}"
+  when: gpuwfq_plan.rc not in [0, 3]
 
 - name: Show the changes to the node
   ansible.builtin.debug:
