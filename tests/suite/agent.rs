@@ -220,6 +220,11 @@ fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
     install_sample(&node, "assigned.json", include_str!("../formats/assigned-1.json"), |file| {
         (file["cgroups"][0]["cgroup"], file["cgroups"][0]["id"]) = (cgroups.name.clone().into(), id.into());
     });
+    install_sample(&node, "agent.json", include_str!("../formats/agent-1.json"), |file| file["at"] = u64::MAX.into());
+    install_sample(&node, "boot.json", include_str!("../formats/boot-1.json"), |file| {
+        file["journal"]["generation"] = 1.into();
+    });
+    node.run("status", "").exits(0).says("agent: the API server is away").says("process 4242 has not finished");
     node.write("run/pods.json", include_str!("../formats/pods-1.json"));
     let class = &node.status()["classes"]["inference"];
     assert_eq!((&class["assigned"], &class["pods"]), (&json!([cgroups.name]), &json!([])));

@@ -155,3 +155,20 @@ fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
     node.run("restore", "").exits(4).says("no interface matches eth0");
     assert_eq!(node.layout(0), confirmed.1);
 }
+
+#[test]
+fn a_pending_and_a_lapsed_apply_of_format_1_open_whole() {
+    let (node, pending) = (Node::new(), include_str!("../formats/state-1-pending.json"));
+    let unconfirmed: Value = serde_json::from_str(pending).unwrap();
+    node.write("policy.toml", unconfirmed["current"]["text"].as_str().unwrap());
+    fs::create_dir(node.file("state")).unwrap();
+    for sample in [pending, include_str!("../formats/state-1-lapsed.json")] {
+        node.write("state/state.json", sample);
+        node.run("restore", "").exits(0);
+        node.agent(&format!("--policy {}", node.file("policy.toml").display())).says("was rolled back");
+        let weight = &node.status()["weights"]["inference"];
+        assert_eq!((&weight["policy"], &weight["current"]), (&100.into(), &7.into()));
+        node.run("confirm", "").exits(1).says("was not confirmed");
+    }
+    node.run("confirm", "").exits(1).says("but the GPUs could not be put back");
+}
