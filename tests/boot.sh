@@ -67,6 +67,7 @@ play="ansible-playbook -c local -i here, $repo/deploy/ansible/rollout.yml </dev/
     gpuwfq_tune: true, gpuwfq_confirm_within: 10m, gpuwfq_agent_flags: --listen 127.0.0.1:9999, \
     ansible_python_interpreter: /usr/bin/python3, gpuwfq_binary: /usr/bin/gpuwfq, gpuwfq_policy: $repo/policies/fleet.toml}'"
 on "set -o pipefail; $play | cat; systemctl is-active gpuwfq-tune.timer"
+# shellcheck disable=SC2016 # It expands inside the booted system.
 wait_for 'ss -ltnp | grep 9999; readlink /proc/"$(systemctl show -P MainPID gpuwfq-agent)"/exe | grep /usr/local/bin'
 on "$play | tee /dev/stderr | grep 'changed=0 .* failed=0'"
 power_off
