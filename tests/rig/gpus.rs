@@ -25,7 +25,10 @@ pub fn fakes() -> &'static Path {
         let profile = if cfg!(debug_assertions) { "dev" } else { "release" };
         let mut cargo = Command::new(env!("CARGO"));
         cargo.args(["build", "--quiet", "--examples", "--profile", profile]).current_dir(env!("CARGO_MANIFEST_DIR"));
-        Ran::from(&mut cargo, "").exits(0);
+        // A guest's files are read-only, so `tests/run` builds them for it.
+        if std::env::var_os("GPUWFQ_TEST_PREBUILT").is_none() {
+            Ran::from(&mut cargo, "").exits(0);
+        }
         Path::new(BINARY).with_file_name("examples")
     })
 }

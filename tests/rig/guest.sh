@@ -5,8 +5,9 @@ set -euo pipefail
 # shellcheck source=tests/rig/env.sh
 . "$(dirname "$0")/env.sh"
 
+# strace needs netlink_diag to decode what it sees.
 modules=(virtio_pci 9pnet_virtio 9p overlay veth tun bridge vxlan 8021q bonding ifb
-    sch_htb sch_fq_codel sch_ingress cls_u32 cls_bpf act_mirred)
+    sch_htb sch_fq_codel sch_ingress cls_u32 cls_bpf act_mirred netlink_diag)
 package=$1
 shift
 # The name changes with this script, so an edit rebuilds the guest.
@@ -49,7 +50,7 @@ INIT
 fi
 
 cat >"$work/job" <<JOB
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run GPUWFQ_TEST_PREBUILT=1
 cd ${repo@Q}
 uname -r
 ${*@Q}
@@ -62,5 +63,5 @@ JOB
 timeout 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2048 -nic none -display none -serial stdio -no-reboot \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -kernel "$guest/vmlinuz" -initrd "$work/initramfs" -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' \
-    </dev/null | tr -d '\r' | tee "$work/log"
+    </dev/null | stdbuf -oL tr -d '\r' | tee "$work/log"
 grep -qx 'guest exit status 0' "$work/log" || die "failed on $package"
