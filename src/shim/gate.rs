@@ -35,6 +35,8 @@ pub struct Gate {
     untimed: AtomicU64,
     /// Held by whoever is using our events, so that their context is not destroyed meanwhile. A launch never waits for it.
     reaping: AtomicBool,
+    /// Held from asking a pool's size until it is stored, so that an older answer cannot replace a newer. Taken before `queue`.
+    pub counting: Mutex<()>,
     pub queue: Mutex<Queue>,
 }
 
@@ -72,11 +74,11 @@ pub struct Ticket {
 
 impl Gate {
     pub fn new(device: i32, total_memory: u64, mut seat: Seat<'static>) -> Self {
-        let (alone, (launches, untimed, reaping, memory, flights, overdue, spare)) =
+        let (alone, (launches, untimed, reaping, counting, memory, flights, overdue, spare)) =
             (seat.is_alone(now()).into(), Default::default());
         let queue =
             Queue { seat, memory, flights, head_since: 0, overdue, previous: None, spare, waiting: 0, tickets: 0 };
-        Self { device, total_memory, alone, launches, untimed, reaping, queue: Mutex::new(queue) }
+        Self { device, total_memory, alone, launches, untimed, reaping, counting, queue: Mutex::new(queue) }
     }
 
     /// Returns when the launch may go. A ticket must be handed to `close` after it.

@@ -163,7 +163,7 @@ hooks! {
         |real| after(real(), || gates().for_each(|gate| gate.amend(|it| it.retain(handle, Some(address)))));
     fn cuMemRetainAllocationHandle(to: *mut u64, address: usize) =
         |real| after(real(), || gates().for_each(|gate| gate.amend(|it| it.retain(*to, None))));
-    fn cuMemPoolDestroy(pool: Handle) = |real| without_events(gates(), &|| freeing(real, |it| it.forget_pool(pool)));
+    fn cuMemPoolDestroy(pool: Handle) = |real| (gates().for_each(|gate| gate.forget_pool(pool)), real()).1;
     // Programs such as vLLM size themselves from the total.
     fn cuMemGetInfo_v2(free: *mut u64, total: *mut u64) = |real| after(real(), || {
         let Some((limit, left)) = current().and_then(Gate::allowance) else { return };

@@ -4,7 +4,7 @@ use crate::gate::Gate;
 use crate::process::lock;
 use crate::real::{self, Code, Handle, OUT_OF_MEMORY};
 use crate::sched::shared::now;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 const RESERVED: i32 = 5;
 const USED: i32 = 7;
@@ -58,10 +58,6 @@ impl Accounts {
         let handles: Vec<_> = self.mappings.extract_if(address..address.saturating_add(size), |_, _| true).collect();
         handles.into_iter().for_each(|(_, handle)| self.release(handle));
     }
-
-    pub fn forget_pool(&mut self, pool: Handle) {
-        self.pools.remove(&pool);
-    }
 }
 
 /// What an allocation turned out to be.
@@ -74,7 +70,7 @@ pub enum Made {
 impl Gate {
     /// The class's limit and what is left of it, over all its processes.
     pub fn allowance(&self) -> Option<(u64, u64)> {
-        self.count_pools();
+        self.count_pools(None);
         let queue = &mut *lock(&self.queue);
         let held = queue.seat.hold_memory(now(), queue.memory.held());
         queue
@@ -84,18 +80,28 @@ impl Gate {
             .map(|limit| (limit, limit.saturating_sub(held)))
     }
 
-    /// Not while a pool is being destroyed.
-    pub fn count_pools(&self) {
-        let pools = || Vec::from_iter(lock(&self.queue).memory.pools.keys().copied());
-        if !pools().is_empty() {
-            self.exclusively(|| pools().into_iter().for_each(|pool| self.count_pool(pool)));
+    /// For our own thread, which must keep out of the driver during a reset or an exit.
+    pub fn tend_pools(&self) {
+        if !lock(&self.queue).memory.pools.is_empty() {
+            self.exclusively(|| self.count_pools(None));
         }
     }
 
-    fn count_pool(&self, pool: Handle) {
-        if let Some(reserved) = real::relaxed(|| real::pool_attribute(pool, RESERVED)) {
-            lock(&self.queue).memory.pools.insert(pool, reserved);
+    /// Never skipped: a pool shrinks without telling us, and an old count would refuse memory that is free.
+    fn count_pools(&self, new: Option<Handle>) {
+        let _counting = lock(&self.counting);
+        let pools: BTreeSet<Handle> = lock(&self.queue).memory.pools.keys().copied().chain(new).collect();
+        for pool in pools {
+            if let Some(reserved) = real::relaxed(|| real::pool_attribute(pool, RESERVED)) {
+                lock(&self.queue).memory.pools.insert(pool, reserved);
+            }
         }
+    }
+
+    /// Once this returns, we make no call with the pool's handle.
+    pub fn forget_pool(&self, pool: Handle) {
+        let _counting = lock(&self.counting);
+        self.amend(|it| _ = it.pools.remove(&pool));
     }
 
     /// How much of a request its pool cannot meet from what it already has.
@@ -107,7 +113,7 @@ impl Gate {
     /// The claim is published before the sum is read, so two processes cannot both take the last of the limit.
     pub fn allocate(&self, size: u64, make: impl FnOnce() -> Result<Made, Code>) -> Code {
         let (size, context) = (size.min(self.total_memory + 1), real::context().unwrap_or(0));
-        self.count_pools();
+        self.count_pools(None);
         let fits = {
             let queue = &mut *lock(&self.queue);
             queue.memory.bytes += size;
@@ -116,7 +122,7 @@ impl Gate {
         };
         let made = if fits { make() } else { Err(OUT_OF_MEMORY) };
         if let Ok(Made::FromPool(pool)) = made {
-            self.count_pool(pool);
+            self.count_pools(Some(pool));
         }
         let queue = &mut *lock(&self.queue);
         queue.memory.bytes -= size;

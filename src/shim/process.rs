@@ -135,7 +135,7 @@ fn start_tending(process: &'static Process) -> bool {
             let pause = gates().map(Gate::tend).min().unwrap_or(MILLISECOND);
             // Pools give memory back by themselves.
             if now() > pools_counted + 100 * MILLISECOND {
-                gates().for_each(Gate::count_pools);
+                gates().for_each(Gate::tend_pools);
                 pools_counted = now();
             }
             std::thread::sleep(Duration::from_nanos(pause));

@@ -130,6 +130,28 @@ static void memory(void) {
     show("reset", 0);
 }
 
+// Takes the same memory from a pool and then directly, with a kernel in flight on another stream.
+static void pools(long count) {
+    CUdeviceptr plain, pooled;
+    CUmemoryPool pool;
+    CUmemPoolProps on_device = {.allocType = CU_MEM_ALLOCATION_TYPE_PINNED, .location = {CU_MEM_LOCATION_TYPE_DEVICE, 0}};
+    launch(NULL);
+    while (count--) {
+        if (TASK("trim")) MUST(cuDeviceGetMemPool, &pool, 0);
+        else MUST(cuMemPoolCreate, &pool, &on_device);
+        MUST(cuMemAllocFromPoolAsync, &pooled, 70 * MIB, pool, stream);
+        usleep(3000);
+        show("pooled", TRY(cuMemAlloc, &plain, 70 * MIB));
+        MUST(cuMemFreeAsync, pooled, stream);
+        MUST(cuStreamSynchronize, stream);
+        if (TASK("trim")) MUST(cuMemPoolTrimTo, pool, 0);
+        else MUST(cuMemPoolDestroy, pool);
+        show("given back", TRY(cuMemAlloc, &plain, 70 * MIB));
+        MUST(cuMemFree, plain);
+        usleep(3000);
+    }
+}
+
 int main(int count, char **words) {
     long repeats = count > 4 ? atol(words[4]) : 1L << 40;
     int status = 0;
@@ -137,6 +159,7 @@ int main(int count, char **words) {
     start(TASK("second-device"));
     if (TASK("requests")) requests(repeats);
     else if (TASK("memory")) memory();
+    else if (TASK("trim") || TASK("destroy")) pools(repeats);
     else if (TASK("hoard")) {
         CUdeviceptr address;
         show("hoard", TRY(cuMemAlloc, &address, 60 * MIB));

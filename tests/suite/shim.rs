@@ -157,6 +157,16 @@ fn the_memory_limit_covers_every_allocator_and_the_whole_class() {
 }
 
 #[test]
+fn a_pool_is_counted_as_it_stands_however_slow_the_shims_own_thread_is() {
+    let node = node(&format!("{WEIGHTS}gpu_memory = '100MiB'"));
+    node.write("cuda/lag", "");
+    for ending in ["trim", "destroy"] {
+        let ran = node.run_client("training", &format!("linked {ending} 4000000 50")).exits(0);
+        assert_eq!(ran.out, "pooled: 2 30/100\ngiven back: 0 30/100\n".repeat(50), "{ending}");
+    }
+}
+
+#[test]
 fn an_uncontended_launch_makes_no_system_call() {
     let node = Node::with_cuda(WEIGHTS);
     let calls = |launches: u32| {

@@ -1,7 +1,8 @@
 //! A `libcuda.so.1` for tests, which models streams, events, memory and kernel durations, and refuses misuse.
 //!
 //! `FAKE_CUDA` names a folder. Its `devices` file lists UUIDs, and a `version` file overrides the CUDA version.
-//! Misuse is added to `misuse` there, and launches to `launches` if that file exists.
+//! Misuse is added to `misuse` there, and launches to `launches` if that file exists. With a `lag` file, every
+//! thread but the main one gets its answers late, as on a busy machine.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are CUDA's")]
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function takes C's pointers on trust")]
 
@@ -9,6 +10,7 @@ mod context;
 mod devices;
 mod kernels;
 mod memory;
+mod pools;
 mod programs;
 mod ptx;
 mod slicer;
@@ -20,7 +22,7 @@ use std::collections::HashMap;
 use std::fs::{File, OpenOptions};
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::{Arc, Mutex};
+use std::sync::{Arc, LazyLock, Mutex};
 
 type Code = u32;
 const INVALID_VALUE: Code = 1;
@@ -42,9 +44,17 @@ const NO_CONTEXT_YET: Code = Code::MAX;
 /// Handles are serial numbers, so a stale one is caught.
 enum Object {
     Module(Vec<Arc<ptx::Kernel>>),
-    Function { module: usize, kernel: Arc<ptx::Kernel> },
-    Event { timed: bool, moment: Option<Moment> },
+    Function {
+        module: usize,
+        kernel: Arc<ptx::Kernel>,
+    },
+    Event {
+        timed: bool,
+        moment: Option<Moment>,
+    },
     Graph(Vec<Launch>),
+    /// Its memory is the default pool's, so a program may use only one of the two at a time.
+    Pool,
 }
 
 struct Driver {
@@ -59,6 +69,7 @@ struct Driver {
 }
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+static LAG: LazyLock<bool> = LazyLock::new(|| file("lag").exists());
 
 thread_local! {
     static CURRENT: Cell<Option<usize>> = const { Cell::new(None) };
@@ -88,6 +99,10 @@ fn enter(name: &str, body: impl FnOnce(&mut Driver) -> Result<(), Code>) -> Code
     let code = DRIVER.lock().unwrap().as_mut().map_or(Err(NOT_INITIALIZED), body).err().unwrap_or(0);
     if matches!(code, NOT_INITIALIZED | INVALID_CONTEXT | INVALID_HANDLE | CAPTURE_UNSUPPORTED) {
         misuse(&format!("{name}: {code}"));
+    }
+    // SAFETY: neither call can fail.
+    if *LAG && unsafe { libc::gettid() != libc::getpid() } {
+        std::thread::sleep(std::time::Duration::from_millis(5));
     }
     if code == NO_CONTEXT_YET { INVALID_CONTEXT } else { code }
 }

@@ -10,7 +10,7 @@ pub struct Memory {
     /// Addresses are never reused, so a use after a free faults.
     handed_out: u64,
     pooled: Vec<u64>,
-    /// The pool never shrinks.
+    /// The pool shrinks only when it is trimmed.
     reserved: u64,
 }
 
@@ -36,6 +36,10 @@ impl Memory {
         self.pooled.push(address);
         self.reserved = self.reserved.max(self.pool().1);
         Some(address)
+    }
+
+    pub fn trim_pool(&mut self, keep: u64) {
+        self.reserved = self.reserved.min(keep).max(self.pool().1);
     }
 
     /// Reserved and used.

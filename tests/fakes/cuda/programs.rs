@@ -164,14 +164,4 @@ cuda! {
     fn cuMemUnmap(driver, _address: u64, _bytes: u64) {
         driver.context().map(drop)
     }
-
-    fn cuDeviceGetMemPool(_driver, to: *mut usize, device: i32) {
-        put(to, 0x200 + device as usize)
-    }
-
-    fn cuMemPoolGetAttribute(driver, pool: usize, attribute: u32, to: *mut u64) {
-        let context = driver.devices.get_mut(pool.wrapping_sub(0x200)).ok_or(INVALID_VALUE)?.1.as_mut();
-        let (reserved, used) = context.map_or((0, 0), |context| context.memory.pool());
-        put(to, [(5, reserved), (7, used)].iter().find(|(it, _)| *it == attribute).ok_or(INVALID_VALUE)?.1)
-    }
 }
