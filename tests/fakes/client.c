@@ -84,9 +84,18 @@ static void load(long count) {
         else if (TASK("ex")) MUST(cuLaunchKernelEx, &config, burn, arguments, NULL);
         else if (TASK("cooperative")) MUST(cuLaunchCooperativeKernel, burn, 1, 1, 1, 32, 1, 1, 0, stream, arguments);
         else launch(used);
-        if (TASK("sync") || (done % 200 == 0 && !TASK("burst")) || done == count) MUST(cuStreamSynchronize, used);
+        if (TASK("sync") || done % 200 == 0 || done == count) MUST(cuStreamSynchronize, used);
     }
     printf("%f\n", now() - began);
+}
+
+// The first launch opens the shim's files. A getppid on each side marks the rest for a tracer.
+static void burst(long count) {
+    launch(stream);
+    getppid();
+    while (count--) launch(stream);
+    getppid();
+    MUST(cuStreamSynchronize, stream);
 }
 
 // Poisson arrivals at 100 a second, each of 20 kernels. Prints each one's latency in milliseconds.
@@ -158,6 +167,7 @@ int main(int count, char **words) {
     how = words[1], task = words[2], nanoseconds = count > 3 ? atof(words[3]) * 1000 : 0;
     start(TASK("second-device"));
     if (TASK("requests")) requests(repeats);
+    else if (TASK("burst")) burst(repeats);
     else if (TASK("memory")) memory();
     else if (TASK("trim") || TASK("destroy")) pools(repeats);
     else if (TASK("hoard")) {

@@ -169,16 +169,14 @@ fn a_pool_is_counted_as_it_stands_however_slow_the_shims_own_thread_is() {
 #[test]
 fn an_uncontended_launch_makes_no_system_call() {
     let node = Node::with_cuda(WEIGHTS);
-    let calls = |launches: u32| {
-        let (mut strace, log) = (node.command(BINARY), node.file("strace"));
-        // Waiting for the GPU and growing the fake's queue are not ours.
-        strace
-            .args(["run", "--strict", "strace", "-e", "trace=!clock_nanosleep,brk,mmap,munmap,mremap,futex", "-o"])
-            .arg(&log);
-        Ran::from(strace.arg(client_path("linked")).args(["linked", "burst", "1", &launches.to_string()]), "").exits(0);
-        fs::read_to_string(log).unwrap().lines().count()
-    };
-    assert_eq!(calls(20_000), calls(10));
+    let (mut strace, log) = (node.command(BINARY), node.file("strace"));
+    // The fake's lock and the growth of its queue are not ours.
+    strace.args(["run", "--strict", "strace", "-e", "trace=!brk,mmap,munmap,mremap,futex", "-o"]).arg(&log);
+    Ran::from(strace.arg(client_path("linked")).args(["linked", "burst", "1", "20000"]), "").exits(0);
+    let log = fs::read_to_string(log).unwrap();
+    let calls: Vec<&str> = log.lines().collect();
+    let parts: Vec<&[&str]> = calls.split(|call| call.starts_with("getppid(")).collect();
+    assert!(matches!(parts[..], [_start, [], _exit]), "{log}");
 }
 
 #[test]
