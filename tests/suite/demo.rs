@@ -36,7 +36,10 @@ fn without_root_it_says_what_it_left_out() {
 fn ctrl_c_leaves_nothing() {
     let node = Node::new();
     let (before, mounts) = (node.snapshot(), std::fs::read_to_string("/proc/self/mountinfo").unwrap());
-    let mut demo = Running(node.command(BINARY).arg("demo").stderr(Stdio::piped()).spawn().unwrap());
+    // Tests that a shell runs in the background inherit an ignored SIGINT.
+    let mut demo = Running(
+        node.command("env").args(["--default-signal=INT", BINARY, "demo"]).stderr(Stdio::piped()).spawn().unwrap(),
+    );
     assert!(BufReader::new(demo.0.stderr.take().unwrap()).lines().any(|line| line.unwrap().starts_with("Before")));
     let namespace = std::fs::read_link(format!("/proc/{}/ns/net", demo.0.id())).unwrap();
     kill(Pid::from_raw(demo.0.id() as i32), Signal::SIGINT).unwrap();
