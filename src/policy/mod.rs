@@ -34,6 +34,7 @@ pub struct Policy {
     /// An index into `classes`.
     pub default_class: usize,
     pub trust_dscp: bool,
+    pub gpu_gate: GpuGate,
     pub pod_interfaces: Vec<Pattern>,
     pub links: Vec<Link>,
     pub gpus: Vec<gpus::Entry>,
@@ -54,6 +55,8 @@ pub struct Class {
     pub ceil: Option<(Rate, Place)>,
     pub latency_slo: Option<Duration>,
     pub gpu_memory: Option<units::Memory>,
+    /// The part of a GPU's threads that each of its programs may use under MPS.
+    pub gpu_threads: Option<units::Percent>,
     /// Names or ids. With neither, anyone may claim the class.
     pub users: Option<Vec<String>>,
     pub groups: Option<Vec<String>>,
@@ -85,6 +88,16 @@ pub enum LeafChoice {
     Auto,
     FqCodel,
     Fifo,
+}
+
+/// Where a launch waits for its turn on the GPU.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum GpuGate {
+    /// The thread that launches sleeps.
+    Host,
+    /// The stream waits on the GPU, and the thread runs on.
+    Device,
 }
 
 impl Policy {

@@ -3,16 +3,26 @@
 use super::problem::{Fault, fault, quoted, suggest};
 use super::reader::{Reader, Table, Value};
 use super::units::{self, Dscp, Percent, Rate, Weight};
-use super::{Class, Invalid, LeafChoice, Link, Policy, Rules, bandwidth, cgroups, gpus, pods, tuning};
+use super::{Class, GpuGate, Invalid, LeafChoice, Link, Policy, Rules, bandwidth, cgroups, gpus, pods, tuning};
 use glob::Pattern;
 use ipnet::IpNet;
 use std::net::IpAddr;
 use std::ops::RangeInclusive;
 
-pub const TOP_KEYS: &[&str] =
-    &["version", "default_class", "trust_dscp", "pod_interfaces", "class", "link", "gpu", "tune", "kubernetes"];
+pub const TOP_KEYS: &[&str] = &[
+    "version",
+    "default_class",
+    "trust_dscp",
+    "gpu_gate",
+    "pod_interfaces",
+    "class",
+    "link",
+    "gpu",
+    "tune",
+    "kubernetes",
+];
 pub const CLASS_KEYS: &[&str] =
-    &["weight", "dscp", "rate", "ceil", "latency_slo", "gpu_memory", "users", "groups", "tune", "match"];
+    &["weight", "dscp", "rate", "ceil", "latency_slo", "gpu_memory", "gpu_threads", "users", "groups", "tune", "match"];
 pub const MATCH_KEYS: &[&str] = &["cgroups", "addresses", "ports", "pods"];
 pub const LINK_KEYS: &[&str] = &["interface", "exclude", "optional", "rate", "ingress", "leaf"];
 
@@ -69,6 +79,7 @@ fn document(root: Value<'_>) -> Option<Policy> {
     let links = links.iter().filter_map(link).collect();
     Some(Policy {
         trust_dscp: top.flag("trust_dscp", true),
+        gpu_gate: top.get("gpu_gate").and_then(|value| value.parse(gpu_gate)).unwrap_or(GpuGate::Host),
         pod_interfaces: pod_interfaces.or_else(|| Some(vec![interface("*").ok()?]))?,
         links,
         tune: tuning::settings(top.get("tune")).into(),
@@ -120,6 +131,7 @@ fn class(name: &str, value: &Value<'_>, on_network: bool, earlier: &[Class]) -> 
         ceil: rate("ceil"),
         latency_slo: table.get("latency_slo").and_then(|value| value.parse(units::duration)),
         gpu_memory: table.get("gpu_memory").and_then(|value| value.parse(units::Memory::parse)),
+        gpu_threads: table.get("gpu_threads").and_then(|value| value.parse(gpu_threads)),
         users: table.get("users").map(|value| value.list(super::access::account)),
         groups: table.get("groups").map(|value| value.list(super::access::account)),
         rules: table.get("match").and_then(|value| rules(value, room)).unwrap_or_default(),
@@ -180,6 +192,19 @@ fn leaf(text: &str) -> Result<LeafChoice, Fault> {
         "fifo" => Ok(LeafChoice::Fifo),
         _ => Err(fault(format!("{} is not a leaf", quoted(text)), suggest(text, &["auto", "fq_codel", "fifo"]))),
     }
+}
+
+fn gpu_gate(text: &str) -> Result<GpuGate, Fault> {
+    match text.trim().to_ascii_lowercase().as_str() {
+        "host" => Ok(GpuGate::Host),
+        "device" => Ok(GpuGate::Device),
+        _ => Err(fault(format!("{} is not a gate", quoted(text)), suggest(text, &["host", "device"]))),
+    }
+}
+
+fn gpu_threads(text: &str) -> Result<Percent, Fault> {
+    let not_a_percentage = || fault(format!("{} is not a percentage", quoted(text)), "write one such as \"30%\"");
+    Percent::parse(text).ok_or_else(not_a_percentage)?
 }
 
 fn link(value: &Value<'_>) -> Option<Link> {
