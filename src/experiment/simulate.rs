@@ -4,6 +4,7 @@ use super::{Results, Scheduler, Tally, Workload, kernel_cost, peers};
 use crate::sched::board::Table;
 use crate::sched::control::{self, Control};
 use crate::sched::cost::Cost;
+use crate::sched::pieces::Pieces;
 use crate::sched::seat::Seat;
 use crate::sched::shared::Mapped;
 use crate::sched::{MICROSECOND, Nanos, SECOND};
@@ -32,7 +33,7 @@ pub fn run(workload: &Workload, scheduler: Scheduler, model: Model) -> Result<Re
 }
 
 struct Client<'a> {
-    seat: Seat<'a>,
+    pieces: Pieces<'a>,
     cost: Cost,
     /// The request or step, and the kernel in it, that it would launch next.
     unit: usize,
@@ -55,14 +56,14 @@ fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
         workload.classes.iter().map(|it| control::Class::new(&it.name, it.weight, it.urgent)).collect();
     control.publish(&classes);
     let seats = (1..).zip(&classes).map(|(owner, class)| Seat::new(&control, &table, [1; 16], class.key, owner));
-    let client = |seat| Client { seat, cost: Cost::default(), unit: 0, kernel: 0, tally: Tally::default() };
+    let client = |seat| Client { pieces: Pieces::new(seat), cost: Cost::default(), unit: 0, kernel: 0, tally: Tally::default() };
     let mut clients: Vec<Client> = seats.map(client).collect();
     let (mut gpu, mut free_at, mut last) = (VecDeque::<Kernel>::new(), 0, None);
 
     for now in (0..=workload.duration).step_by(model.wake_up as usize) {
         while let Some(kernel) = gpu.pop_front_if(|kernel| kernel.end <= now) {
             let client = &mut clients[kernel.client];
-            client.seat.finished(ORIGIN + now, kernel.cost);
+            client.pieces.finished(ORIGIN + now, kernel.cost);
             client.cost.learn(kernel.cost);
             client.tally.used += kernel.cost;
             client.tally.ends.extend(kernel.last.then_some(kernel.end));
@@ -71,12 +72,12 @@ fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
             loop {
                 let Some((unit, kernels)) = workload.unit(class, client.unit).filter(|(unit, _)| unit.arrival <= now)
                 else {
-                    break client.seat.rest(ORIGIN + now, 0);
+                    break client.pieces.set_waiting(ORIGIN + now, false);
                 };
-                if !client.seat.ask(ORIGIN + now, client.cost.predicted()) {
+                if !client.pieces.may_launch(ORIGIN + now) {
                     break;
                 }
-                client.seat.launched(ORIGIN + now, client.cost.predicted());
+                client.pieces.launched(ORIGIN + now, client.cost.predicted());
                 let switch =
                     if last.replace(index).is_some_and(|last| last != index) { model.context_switch } else { 0 };
                 let cost = kernel_cost(unit.cost, kernels, client.kernel);

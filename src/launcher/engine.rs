@@ -10,7 +10,8 @@ use crate::sched::board::{Table, Uuid};
 use crate::sched::control::{Class, Control};
 use crate::sched::fair::Terms;
 use crate::sched::jobs::Jobs;
-use crate::sched::seat::{Seat, charge_for};
+use crate::sched::pieces::{Pieces, charge_for};
+use crate::sched::seat::Seat;
 use crate::sched::shared::now;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 use anyhow::{Error, Result};
@@ -35,7 +36,7 @@ pub enum Order {
 
 /// One class's work on this device.
 struct Lane {
-    seat: Seat<'static>,
+    pieces: Pieces<'static>,
     jobs: Jobs,
     flight: VecDeque<Piece>,
     depth: usize,
@@ -104,7 +105,7 @@ impl Engine {
     /// A sleep can overrun the fair queue's whole lookahead, so we spin while an end is near, as CUDA's own waits do.
     fn time_to_spare(&self) -> Nanos {
         let (now, lanes) = (now(), || self.lanes.values());
-        let next_end = lanes().filter_map(|lane| lane.seat.next_end()).min();
+        let next_end = lanes().filter_map(|lane| lane.pieces.next_end()).min();
         let waiting = lanes().any(|lane| lane.jobs.first().is_some());
         let timer = self.timers.first().map_or(SECOND, |(time, _)| time.saturating_sub(now));
         timer.min(match next_end {
@@ -140,7 +141,7 @@ impl Engine {
     fn lane(&mut self, class: u64) -> &mut Lane {
         self.lanes.entry(class).or_insert_with(|| {
             let seat = Seat::new(self.control, self.table, self.device, class, fastrand::u64(1..));
-            Lane { seat, jobs: Jobs::default(), flight: VecDeque::new(), depth: 0 }
+            Lane { pieces: Pieces::new(seat), jobs: Jobs::default(), flight: VecDeque::new(), depth: 0 }
         })
     }
 
@@ -227,15 +228,15 @@ impl Engine {
             for (class, lane) in &mut self.lanes {
                 match lane.jobs.first().and_then(|job| Some((job, self.flows.get(&job)?.cut(&self.costs, fair)?))) {
                     Some((job, cut)) => {
-                        lane.seat.announce(now, cut.predicted);
+                        lane.pieces.set_waiting(now, true);
                         offers.push((*class, job, cut));
                     }
-                    None => lane.seat.rest(now, 0),
+                    None => lane.pieces.set_waiting(now, false),
                 }
-                lane.seat.report_depth(lane.depth);
+                lane.pieces.seat.report_depth(lane.depth);
             }
             let chosen =
-                offers.into_iter().find(|(class, _, cut)| !fair || self.lane(*class).seat.ask(now, cut.predicted));
+                offers.into_iter().find(|(class, ..)| !fair || self.lane(*class).pieces.may_launch(now));
             let Some((class, job, cut)) = chosen else { return Ok(false) };
             self.launch(now, class, job, cut)?;
         }
@@ -244,7 +245,7 @@ impl Engine {
 
     fn launch(&mut self, now: Nanos, class: u64, job: u64, cut: Cut) -> Result<()> {
         if let Some((batch, true)) = self.with_flow(job, |flow| flow.batch(now)).flatten() {
-            let seat = &self.lane(batch.job.client.class).seat;
+            let seat = &self.lane(batch.job.client.class).pieces.seat;
             batch.runs.iter().for_each(|run| seat.report_delay(now, now.saturating_sub(run.request.arrived)));
         }
         let terms = self.terms(class);
@@ -253,7 +254,7 @@ impl Engine {
         self.launching = flow.job().cloned();
         let stream_for = |lane| if self.mode == Mode::OneStream { 0 } else { self.streams.choose(rank, lane) };
         if let Some(piece) = flow.launch(cut, &self.streams, stream_for)? {
-            lane.seat.launched(now, cut.predicted);
+            lane.pieces.launched(now, cut.predicted);
             lane.jobs.charge(job, &mut flow.standing, charge_for(cut.predicted) as i64);
             lane.flight.push_back(piece);
         }
@@ -278,7 +279,7 @@ impl Engine {
             let (Some((class, lane)), job) = (self.lanes.iter_mut().nth(index), piece.batch.job.number) else {
                 continue;
             };
-            lane.seat.finished(now(), measured);
+            lane.pieces.finished(now(), measured);
             if let Some(flow) = self.flows.get_mut(&job).filter(|flow| flow.class == *class) {
                 lane.jobs.charge(job, &mut flow.standing, measured as i64 - charge_for(piece.cut.predicted) as i64);
             }

@@ -1,7 +1,7 @@
 //! The files of the GPU queue: the control file, which carries the policy's weights, and the queue that clients share.
 
 use super::store::Store;
-use crate::policy::Policy;
+use crate::policy::{GpuGate, Policy};
 use crate::policy::units::Memory;
 use crate::sched::board::{self, Table};
 use crate::sched::control::{self, Class, Control, Limit};
@@ -18,11 +18,13 @@ use std::path::{Path, PathBuf};
 const SIZES: [usize; 2] = [size_of::<Control>(), size_of::<Table>()];
 
 fn classes(policy: Option<&Policy>) -> Vec<Class> {
+    let device_gate = policy.is_some_and(|policy| policy.gpu_gate == GpuGate::Device);
     let class = |class: &crate::policy::Class| Class {
         memory: class.gpu_memory.map(|memory| match memory {
             Memory::Bytes(bytes) => Limit::Bytes(bytes),
             Memory::Share(share) => Limit::Millionths(share.0),
         }),
+        device_gate,
         ..Class::new(&class.name, class.weight.get(), class.latency_slo.is_some())
     };
     policy.iter().flat_map(|policy| &policy.classes).map(class).collect()

@@ -3,6 +3,7 @@
 //! There is no lock, since its holder could be killed. Each slot has one writer and counts only while that writer keeps
 //! beating, so whatever a dead process or garbage leaves behind is ignored within one lease.
 
+use super::bell::Bell;
 use super::delays::Delays;
 use super::fair::{self, LONGEST, MAX_CLASSES};
 use super::shared::Plain;
@@ -41,6 +42,8 @@ pub struct Board {
     pub incumbent: AtomicU64,
     /// A bit for each slot that may be in use.
     pub taken: AtomicU64,
+    /// It lies in what the first release left as padding before the slots.
+    pub bell: Bell,
     pub slots: [Slot; SLOTS],
     pub accounts: [Account; MAX_CLASSES],
 }
@@ -52,8 +55,9 @@ pub struct Slot {
     pub row: AtomicU64,
     /// It has work to launch, or expects some, until this time.
     pub wants_until: AtomicU64,
+    /// Only clients of the first release use it, for the cost of what they would launch.
     pub next: AtomicU64,
-    /// Its oldest work in flight should end at this time, and `behind` is the cost of the rest.
+    /// Its work in flight should end `behind` after this time, which is 0 if it has none.
     pub head_ends: AtomicU64,
     pub behind: AtomicU64,
     pub served: AtomicU64,
@@ -62,7 +66,9 @@ pub struct Slot {
     pub memory: AtomicU64,
     /// In its own namespace. For reports only.
     pub pid: AtomicU64,
-    spare: [AtomicU64; 5],
+    /// Equals `owner` if that client rings the bell, which the first release does not.
+    pub ringer: AtomicU64,
+    spare: [AtomicU64; 4],
 }
 
 #[repr(C, align(64))]
@@ -80,6 +86,9 @@ pub struct Account {
     spare: [AtomicU64; 2],
     pub delays: Delays,
 }
+
+// Programs outlive upgrades, so the released fields may not move.
+const _: () = assert!(size_of::<Table>() == 64 * (128 + 64 * 128 + 64 * 1664));
 
 /// Whether `time` is at most `age` old. Another client's beat may be a little later than our reading of the clock.
 pub fn within(time: &AtomicU64, now: Nanos, age: Nanos) -> bool {

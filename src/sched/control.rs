@@ -22,7 +22,8 @@ struct Row {
     memory_bytes: AtomicU64,
     memory_millionths: AtomicU64,
     held_until: AtomicU64,
-    spare: [AtomicU64; 2],
+    device_gate: AtomicU64,
+    spare: AtomicU64,
 }
 
 // SAFETY: it is made of atomic integers.
@@ -48,11 +49,13 @@ pub struct Class {
     pub key: u64,
     pub terms: Terms,
     pub memory: Option<Limit>,
+    /// Its launches wait on the GPU, and not in their thread.
+    pub device_gate: bool,
 }
 
 impl Class {
     pub fn new(name: &str, weight: u64, urgent: bool) -> Self {
-        Self { key: key(name.as_bytes()), terms: Terms { urgent, weight }, memory: None }
+        Self { key: key(name.as_bytes()), terms: Terms { urgent, weight }, memory: None, device_gate: false }
     }
 }
 
@@ -65,7 +68,9 @@ impl Control {
             (0, share) => Some(Limit::Millionths(share)),
             (bytes, _) => Some(Limit::Bytes(bytes)),
         };
-        Some(Class { key: row.key.load(Relaxed), terms, memory }).filter(|class| class.key != 0)
+        let key = row.key.load(Relaxed);
+        let device_gate = row.device_gate.load(Relaxed) != 0;
+        (key != 0).then_some(Class { key, terms, memory, device_gate })
     }
 
     pub fn classes(&self) -> impl Iterator<Item = Class> + '_ {
@@ -106,6 +111,7 @@ impl Control {
             row.urgent.store(class.terms.urgent.into(), Relaxed);
             row.memory_bytes.store(bytes, Relaxed);
             row.memory_millionths.store(share, Relaxed);
+            row.device_gate.store(class.device_gate.into(), Relaxed);
             row.key.store(class.key, Relaxed);
         }
     }

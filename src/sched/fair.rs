@@ -1,26 +1,41 @@
-//! Weighted fair queuing, as pure functions on integers.
+//! Whose turn it is on a device: start-time fair queuing, as pure functions on integers.
 //!
-//! Each class has a virtual start time, which advances by cost / weight when its work is launched. The work with the
-//! smallest virtual finish, start + cost / weight, goes next. Starts are kept as *leads* over a virtual clock that
-//! advances as if every active class were served at once. A class that wakes is brought up to that clock, so idleness
-//! earns nothing, except that an urgent class may stay a bounded way behind. That is its burst credit, and it lets a
-//! request run undisturbed while the weights still decide under sustained load.
+//! Each class has a virtual time, which advances by cost / weight as its work is launched. It is
+//! kept as a *lead* over the device's virtual clock, and the clock follows the busy class that is
+//! furthest behind. A class that wakes is brought up to the clock, so idleness earns nothing,
+//! except that a class may stay a bounded way behind. That is its *credit*.
 //!
-//! Launched work cannot be recalled, so order is only worth something while little is in flight. Hence the windows.
+//! An *urgent* class has a latency SLO, and the others are *background* classes.
+//!
+//! - An urgent class with credit is within its share. It never waits, and background classes stay
+//!   off the GPU while it is busy.
+//! - Once its credit is spent, a background class launches a small piece whenever it is owed one,
+//!   and the driver's time slicing fits that between the urgent class's kernels. The urgent class
+//!   waits only if those pieces fall short.
+//! - Background classes take turns.
+//!
+//! Invariant: if any client wants the GPU and none has work in flight, one of them may go.
 
 use super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 pub const MAX_CLASSES: usize = 64;
-/// The GPU time that an urgent class can save up.
-pub const BURST: Nanos = 50 * MILLISECOND;
-/// Work is launched when this much is left in flight: enough to cover a wake-up and a launch.
+/// The GPU time that an urgent class can save up while others run. It covers a few answers of an
+/// LLM in a row.
+pub const URGENT_CREDIT: Nanos = 2200 * MILLISECOND;
+/// What an urgent class can save up on an idle GPU, and a background class among its own kind.
+pub const SHORT_CREDIT: Nanos = 50 * MILLISECOND;
+/// The next client starts when this much is left in flight, which covers a wake-up and a launch.
 pub const LOOKAHEAD: Nanos = 250 * MICROSECOND;
-/// An urgent class may queue more of its own, since nobody more urgent can be behind it.
-pub const URGENT_WINDOW: Nanos = 2 * MILLISECOND;
-/// Whoever has the GPU may run this far ahead, which saves context switches. A rival with credit does not wait for that.
+/// A background client that has the GPU may run this far ahead, which saves context switches.
 pub const TURN: Nanos = 4 * MILLISECOND;
+/// The least that a busy urgent class is interrupted for, since each time costs two switches.
+pub const PIECE: Nanos = 400 * MICROSECOND;
+/// An urgent class waits once a rival is owed this much.
+const MOST_OWED: Nanos = 2 * MILLISECOND;
 /// No cost or debt counts for more.
 pub const LONGEST: Nanos = 60 * SECOND;
+/// Keeps a nanosecond visible in virtual time at the largest weight.
+const SCALE_BITS: u32 = 14;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Terms {
@@ -34,73 +49,154 @@ pub struct Terms {
 pub struct Claim {
     pub class: usize,
     pub terms: Terms,
-    /// Its class's.
+    /// Its class's lead, which includes the work in flight.
     pub lead: i64,
+    /// Its class's lead without the work in flight.
+    pub progress: i64,
     /// GPU time that it has had beyond the other clients of its class.
     pub served: i64,
-    /// The predicted cost of what it would launch.
-    pub next: Option<Nanos>,
+    /// It has work to launch, or expects some very soon.
+    pub wants: bool,
     /// What is predicted to be left of its work in flight.
     pub busy: Nanos,
     /// It launched last.
     pub incumbent: bool,
 }
 
-/// GPU time as virtual time. The scale keeps a nanosecond visible at the largest weight.
-pub fn span(time: i64, weight: u64) -> i64 {
-    (time.clamp(-(LONGEST as i64), LONGEST as i64) << 14) / weight.max(1) as i64
+impl Claim {
+    fn has_credit(&self) -> bool {
+        self.terms.urgent && self.progress < 0
+    }
+
+    /// Whether it is an urgent client that background work would delay.
+    pub fn is_serving(&self) -> bool {
+        self.terms.urgent && (self.wants || self.busy > LOOKAHEAD)
+    }
 }
 
-fn credit(terms: Terms) -> i64 {
-    if terms.urgent { span(BURST as i64, terms.weight) } else { 0 }
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Turn {
+    Go,
+    /// Ask again after this long, or sooner if a client's activity changes.
+    Wait(Nanos),
+}
+
+/// GPU time as virtual time.
+pub fn span(time: i64, weight: u64) -> i64 {
+    let longest = LONGEST as i64;
+    (time.clamp(-longest, longest) << SCALE_BITS) / weight.max(1) as i64
+}
+
+/// Virtual time as GPU time, and 0 for a negative one.
+fn gpu_time(span: i64, weight: u64) -> Nanos {
+    (span.max(0) as u64).saturating_mul(weight) >> SCALE_BITS
 }
 
 /// The lead of a class that wakes. A debt stays.
-pub fn woken(lead: i64, terms: Terms) -> i64 {
-    lead.max(-credit(terms))
-}
-
-/// How far to move the clock so that it stays among the active classes, whose comings and goings make it drift.
-pub fn drift(claims: &[Claim]) -> i64 {
-    let earliest = claims.iter().map(|claim| claim.lead).min().unwrap_or(0);
-    let latest = claims.iter().map(|claim| claim.lead + credit(claim.terms)).max().unwrap_or(0);
-    0.clamp(earliest, latest)
-}
-
-pub fn active_weight(claims: &[Claim]) -> u64 {
-    let count = |(seen, sum): (u64, u64), claim: &Claim| {
-        (seen | 1 << claim.class, if seen >> claim.class & 1 == 0 { sum + claim.terms.weight } else { sum })
-    };
-    claims.iter().fold((0, 0), count).1
-}
-
-/// The index of the claim whose work goes next.
-pub fn pick(claims: &[Claim]) -> Option<usize> {
-    let waiting = || claims.iter().enumerate().filter(|(_, claim)| claim.next.is_some());
-    let rank = |index: usize, claim: &Claim| (claim.served - if claim.incumbent { TURN as i64 } else { 0 }, index);
-    let mut heads = [u8::MAX; MAX_CLASSES];
-    for (index, claim) in waiting() {
-        let head = usize::from(heads[claim.class]);
-        if claims.get(head).is_none_or(|known| rank(index, claim) < rank(head, known)) {
-            heads[claim.class] = index as u8;
-        }
+///
+/// `idle` is how long the whole device has been idle. Background classes keep credit through their
+/// pauses only where no urgent class could be made to wait for it.
+pub fn lead_on_waking(lead: i64, terms: Terms, idle: Nanos, urgent_present: bool) -> i64 {
+    let short_credit = span(SHORT_CREDIT as i64, terms.weight);
+    if !terms.urgent {
+        return lead.max(if urgent_present { 0 } else { -short_credit });
     }
-    let heads = || waiting().filter(|(index, claim)| usize::from(heads[claim.class]) == *index);
-    let finish = |claim: &Claim| claim.lead + span(claim.next.unwrap_or(0).min(LONGEST) as i64, claim.terms.weight);
-    let (first, best) = heads().min_by_key(|(_, claim)| (finish(claim), claim.class))?;
-    let holds_on = |claim: &Claim| finish(claim) - span(TURN as i64, claim.terms.weight) < finish(best);
-    let in_credit = best.terms.urgent && best.lead < -credit(best.terms) / 4;
-    let incumbent = heads().find(|(_, claim)| claim.incumbent && !in_credit && holds_on(claim));
-    Some(incumbent.map_or(first, |(index, _)| index))
+    let rested = lead - span(idle.min(LONGEST) as i64, terms.weight);
+    let lead = lead.min(rested.max(-short_credit));
+    lead.max(-span(URGENT_CREDIT as i64, terms.weight))
 }
 
-/// Whether claim `me` may launch now. Urgent work does not wait for background work to drain.
-pub fn may_run(claims: &[Claim], me: usize) -> bool {
-    let urgent = claims[me].terms.urgent;
-    let leaves_room = |(index, claim): (usize, &Claim)| match (urgent, index == me) {
-        (true, true) => claim.busy <= URGENT_WINDOW,
-        (true, false) => claim.busy <= LOOKAHEAD || !claim.terms.urgent,
-        (false, _) => claim.busy <= LOOKAHEAD,
+/// How far the clock moves on: up to the class furthest behind, among those with no credit to
+/// spend, and never so far that a busy class would lose credit at the limit.
+pub fn clock_advance(claims: &[Claim]) -> i64 {
+    if claims.iter().all(Claim::has_credit) {
+        return 0;
+    }
+    let most = |claim: &Claim| {
+        if claim.has_credit() {
+            claim.progress + span(URGENT_CREDIT as i64, claim.terms.weight)
+        } else {
+            claim.progress
+        }
     };
-    claims.iter().enumerate().all(leaves_room) && pick(claims) == Some(me)
+    claims.iter().map(most).min().unwrap_or(0).max(0)
+}
+
+/// Whether claim `me` may launch. `went_last_time` lets a piece that has begun run to its end.
+pub fn turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
+    if claims[me].terms.urgent {
+        urgent_turn(claims, me)
+    } else if claims.iter().any(Claim::is_serving) {
+        piece_turn(claims, me, went_last_time)
+    } else {
+        background_turn(claims, me)
+    }
+}
+
+fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
+    let own = &claims[me];
+    if own.lead <= 0 {
+        return Turn::Go;
+    }
+    // Some of our own work in flight is overlooked. Waiting for it would delay the thread that
+    // collects results, and the rival gets its pieces meanwhile.
+    let position = own.progress.max(own.lead - span(SHORT_CREDIT as i64, own.terms.weight));
+    let comes_first = |rival: &Claim| {
+        if rival.has_credit() {
+            // Our use refills its credit, so this settles at the ratio of the weights.
+            let nearly_full = (URGENT_CREDIT - SHORT_CREDIT) as i64;
+            !own.has_credit() && rival.lead < -span(nearly_full, rival.terms.weight)
+        } else {
+            position > 0 && gpu_time(position - rival.lead, rival.terms.weight) > MOST_OWED
+        }
+    };
+    let mut rivals = claims.iter().filter(|rival| rival.wants && rival.class != own.class);
+    if rivals.any(comes_first) { Turn::Wait(LOOKAHEAD) } else { Turn::Go }
+}
+
+/// A background client's turn beside a busy urgent one.
+fn piece_turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
+    let own = &claims[me];
+    let serving = claims.iter().filter(|claim| claim.is_serving());
+    let Some(furthest) = serving.max_by_key(|claim| claim.progress) else {
+        return Turn::Go;
+    };
+    let least_owed = if went_last_time { 0 } else { span(PIECE as i64, own.terms.weight) };
+    let shortfall = (own.lead + least_owed).max(0) - furthest.progress;
+    if shortfall >= 0 {
+        let until_owed = gpu_time(shortfall, furthest.terms.weight);
+        if furthest.wants {
+            return Turn::Wait(until_owed);
+        }
+        return Turn::Wait(until_owed.min(furthest.busy - LOOKAHEAD));
+    }
+    if is_first_of_class(claims, me) { Turn::Go } else { Turn::Wait(LOOKAHEAD) }
+}
+
+fn background_turn(claims: &[Claim], me: usize) -> Turn {
+    let rank = |index: &usize| {
+        let claim = &claims[*index];
+        let head_start = if claim.incumbent { span(TURN as i64, claim.terms.weight) } else { 0 };
+        (claim.lead - head_start, claim.class)
+    };
+    let candidates = (0..claims.len()).filter(|index| is_first_of_class(claims, *index));
+    if candidates.min_by_key(rank) != Some(me) {
+        return Turn::Wait(TURN / 2);
+    }
+    // Overlap would cost context switches, and hide whose work took how long.
+    let others = claims.iter().enumerate().filter(|(index, _)| *index != me);
+    match others.map(|(_, claim)| claim.busy).max() {
+        Some(busy) if busy > LOOKAHEAD => Turn::Wait(busy - LOOKAHEAD),
+        _ => Turn::Go,
+    }
+}
+
+/// Clients of one class get equal time, in turns.
+fn is_first_of_class(claims: &[Claim], me: usize) -> bool {
+    let rank = |index: &usize| {
+        let claim = &claims[*index];
+        (claim.served - if claim.incumbent { TURN as i64 } else { 0 }, *index)
+    };
+    let competes = |index: &usize| claims[*index].wants && claims[*index].class == claims[me].class;
+    (0..claims.len()).filter(competes).min_by_key(rank) == Some(me)
 }

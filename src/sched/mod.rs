@@ -1,14 +1,19 @@
 //! The fair queue for GPU time. It uses std alone, and takes the time as an argument.
 //!
-//! `fair` has the rules, `seat` applies them to a `board` that the processes on one device share, and `jobs` orders the
-//! jobs within one class of one process.
+//! `fair` decides whose turn it is, and a `seat` applies that to the `board` that the processes on
+//! one device share. Two kinds of client sit there: a `gate` in front of an unmodified program, and
+//! the launcher's `pieces`, whose `jobs` are ordered within each class.
 
+pub mod bell;
 pub mod board;
 pub mod control;
 pub mod cost;
 pub mod delays;
 pub mod fair;
+pub mod gate;
+mod grace;
 pub mod jobs;
+pub mod pieces;
 pub mod seat;
 pub mod shared;
 

@@ -1,18 +1,27 @@
 //! One client's place in the queue of one device, for one class.
 //!
-//! With no class, board or slot to be had, a seat lets everything run: the queue must never stop a workload.
+//! A seat shows the client's activity in its slot, reads the other slots, and charges its class.
+//! It knows nothing of launches: `gate` and `pieces` keep those.
+//!
+//! With no class, board or slot to be had, a seat lets everything run: the queue must never stop a
+//! workload.
 
-mod neighbours;
+mod reports;
+mod survey;
 
+pub use survey::Company;
+
+use super::bell::Bell;
 use super::board::{Board, LEASE, Slot, TENURE, Table, Uuid, within};
-use super::control::Control;
-use super::fair::{self, Claim, LONGEST, Terms};
-use super::{MILLISECOND, Nanos, key};
-use std::collections::VecDeque;
+use super::control::{Class, Control};
+use super::fair::{self, Claim, LONGEST, Terms, Turn};
+use super::{MICROSECOND, MILLISECOND, Nanos, key};
 use std::sync::atomic::Ordering::Relaxed;
 
-/// Charged for work never seen before. It fills any window, so such work goes one at a time until it is measured.
-const FIRST_GUESS: Nanos = fair::URGENT_WINDOW + MILLISECOND;
+/// A waiting client looks again this soon, in case the one that it waits for has died.
+const LONGEST_SLEEP: Nanos = 5 * MILLISECOND;
+/// The same beside a client of the first release, which never rings the bell.
+const LONGEST_SLEEP_UNRUNG: Nanos = 200 * MICROSECOND;
 
 pub struct Seat<'a> {
     control: &'a Control,
@@ -23,13 +32,14 @@ pub struct Seat<'a> {
     /// Unique among the device's clients.
     owner: u64,
     place: Option<Place<'a>>,
-    /// The predictions for the work in flight, oldest first.
-    flight: VecDeque<Option<Nanos>>,
-    in_flight: Nanos,
-    head_began: Nanos,
-    /// From the last survey, with the index of ours.
+    /// Whether we were active when we last showed our activity.
+    active: bool,
+    /// The answer that `turn` last gave was to go.
+    going: bool,
+    /// From the last survey: the active clients, and the index of ours.
     claims: Vec<Claim>,
     me: Option<usize>,
+    company: Company,
 }
 
 #[derive(Clone, Copy)]
@@ -37,7 +47,7 @@ struct Place<'a> {
     board: &'a Board,
     index: usize,
     row: usize,
-    terms: Terms,
+    class: Class,
 }
 
 impl<'a> Place<'a> {
@@ -46,209 +56,197 @@ impl<'a> Place<'a> {
     }
 }
 
-pub fn charge_for(predicted: Option<Nanos>) -> Nanos {
-    predicted.unwrap_or(FIRST_GUESS).min(LONGEST)
+/// What the other clients see of one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Activity {
+    /// It has work to launch, or expects some, until this time.
+    pub wants_until: Nanos,
+    /// When its work in flight should end, if it has any.
+    pub drains_at: Option<Nanos>,
 }
 
 impl<'a> Seat<'a> {
     pub fn new(control: &'a Control, table: &'a Table, device: Uuid, class: u64, owner: u64) -> Self {
-        let (flight, claims, device_key) = (VecDeque::new(), Vec::new(), key(&device));
         Self {
             control,
             table,
             device,
-            device_key,
+            device_key: key(&device),
             class,
             owner,
             place: None,
-            flight,
-            in_flight: 0,
-            head_began: 0,
-            claims,
+            active: false,
+            going: false,
+            claims: Vec::new(),
             me: None,
+            company: Company::default(),
         }
     }
 
-    /// Says that work of this cost waits, and returns whether it may be launched now. If so, call `launched` next.
-    pub fn ask(&mut self, now: Nanos, predicted: Option<Nanos>) -> bool {
-        let Some(place) = self.offer(now, predicted) else {
-            return self.place.is_none() && self.in_flight <= FIRST_GUESS;
-        };
-        self.survey(place, now).is_none_or(|me| fair::may_run(&self.claims, me))
+    /// Our class, as of the last call that took the time.
+    pub fn class(&self) -> Option<Class> {
+        self.place.map(|place| place.class)
     }
 
-    /// Says that work waits, so that other seats of this process can see it before any of them asks.
-    pub fn announce(&mut self, now: Nanos, predicted: Option<Nanos>) {
-        self.offer(now, predicted);
+    pub fn is_urgent(&self) -> bool {
+        self.class().is_some_and(|class| class.terms.urgent)
     }
 
-    /// Says that nothing waits. Others are kept back for `linger` more, in case the client is only between two kernels.
-    pub fn rest(&mut self, now: Nanos, linger: Nanos) {
-        if let Some(place) = self.beat(now) {
-            place.slot().wants_until.fetch_min(now + linger, Relaxed);
-        }
+    /// Whether `preempt` holds our class.
+    pub fn is_held(&self, now: Nanos) -> bool {
+        self.place.is_some_and(|place| self.control.held_for(place.row, now).is_some())
     }
 
-    pub fn launched(&mut self, now: Nanos, predicted: Option<Nanos>) {
-        if self.flight.is_empty() {
-            self.head_began = now;
-        }
-        self.flight.push_back(predicted);
-        self.in_flight += charge_for(predicted);
-        let Some(place) = self.place else { return };
-        place.board.incumbent.store(place.index as u64, Relaxed);
-        self.charge(place, now, charge_for(predicted) as i64);
-        place.board.accounts[place.row].served.store(place.slot().served.load(Relaxed), Relaxed);
+    pub fn bell(&self) -> Option<&'a Bell> {
+        self.place.map(|place| &place.board.bell)
     }
 
-    /// The oldest work in flight has ended. What its guess got wrong is repaid.
-    pub fn finished(&mut self, now: Nanos, measured: Nanos) {
-        let Some(predicted) = self.flight.pop_front() else { return };
-        self.in_flight -= charge_for(predicted);
-        // We hear of an end late, and by then the next has been running for a while.
-        self.head_began = now.min(self.head_began.saturating_add(measured)).max(now.saturating_sub(fair::LOOKAHEAD));
+    /// Renews the lease and shows our activity. A held class wants nothing.
+    pub fn show(&mut self, now: Nanos, mut activity: Activity) {
         let Some(place) = self.beat(now) else { return };
-        place.board.accounts[place.row].used.fetch_add(measured, Relaxed);
-        self.note_length(now, measured);
-        self.charge(place, now, measured.min(LONGEST) as i64 - charge_for(predicted) as i64);
-    }
-
-    /// When the oldest work in flight should end.
-    pub fn next_end(&self) -> Option<Nanos> {
-        self.flight.front().map(|predicted| self.head_began + predicted.unwrap_or(0).min(LONGEST))
-    }
-
-    pub fn report_depth(&self, depth: usize) {
-        self.place.inspect(|place| place.slot().depth.store(depth as u64, Relaxed));
-    }
-
-    pub fn report_delay(&self, now: Nanos, delay: Nanos) {
-        self.place.inspect(|place| place.board.accounts[place.row].delays.add(now, delay));
-    }
-
-    fn offer(&mut self, now: Nanos, predicted: Option<Nanos>) -> Option<Place<'a>> {
-        let place = self.beat(now)?;
         if self.is_held(now) {
-            place.slot().wants_until.store(0, Relaxed);
-            return None;
+            activity.wants_until = 0;
         }
-        if !place.slot().active(now) {
+        let active = activity.wants_until > now || activity.drains_at.is_some();
+        let wakes = active && !place.slot().active(now);
+        if wakes {
             self.wake(place, now);
         }
-        place.slot().next.store(charge_for(predicted), Relaxed);
-        place.slot().wants_until.store(Nanos::MAX, Relaxed);
-        Some(place)
+        place.slot().wants_until.store(activity.wants_until, Relaxed);
+        place.slot().head_ends.store(activity.drains_at.map_or(0, |time| time.max(1)), Relaxed);
+        place.slot().behind.store(0, Relaxed);
+        if wakes || self.active && !active {
+            self.ring();
+        }
+        self.active = active;
+    }
+
+    /// Moves the predicted end of our work in flight, which `show` has just shown.
+    pub fn extend(&self, drains_at: Nanos) {
+        if let Some(place) = self.place {
+            place.slot().head_ends.store(drains_at, Relaxed);
+        }
+    }
+
+    /// Whether we may launch, by the last survey, in which we wanted to.
+    pub fn turn(&mut self) -> Turn {
+        let turn = self.me.map_or(Turn::Go, |me| fair::turn(&self.claims, me, self.going));
+        let was_going = std::mem::replace(&mut self.going, turn == Turn::Go);
+        let Turn::Wait(time) = turn else { return turn };
+        // We have lost the turn, and whoever has it may be asleep. A server is awake already.
+        if was_going && !self.company.serving {
+            self.ring();
+        }
+        let longest = if self.company.unrung { LONGEST_SLEEP_UNRUNG } else { LONGEST_SLEEP };
+        Turn::Wait(time.min(longest))
+    }
+
+    /// Says that we are the client that launched last.
+    pub fn take_device(&self) {
+        if let Some(place) = self.place {
+            place.board.incumbent.store(place.index as u64, Relaxed);
+            let served = place.slot().served.load(Relaxed);
+            place.board.accounts[place.row].served.store(served, Relaxed);
+        }
+    }
+
+    /// Charges our class for GPU time. A negative cost gives back what a guess overcharged.
+    pub fn charge(&self, now: Nanos, cost: i64) {
+        let Some(place) = self.place else { return };
+        let span = fair::span(cost, place.class.terms.weight);
+        place.board.accounts[place.row].start.fetch_add(span as u64, Relaxed);
+        place.board.worked.store(now, Relaxed);
+        place.slot().served.fetch_add(cost as u64, Relaxed);
+    }
+
+    pub fn leave(&mut self) {
+        let Some(place) = self.place.take() else { return };
+        if place.slot().owner.load(Relaxed) == self.owner {
+            place.slot().beat.store(0, Relaxed);
+            place.board.bell.ring();
+        }
+    }
+
+    /// A lone client has nobody to tell, and so makes no system call.
+    fn ring(&self) {
+        if let Some(place) = self.place
+            && self.company.present
+        {
+            place.board.bell.ring();
+        }
     }
 
     /// Renews the lease, finding the class and a slot again if either has moved.
     fn beat(&mut self, now: Nanos) -> Option<Place<'a>> {
-        let held = self.place.take().and_then(|place| {
-            let class = self.control.class(place.row).filter(|class| class.key == self.class);
-            let ours =
-                place.board.key.load(Relaxed) == self.device_key && place.slot().owner.load(Relaxed) == self.owner;
-            class.filter(|_| ours).map(|class| Place { terms: class.terms, ..place })
-        });
-        let place = held.or_else(|| self.sit(now))?;
-        if held.is_none() || !within(&place.slot().beat, now, LEASE) {
+        let kept = self.place.take().and_then(|place| self.confirm(place));
+        let place = kept.or_else(|| self.sit(now))?;
+        let slot = place.slot();
+        if kept.is_none() || !within(&slot.beat, now, LEASE) {
             // The others have gone on without us, and we are owed nothing for that time.
-            place.slot().wants_until.store(0, Relaxed);
-            place.slot().head_ends.store(0, Relaxed);
-            if !self.flight.is_empty() {
-                self.wake(place, now);
-            }
+            slot.wants_until.store(0, Relaxed);
+            slot.head_ends.store(0, Relaxed);
         }
         // Each time, so that garbage in our slot does not last.
-        place.slot().row.store(place.row as u64, Relaxed);
-        self.show_flight(place);
+        slot.row.store(place.row as u64, Relaxed);
+        slot.ringer.store(self.owner, Relaxed);
         if place.board.taken.load(Relaxed) >> place.index & 1 == 0 {
             place.board.taken.fetch_or(1 << place.index, Relaxed);
         }
-        place.slot().beat.store(now, Relaxed);
+        slot.beat.store(now, Relaxed);
         place.board.beat.store(now, Relaxed);
+        if kept.is_none() {
+            place.board.bell.ring();
+        }
         self.place = Some(place);
         self.place
     }
 
+    /// The place with the class's present terms, if it is still ours.
+    fn confirm(&self, place: Place<'a>) -> Option<Place<'a>> {
+        let class = self.control.class(place.row)?;
+        let ours = class.key == self.class
+            && place.board.key.load(Relaxed) == self.device_key
+            && place.slot().owner.load(Relaxed) == self.owner;
+        ours.then_some(Place { class, ..place })
+    }
+
     fn sit(&self, now: Nanos) -> Option<Place<'a>> {
         let row = self.control.row_of(self.class)?;
-        let (terms, board) = (self.control.class(row)?.terms, self.table.join(&self.device, now)?);
+        let class = self.control.class(row)?;
+        let board = self.table.join(&self.device, now)?;
         // Claiming by the beat leaves no moment at which a slot is ours and looks free.
         let claim = |slot: &Slot, age| {
             let beat = slot.beat.load(Relaxed);
             !within(&slot.beat, now, age) && slot.beat.compare_exchange(beat, now, Relaxed, Relaxed).is_ok()
         };
+        let silent_for = |age| board.slots.iter().position(|slot| claim(slot, age));
         let ours = board.slots.iter().position(|slot| slot.owner.load(Relaxed) == self.owner);
-        let index =
-            ours.or_else(|| [TENURE, LEASE].iter().find_map(|age| board.slots.iter().position(|it| claim(it, *age))))?;
-        board.slots[index].owner.store(self.owner, Relaxed);
-        board.slots[index].depth.store(0, Relaxed);
-        board.slots[index].memory.store(0, Relaxed);
-        board.slots[index].pid.store(std::process::id().into(), Relaxed);
-        Some(Place { board, index, row, terms })
+        let index = ours.or_else(|| silent_for(TENURE)).or_else(|| silent_for(LEASE))?;
+        let slot = &board.slots[index];
+        slot.owner.store(self.owner, Relaxed);
+        slot.depth.store(0, Relaxed);
+        slot.memory.store(0, Relaxed);
+        slot.next.store(0, Relaxed);
+        slot.pid.store(std::process::id().into(), Relaxed);
+        Some(Place { board, index, row, class })
     }
 
+    /// Brings our class up to the clock, and ourselves up to our classmates.
     fn wake(&mut self, place: Place, now: Nanos) {
-        let Place { board, row, terms, .. } = place;
-        self.survey(place, now);
-        if self.claims.is_empty() {
-            // An idle GPU was there for anyone, so it pays off debts and earns credit.
-            let idle = now.saturating_sub(board.worked.swap(now, Relaxed)).min(LONGEST);
-            board.clock.fetch_add(fair::span(idle as i64, terms.weight) as u64, Relaxed);
-        }
+        let Place { board, row, .. } = place;
+        let terms: Terms = place.class.terms;
+        let account = &board.accounts[row];
+        self.survey(now);
         if self.claims.iter().all(|claim| claim.class != row) {
+            let idle = if self.claims.is_empty() { now.saturating_sub(board.worked.swap(now, Relaxed)) } else { 0 };
             let lead = board.lead(row, terms.weight);
-            board.accounts[row].start.fetch_add((fair::woken(lead, terms) - lead) as u64, Relaxed);
+            let woken = fair::lead_on_waking(lead, terms, idle, self.company.urgent);
+            account.start.fetch_add((woken - lead) as u64, Relaxed);
         }
-        let level = board.accounts[row].served.load(Relaxed);
+        let level = account.served.load(Relaxed);
         if place.slot().served.load(Relaxed).wrapping_sub(level) > LONGEST {
             place.slot().served.store(level, Relaxed);
         }
-    }
-
-    /// Reads every active client's claim, and returns the index of ours.
-    fn survey(&mut self, Place { board, index: own, .. }: Place, now: Nanos) -> Option<usize> {
-        let (incumbent, mut me) = (board.incumbent.load(Relaxed), None);
-        self.claims.clear();
-        for (index, slot) in board.live(now, LEASE).filter(|(_, slot)| slot.active(now)) {
-            let row = slot.row.load(Relaxed) as usize;
-            let Some(terms) = self.control.class(row).map(|class| class.terms) else { continue };
-            me = me.or((index == own).then_some(self.claims.len()));
-            let served = slot.served.load(Relaxed).wrapping_sub(board.accounts[row].served.load(Relaxed)) as i64;
-            self.claims.push(Claim {
-                class: row,
-                terms,
-                lead: board.lead(row, terms.weight),
-                served: if served.unsigned_abs() > LONGEST { 0 } else { served },
-                next: slot.wants(now).then(|| slot.next.load(Relaxed)),
-                busy: slot.busy(now),
-                incumbent: index as u64 == incumbent,
-            });
-        }
-        let drift = fair::drift(&self.claims);
-        if drift != 0 {
-            board.clock.fetch_add(drift as u64, Relaxed);
-            self.claims.iter_mut().for_each(|claim| claim.lead -= drift);
-        }
-        self.me = me;
-        me
-    }
-
-    /// The clock goes by the last survey's weights, which is near enough: `drift` keeps it honest.
-    fn charge(&self, place: Place, now: Nanos, cost: i64) {
-        let Place { board, row, terms, .. } = place;
-        let all = fair::active_weight(&self.claims).max(terms.weight);
-        board.accounts[row].start.fetch_add(fair::span(cost, terms.weight) as u64, Relaxed);
-        board.clock.fetch_add(fair::span(cost, all) as u64, Relaxed);
-        board.worked.store(now, Relaxed);
-        place.slot().served.fetch_add(cost as u64, Relaxed);
-        self.show_flight(place);
-    }
-
-    /// A guess does not count down, since nothing says that it is near.
-    fn show_flight(&self, place: Place) {
-        let head = self.flight.front().map(|predicted| predicted.map_or(0, |cost| cost.min(LONGEST)));
-        place.slot().head_ends.store(head.map_or(0, |cost| (self.head_began + cost).max(1)), Relaxed);
-        place.slot().behind.store(self.in_flight - head.unwrap_or(0), Relaxed);
     }
 }
 

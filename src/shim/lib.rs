@@ -4,8 +4,10 @@
 //! until a call shows that CUDA is up, holds no lock across a driver call, and lets the call through on any doubt.
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are CUDA's")]
 
-mod costs;
-mod gate;
+mod collectives;
+mod device;
+mod door;
+mod events;
 mod hooks;
 mod memory;
 mod process;
@@ -13,7 +15,6 @@ mod real;
 #[path = "../sched/mod.rs"]
 #[allow(dead_code, reason = "the binary uses the rest")]
 mod sched;
-mod timer;
 
 /// By which a nested `run` knows that this is not the driver.
 #[unsafe(no_mangle)]

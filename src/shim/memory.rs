@@ -1,6 +1,6 @@
 //! What this process holds on one device, against its class's limit.
 
-use crate::gate::Gate;
+use crate::device::Device;
 use crate::process::lock;
 use crate::real::{self, Code, Handle, OUT_OF_MEMORY};
 use crate::sched::shared::now;
@@ -67,33 +67,31 @@ pub enum Made {
     FromPool(Handle),
 }
 
-impl Gate {
+impl Device {
     /// The class's limit and what is left of it, over all its processes.
     pub fn allowance(&self) -> Option<(u64, u64)> {
         self.count_pools(None);
-        let queue = &mut *lock(&self.queue);
-        let held = queue.seat.hold_memory(now(), queue.memory.held());
-        queue
-            .seat
-            .memory_limit()
-            .map(|limit| limit.of(self.total_memory))
-            .map(|limit| (limit, limit.saturating_sub(held)))
+        let state = &mut *lock(&self.state);
+        let held = state.gate.seat.hold_memory(now(), state.memory.held());
+        let limit = state.gate.seat.class()?.memory?.of(self.total_memory);
+        Some((limit, limit.saturating_sub(held)))
     }
 
     /// For our own thread, which must keep out of the driver during a reset or an exit.
     pub fn tend_pools(&self) {
-        if !lock(&self.queue).memory.pools.is_empty() {
-            self.exclusively(|| self.count_pools(None));
+        let has_pools = !lock(&self.state).memory.pools.is_empty();
+        if has_pools && let Some(_exclusive) = self.try_exclusive() {
+            self.count_pools(None);
         }
     }
 
     /// Never skipped: a pool shrinks without telling us, and an old count would refuse memory that is free.
     fn count_pools(&self, new: Option<Handle>) {
         let _counting = lock(&self.counting);
-        let pools: BTreeSet<Handle> = lock(&self.queue).memory.pools.keys().copied().chain(new).collect();
+        let pools: BTreeSet<Handle> = lock(&self.state).memory.pools.keys().copied().chain(new).collect();
         for pool in pools {
             if let Some(reserved) = real::relaxed(|| real::pool_attribute(pool, RESERVED)) {
-                lock(&self.queue).memory.pools.insert(pool, reserved);
+                lock(&self.state).memory.pools.insert(pool, reserved);
             }
         }
     }
@@ -115,36 +113,37 @@ impl Gate {
         let (size, context) = (size.min(self.total_memory + 1), real::context().unwrap_or(0));
         self.count_pools(None);
         let fits = {
-            let queue = &mut *lock(&self.queue);
-            queue.memory.bytes += size;
-            let held = queue.seat.hold_memory(now(), queue.memory.held());
-            size == 0 || queue.seat.memory_limit().is_none_or(|limit| held <= limit.of(self.total_memory))
+            let state = &mut *lock(&self.state);
+            state.memory.bytes += size;
+            let held = state.gate.seat.hold_memory(now(), state.memory.held());
+            let limit = state.gate.seat.class().and_then(|class| class.memory);
+            size == 0 || limit.is_none_or(|limit| held <= limit.of(self.total_memory))
         };
         let made = if fits { make() } else { Err(OUT_OF_MEMORY) };
         if let Ok(Made::FromPool(pool)) = made {
             self.count_pools(Some(pool));
         }
-        let queue = &mut *lock(&self.queue);
-        queue.memory.bytes -= size;
+        let state = &mut *lock(&self.state);
+        state.memory.bytes -= size;
         match made {
             Ok(Made::Plain { address, size }) => {
-                queue.memory.free(address);
-                queue.memory.plain.insert(address, (context, size));
-                queue.memory.bytes += size;
+                state.memory.free(address);
+                state.memory.plain.insert(address, (context, size));
+                state.memory.bytes += size;
             }
             Ok(Made::Physical { handle }) => {
-                queue.memory.physical.insert(handle, (size, 1));
-                queue.memory.bytes += size;
+                state.memory.physical.insert(handle, (size, 1));
+                state.memory.bytes += size;
             }
             _ => {}
         }
-        queue.seat.hold_memory(now(), queue.memory.held());
+        state.gate.seat.hold_memory(now(), state.memory.held());
         made.err().unwrap_or(0)
     }
 
     pub fn amend(&self, change: impl FnOnce(&mut Accounts)) {
-        let queue = &mut *lock(&self.queue);
-        change(&mut queue.memory);
-        queue.seat.hold_memory(now(), queue.memory.held());
+        let state = &mut *lock(&self.state);
+        change(&mut state.memory);
+        state.gate.seat.hold_memory(now(), state.memory.held());
     }
 }

@@ -1,18 +1,17 @@
-//! The shim's state in one process: the shared files, a gate for each device, and one thread that tends them.
+//! The shim's state in one process: the shared files, and each device that it uses.
 
-use crate::gate::Gate;
+use crate::device::Device;
 use crate::real;
 use crate::sched::board::{self, Table};
-use crate::sched::control::{self, Control};
+use crate::sched::control::{self, Control, Limit};
 use crate::sched::seat::Seat;
 use crate::sched::shared::{Mapped, now};
-use crate::sched::{CLASS_VARIABLE, MILLISECOND, key};
+use crate::sched::{CLASS_VARIABLE, key};
 use std::ffi::c_int;
 use std::io::Write;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
-use std::time::Duration;
 
 unsafe extern "C" {
     fn pthread_atfork(
@@ -30,8 +29,7 @@ struct Process {
     table: &'static Table,
     class: u64,
     /// By CUDA's ordinal.
-    gates: [OnceLock<Gate>; 64],
-    tended: AtomicBool,
+    devices: [OnceLock<Device>; 64],
     exiting: AtomicBool,
 }
 
@@ -51,39 +49,52 @@ fn running() -> Option<&'static Process> {
     cell()?.get()?.as_ref().filter(|process| !process.exiting.load(Relaxed))
 }
 
-pub fn is_exiting() -> bool {
-    running().is_none()
-}
-
-pub fn gates() -> impl Iterator<Item = &'static Gate> {
-    running().into_iter().flat_map(|process| process.gates.iter().filter_map(OnceLock::get))
-}
-
-/// `None` leaves the device ungoverned.
-pub fn gate(device: c_int) -> Option<&'static Gate> {
-    if let Some(gate) = running().and_then(|process| process.gates.get(device as usize)?.get()) {
-        return Some(gate);
-    }
+/// Opens the shared files on the first call. CUDA must be up.
+fn opened() -> Option<&'static Process> {
     if cell().is_none() {
-        real::uuid(device)?;
         _ = PROCESS.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
     }
-    cell()?.get_or_init(|| open().inspect_err(|why| warn(why)).ok());
-    let process = running()?;
-    let (place, uuid, total) = (process.gates.get(device as usize)?, real::uuid(device)?, real::total_memory(device)?);
-    let owner = key(&[u64::from(std::process::id()), now()].map(u64::to_ne_bytes).concat());
-    let gate = place.get_or_init(|| {
-        Gate::new(device, total, Seat::new(process.control, process.table, uuid, process.class, owner))
-    });
-    if !process.tended.swap(true, Relaxed) && !start_tending(process) {
-        warn("no thread can be started");
-        process.exiting.store(true, Relaxed);
-    }
-    Some(gate)
+    cell()?.get_or_init(|| open().inspect_err(|why| warn_ungoverned(why)).ok());
+    running()
 }
 
-fn warn(why: &str) {
-    _ = writeln!(std::io::stderr(), "gpuwfq: warning: {why}, so this program runs ungoverned");
+pub fn devices() -> impl Iterator<Item = &'static Device> {
+    running().into_iter().flat_map(|process| process.devices.iter().filter_map(OnceLock::get))
+}
+
+/// Takes a seat at the device on the first call. `None` leaves it ungoverned.
+pub fn device(ordinal: c_int) -> Option<&'static Device> {
+    if let Some(device) = running().and_then(|process| process.devices.get(ordinal as usize)?.get()) {
+        return Some(device);
+    }
+    let uuid = real::uuid(ordinal)?;
+    let total_memory = real::total_memory(ordinal)?;
+    let process = opened()?;
+    let mut is_new = false;
+    let device = process.devices.get(ordinal as usize)?.get_or_init(|| {
+        is_new = true;
+        let owner = key(&[u64::from(std::process::id()), now()].map(u64::to_ne_bytes).concat());
+        Device::new(ordinal, total_memory, Seat::new(process.control, process.table, uuid, process.class, owner))
+    });
+    if is_new && !start_thread("gpuwfq", || device.keep_reading()) {
+        warn_ungoverned("no thread can be started");
+        at_exit();
+    }
+    Some(device)
+}
+
+/// The class's, with no seat taken: programs ask about devices that they never use.
+pub fn memory_limit() -> Option<Limit> {
+    let process = opened()?;
+    process.control.find(process.class)?.memory
+}
+
+pub fn warn(message: &str) {
+    _ = writeln!(std::io::stderr(), "gpuwfq: warning: {message}");
+}
+
+fn warn_ungoverned(why: &str) {
+    warn(&format!("{why}, so this program runs ungoverned"));
 }
 
 fn open() -> Result<Process, String> {
@@ -94,59 +105,50 @@ fn open() -> Result<Process, String> {
         Mapped::<Control>::open(&folder.join(control::FILE), false).map_err(|it| failed(control::FILE, it))?;
     let table = Mapped::<Table>::open(&folder.join(board::FILE), true).map_err(|it| failed(board::FILE, it))?;
     if control.row_of(key(class.as_bytes())).is_none() {
-        warn(&format!("the policy has no class {class:?} at present"));
+        warn_ungoverned(&format!("the policy has no class {class:?} at present"));
     }
     if crate::address!(cuFuncGetName) == 0 {
-        _ = writeln!(
-            std::io::stderr(),
-            "gpuwfq: warning: drivers before 545 cannot name kernels, so NCCL's wait like others"
-        );
+        warn("drivers before 545 cannot name kernels, so NCCL's wait like others");
     }
     // SAFETY: both handlers last as long as the process. The driver's exit handlers are older, so they run after ours.
     unsafe { (pthread_atfork(None, None, after_fork), atexit(at_exit)) };
-    let (gates, (tended, exiting)) = ([const { OnceLock::new() }; 64], Default::default());
-    Ok(Process { control: control.leak(), table: table.leak(), class: key(class.as_bytes()), gates, tended, exiting })
+    Ok(Process {
+        control: control.leak(),
+        table: table.leak(),
+        class: key(class.as_bytes()),
+        devices: [const { OnceLock::new() }; 64],
+        exiting: AtomicBool::new(false),
+    })
 }
 
 extern "C" fn after_fork() {
     PROCESS.store(std::ptr::null_mut(), Release);
 }
 
-/// Our thread must be out of the driver before the driver is torn down.
 extern "C" fn at_exit() {
-    for gate in gates() {
-        gate.seize();
-    }
     let Some(process) = running() else { return };
     process.exiting.store(true, Relaxed);
-    process.gates.iter().filter_map(OnceLock::get).for_each(|gate| lock(&gate.queue).seat.leave());
+    process.devices.iter().filter_map(OnceLock::get).for_each(Device::close);
 }
 
-fn start_tending(process: &'static Process) -> bool {
+/// Returns whether it started.
+pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
     const SET_MASK: c_int = 2;
     const SET_TIMER_SLACK: c_int = 29;
     // SIGBUS and SIGSEGV.
     const FAULTS: u64 = 1 << 6 | 1 << 10;
-    let tend = || {
+    let run = || {
         // SAFETY: it takes a number.
         unsafe { prctl(SET_TIMER_SLACK, 1000u64) };
-        let mut pools_counted = 0;
-        while !process.exiting.load(Relaxed) {
-            let pause = gates().map(Gate::tend).min().unwrap_or(MILLISECOND);
-            // Pools give memory back by themselves.
-            if now() > pools_counted + 100 * MILLISECOND {
-                gates().for_each(Gate::tend_pools);
-                pools_counted = now();
-            }
-            std::thread::sleep(Duration::from_nanos(pause));
-        }
+        work();
     };
-    let (mut all, mut usual) = ([u64::MAX; 16], [0; 16]);
+    let mut all = [u64::MAX; 16];
+    let mut usual = [0; 16];
     all[0] &= !FAULTS;
     // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the program's signals stay its own.
     unsafe {
         pthread_sigmask(SET_MASK, &all, &mut usual);
-        let started = std::thread::Builder::new().name("gpuwfq".into()).spawn(tend).is_ok();
+        let started = std::thread::Builder::new().name(name.into()).spawn(run).is_ok();
         pthread_sigmask(SET_MASK, &usual, std::ptr::null_mut());
         started
     }

@@ -10,6 +10,7 @@ pub type Handle = usize;
 pub const OUT_OF_MEMORY: Code = 2;
 pub const NOT_READY: Code = 600;
 pub const NOT_SUPPORTED: Code = 801;
+pub const LEGACY_STREAM: Handle = 1;
 pub const PER_THREAD_STREAM: Handle = 2;
 
 unsafe extern "C" {
@@ -72,6 +73,8 @@ getters! {
     fn capture_status(stream: Handle) -> c_int = cuStreamIsCapturing(stream => Handle, to => *mut c_int) into to;
     fn timed_event() -> Handle = cuEventCreate(to => *mut Handle, 0 => u32) into to;
     fn milliseconds(from: Handle, until: Handle) -> f32 = cuEventElapsedTime(to => *mut f32, from => Handle, until => Handle) into to;
+    fn device_address(memory: *mut c_void) -> u64 =
+        cuMemHostGetDevicePointer_v2(to => *mut u64, memory => *mut c_void, 0 => u32) into to;
     fn current_pool(device: c_int) -> Handle = cuDeviceGetMemPool(to => *mut Handle, device => c_int) into to;
     fn pool_attribute(pool: Handle, which: c_int) -> u64 = cuMemPoolGetAttribute(pool => Handle, which => c_int, to => *mut u64) into to;
     fn function_name(function: Handle) -> usize = cuFuncGetName(to => *mut usize, function => Handle) into to;
@@ -92,6 +95,22 @@ pub fn is_collective(function: Handle) -> bool {
 pub fn record(event: Handle, stream: Handle) -> bool {
     // SAFETY: the event is ours, and the stream is the one that the program is launching on.
     unsafe { call!(cuEventRecord(event => Handle, stream => Handle)) == 0 }
+}
+
+/// Lets the current context's GPU read host memory, and returns the address that it uses.
+pub fn share_with_device(memory: *mut c_void, size: usize) -> Option<u64> {
+    const DEVICE_MAP: u32 = 2;
+    const ALREADY_REGISTERED: Code = 712;
+    // SAFETY: the memory is ours, and is never freed.
+    let code = unsafe { call!(cuMemHostRegister_v2(memory => *mut c_void, size => usize, DEVICE_MAP => u32)) };
+    if code == 0 || code == ALREADY_REGISTERED { device_address(memory) } else { None }
+}
+
+/// Makes the stream wait until the word has reached `value`, counting cyclically.
+pub fn wait_for_value(stream: Handle, address: u64, value: u32) -> bool {
+    const AT_LEAST: u32 = 0;
+    // SAFETY: the address is a registered word's, and the program is launching on the stream.
+    unsafe { call!(cuStreamWaitValue32_v2(stream => Handle, address => u64, value => u32, AT_LEAST => u32)) == 0 }
 }
 
 pub fn query(event: Handle) -> Code {

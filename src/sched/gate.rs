@@ -1,0 +1,421 @@
+//! Decides when an unmodified program's launches may go, on one device.
+//!
+//! Real models launch thousands of kernels of a few microseconds, so anything done for each launch
+//! shows in their speed. The gate therefore works in *batches*: consecutive launches on one stream,
+//! of a bounded predicted cost. Only the first launch of a batch asks the queue, and only the last
+//! is followed by an event, its *mark*. Now and then one kernel is a batch of its own between two
+//! events, a *probe*, from which its cost is learnt.
+//!
+//! A batch is *released* when the queue lets it run. Under the host gate its thread waits until
+//! then. Under the device gate the thread runs on, and the stream waits at the *door*: a word in
+//! host memory that holds the number of the last batch released. Lowering the word recalls batches
+//! that have not begun, so the device gate can release far ahead.
+//!
+//! Invariants:
+//! - Batches are released in the order launched, so none waits at the door for a later one.
+//! - Only this process writes its door. A neighbour that dies cannot leave it shut.
+//! - A class is charged a batch's prediction on release, and the difference when it is measured.
+//!
+//! The gate makes no call to the driver and reads no clock. The shim and the simulator do that.
+#![allow(dead_code, reason = "the simulator needs less of it than the shim")]
+
+mod costs;
+mod flight;
+mod limits;
+mod meter;
+mod probes;
+mod settle;
+
+pub use costs::Kind;
+pub use meter::Reading;
+
+use super::fair::{LONGEST, Turn};
+use super::grace::Grace;
+use super::seat::{Activity, Seat};
+use super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use costs::{Costs, Prediction};
+use flight::{Batch, Flight, Mark};
+use limits::Limits;
+use meter::Meter;
+use probes::Probes;
+
+/// No launch waits longer for its turn, unless its class is held or is paying for long work.
+const DEADLINE: Nanos = 3 * SECOND;
+/// A debt is waited out for this many times the work that made it.
+const DEBT_PATIENCE: u64 = 128;
+/// How often a held thread looks for its release.
+const HELD_SLEEP: Nanos = 5 * MILLISECOND;
+/// How often `tend` is needed, with nothing to do and in company with work in flight.
+const IDLE_TEND: Nanos = 5 * MILLISECOND;
+const BUSY_TEND: Nanos = MILLISECOND;
+/// No sleep is shorter, and a reading of the marks is fresh for this long.
+const SHORTEST_SLEEP: Nanos = 30 * MICROSECOND;
+
+/// One call that launches a kernel or a graph.
+#[derive(Clone, Copy, Debug)]
+pub struct Launch {
+    pub stream: u64,
+    pub kind: Kind,
+    /// It spins until its peers launch theirs, so holding it back would stall other GPUs.
+    pub collective: bool,
+}
+
+/// A launch's attempts to be admitted.
+#[derive(Debug, Default)]
+pub struct Attempts {
+    first: Option<Nanos>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Admission {
+    Go(Ticket),
+    /// Sleep this long or until the bell rings, read the marks, and ask again.
+    Wait(Nanos),
+}
+
+/// What the caller puts on the stream around its launch.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Ticket {
+    pub batch: u64,
+    /// First, a wait until the door holds this batch's number.
+    pub door: bool,
+    pub events: Events,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Events {
+    None,
+    After,
+    BeforeAndAfter,
+}
+
+/// `M` is the caller's handle on the events of one batch.
+pub struct Gate<'a, M> {
+    pub seat: Seat<'a>,
+    flight: Flight<M>,
+    costs: Costs,
+    probes: Probes,
+    meter: Meter,
+    grace: Grace,
+    /// The batch that launches may join without asking.
+    open: Option<Open>,
+    /// The predicted cost of the launches since the last mark.
+    unmarked: Nanos,
+    /// When the work released so far ends or ended, as far as we know.
+    drains_at: Nanos,
+    /// When the marks were last read.
+    read_at: Nanos,
+    /// Threads that wait in `admit`.
+    waiting: usize,
+    /// Since when it has been someone else's turn.
+    blocked_since: Option<Nanos>,
+    /// The cost of our longest batch since we last waited for a turn.
+    longest_unpaid: Nanos,
+    /// Launches let through behind a kernel that has stalled.
+    forced: u64,
+    door_works: bool,
+}
+
+#[derive(Clone, Copy)]
+struct Open {
+    stream: u64,
+    /// The bell's count when it opened. After a ring, someone else may need the GPU.
+    rings: u32,
+    expires: Nanos,
+    /// The cost at which it is marked and closed.
+    size: Nanos,
+}
+
+impl<'a, M: Copy> Gate<'a, M> {
+    pub fn new(seat: Seat<'a>, now: Nanos) -> Self {
+        let mut gate = Self {
+            seat,
+            flight: Flight::default(),
+            costs: Costs::default(),
+            probes: Probes::default(),
+            meter: Meter::default(),
+            grace: Grace::default(),
+            open: None,
+            unmarked: 0,
+            drains_at: 0,
+            read_at: 0,
+            waiting: 0,
+            blocked_since: None,
+            longest_unpaid: 0,
+            forced: 0,
+            door_works: true,
+        };
+        gate.look_around(now);
+        gate
+    }
+
+    /// The quick path, which most launches take: joins the open batch if nothing else is needed.
+    pub fn join(&mut self, now: Nanos, launch: &Launch) -> bool {
+        let prediction = self.costs.predict(launch.kind);
+        let joins = self.open_for(now, launch, prediction).is_some_and(|open| self.unmarked + prediction.cost < open.size);
+        if joins {
+            self.note_pause(now);
+            self.add_to_last(now, prediction);
+        }
+        joins
+    }
+
+    /// After `Go`, the caller launches, and calls `launched` if the ticket asks for events.
+    pub fn admit(&mut self, now: Nanos, launch: &Launch, attempts: &mut Attempts) -> Admission {
+        let prediction = self.costs.predict(launch.kind);
+        if attempts.first.is_none() {
+            attempts.first = Some(now);
+            self.note_pause(now);
+            if let Some(open) = self.open_for(now, launch, prediction) {
+                self.add_to_last(now, prediction);
+                return Admission::Go(self.ticket(open.size, false));
+            }
+            self.waiting += 1;
+        }
+        self.open = None;
+        let rings = self.rings();
+        self.look_around(now);
+        self.release_queued(now);
+
+        if let Some(time) = self.time_to_wait(now, launch) {
+            self.seat.report_depth(self.waiting + self.flight.queued());
+            return Admission::Wait(time);
+        }
+        let ticket = self.start_batch(now, launch, prediction, rings);
+        self.waiting -= 1;
+        self.seat.report_delay(now, now.saturating_sub(attempts.first.unwrap_or(now)));
+        self.show(now);
+        Admission::Go(ticket)
+    }
+
+    /// The launch has returned. `events` is `None` if it or they failed, and comes back if its batch
+    /// is gone.
+    pub fn launched(&mut self, now: Nanos, ticket: Ticket, events: Option<M>) -> Option<M> {
+        let Some(batch) = self.flight.find(ticket.batch) else { return events };
+        batch.recorded(now, events);
+        None
+    }
+
+    /// Keeps the lease and the door up to date. Returns how soon it is needed again, unless the bell
+    /// rings first.
+    pub fn tend(&mut self, now: Nanos) -> Nanos {
+        self.look_around(now);
+        let next_release = self.release_queued(now);
+        self.show(now);
+        self.seat.report_depth(self.waiting + self.flight.queued());
+
+        let mut pause = next_release.unwrap_or(IDLE_TEND);
+        let grace_ends = self.drains_at + self.grace.period();
+        if self.seat.company().present && (self.flight.any_released() || grace_ends > now) {
+            pause = pause.min(BUSY_TEND);
+            // Those who wait for us hear of it when the grace period ends.
+            if self.seat.is_urgent() || self.seat.company().wants {
+                let overdue = self.flight.forecast(now, None).overdue;
+                pause = pause.min(grace_ends.saturating_sub(now).max(overdue / 8));
+            }
+        }
+        pause.max(SHORTEST_SLEEP)
+    }
+
+    /// What the door must hold. It is compared cyclically, so it may wrap.
+    pub fn door(&self) -> u32 {
+        self.flight.released_through() as u32
+    }
+
+    /// The driver cannot wait at a door, so threads wait from now on. Returns whether that is news.
+    pub fn give_up_door(&mut self) -> bool {
+        std::mem::replace(&mut self.door_works, false)
+    }
+
+    pub fn rings(&self) -> u32 {
+        self.seat.bell().map_or(0, |bell| bell.rings())
+    }
+
+    fn uses_door(&self) -> bool {
+        let wanted = self.seat.class().is_some_and(|class| class.device_gate && !class.terms.urgent);
+        wanted && self.door_works && self.seat.company().present
+    }
+
+    fn limits(&self) -> Limits {
+        Limits::of(self.seat.is_urgent(), self.seat.company(), self.uses_door())
+    }
+
+    /// The open batch, if this launch belongs in it.
+    fn open_for(&self, now: Nanos, launch: &Launch, prediction: Prediction) -> Option<Open> {
+        let open = self.open?;
+        let fits = open.stream == launch.stream
+            && now < open.expires
+            && prediction.cost < open.size
+            && open.rings == self.rings()
+            && !self.probes.is_due(now, prediction, open.size)
+            && !self.seat.is_held(now);
+        fits.then_some(open)
+    }
+
+    /// Learns from the time for which we left the GPU idle, and pays for it if that kept a rival off.
+    fn note_pause(&mut self, now: Nanos) {
+        if now <= self.drains_at || self.waiting > 0 || self.flight.queued() > 0 {
+            return;
+        }
+        let pause = now - self.drains_at;
+        if pause <= self.grace.period() && self.seat.company().wants {
+            self.seat.charge(now, pause as i64);
+        }
+        self.grace.learn(pause, limits::pause_worth(self.seat.is_urgent()));
+        self.drains_at = now;
+    }
+
+    /// `None` if the launch may go.
+    fn time_to_wait(&mut self, now: Nanos, launch: &Launch) -> Option<Nanos> {
+        if launch.collective {
+            return None;
+        }
+        if self.seat.is_held(now) {
+            self.blocked_since = None;
+            return Some(HELD_SLEEP);
+        }
+        if self.uses_door() {
+            return self.wait_for_room(now, launch.stream, self.limits().behind_door());
+        }
+        if self.flight.queued() > 0 {
+            return Some(BUSY_TEND);
+        }
+        if let Some(time) = self.wait_for_turn(now) {
+            return Some(time);
+        }
+        // A small window is only as good as our knowledge of what has ended.
+        let stale = now > self.read_at + SHORTEST_SLEEP && self.flight.any_mark_due(now);
+        if stale && self.limits().is_tight() {
+            self.read_at = now;
+            return Some(0);
+        }
+        self.wait_for_room(now, launch.stream, self.limits())
+    }
+
+    fn wait_for_turn(&mut self, now: Nanos) -> Option<Nanos> {
+        if let Turn::Wait(time) = self.seat.turn() {
+            let patience = (DEADLINE + self.longest_unpaid * DEBT_PATIENCE).min(LONGEST);
+            if now < *self.blocked_since.get_or_insert(now) + patience {
+                return Some(time.max(SHORTEST_SLEEP));
+            }
+        }
+        if self.blocked_since.take().is_some() {
+            self.longest_unpaid = 0;
+        }
+        None
+    }
+
+    fn wait_for_room(&mut self, now: Nanos, stream: u64, limits: Limits) -> Option<Nanos> {
+        let forecast = self.flight.forecast(now, Some(stream));
+        let Some(allowed) = limits::launches_past_stall(forecast.overdue) else {
+            self.forced = 0;
+            return limits.wait_for_room(&forecast).map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
+        };
+        if self.forced >= allowed {
+            return Some(IDLE_TEND);
+        }
+        self.forced += 1;
+        None
+    }
+
+    fn start_batch(&mut self, now: Nanos, launch: &Launch, prediction: Prediction, rings: u32) -> Ticket {
+        let limits = self.limits();
+        let door = self.uses_door() && !launch.collective;
+        let probe = self.probes.is_due(now, prediction, limits.batch);
+        let nothing_queued = self.flight.queued() == 0;
+        self.flight.push(Batch::new(now, launch, door, probe.then_some(prediction)));
+        self.add_to_last(now, prediction);
+        if probe {
+            self.probes.taken(now);
+        }
+        if door {
+            self.release_queued(now);
+        } else if nothing_queued {
+            self.release_next(now);
+        }
+        // Later launches must not follow a collective past the gate.
+        if !launch.collective {
+            self.open = Some(Open { stream: launch.stream, rings, expires: now + limits.batch_age, size: limits.batch });
+        }
+        self.ticket(limits.batch, door)
+    }
+
+    fn add_to_last(&mut self, now: Nanos, prediction: Prediction) {
+        self.probes.count(prediction.cost);
+        self.unmarked += prediction.cost;
+        if self.flight.add_to_last(now, prediction.cost) {
+            self.seat.charge(now, prediction.cost as i64);
+            self.drains_at = self.drains_at.max(now) + prediction.cost;
+            self.seat.extend(self.drains_at);
+        }
+    }
+
+    /// For the launch just added. Closes its batch if that is due a mark.
+    fn ticket(&mut self, size: Nanos, door: bool) -> Ticket {
+        let batch = self.flight.last();
+        let events = if batch.probe.is_some() {
+            Events::BeforeAndAfter
+        } else if self.unmarked >= size {
+            Events::After
+        } else {
+            Events::None
+        };
+        if events != Events::None {
+            batch.mark = Mark::Pending;
+            self.open = None;
+            self.unmarked = 0;
+        }
+        Ticket { batch: batch.number, door, events }
+    }
+
+    /// Moves the door. Returns when it might move further, if batches still wait there.
+    fn release_queued(&mut self, now: Nanos) -> Option<Nanos> {
+        if self.seat.company().serving && self.flight.any_recallable() {
+            let refund = self.flight.recall();
+            self.seat.charge(now, -(refund as i64));
+            self.open = None;
+            self.look_around(now);
+        }
+        while let Some(next) = self.flight.next_queued() {
+            // A hold stops the thread. What it has queued drains, so that it can be checkpointed.
+            if next.door && !self.seat.is_held(now) {
+                let stream = next.stream;
+                if let Some(time) = self.wait_for_turn(now) {
+                    return Some(time);
+                }
+                let forecast = self.flight.forecast(now, Some(stream));
+                let stalled = limits::launches_past_stall(forecast.overdue).is_some();
+                if !stalled && let Some(time) = self.limits().wait_to_release(&forecast) {
+                    return Some(time);
+                }
+            }
+            self.release_next(now);
+            self.look_around(now);
+        }
+        None
+    }
+
+    fn release_next(&mut self, now: Nanos) {
+        let recallable = !self.seat.company().serving;
+        let cost = self.flight.release_next(now, self.meter.totals, recallable);
+        self.seat.charge(now, cost as i64);
+        self.seat.take_device();
+    }
+
+    /// Shows our activity, and sees what the others are doing.
+    fn look_around(&mut self, now: Nanos) {
+        self.expire(now);
+        self.show(now);
+        self.seat.survey(now);
+        self.meter.note_company(now, self.seat.company());
+    }
+
+    fn show(&mut self, now: Nanos) {
+        let drains_at = self.flight.forecast(now, None).drains_at;
+        self.drains_at = drains_at.unwrap_or(self.flight.last_end());
+        // Work in flight keeps the turn until it is seen to have ended, however late that is.
+        let wants = self.waiting > 0 || self.flight.queued() > 0 || drains_at.is_some();
+        let wants_until = if wants { Nanos::MAX } else { self.drains_at + self.grace.period() };
+        self.seat.show(now, Activity { wants_until, drains_at });
+    }
+}

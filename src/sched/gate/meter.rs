@@ -1,0 +1,122 @@
+//! Works out a batch's GPU time from its events.
+//!
+//! The time between two events also holds the host's pauses, the slices that the driver gave to
+//! other processes, and work on the program's other streams. Undisturbed, a measurement is exact.
+//! In a crowd the prediction is trusted, unless the batch ran far longer than sharing explains.
+
+use super::flight::Batch;
+use crate::sched::seat::Company;
+use crate::sched::{MICROSECOND, MILLISECOND, Nanos};
+
+/// An interval this short has probably not been cut by another process's slice.
+const UNCUT: Nanos = MILLISECOND;
+/// The same for a kernel that took at most this much longer than predicted.
+const UNCUT_EXCESS: Nanos = 100 * MICROSECOND;
+/// What a batch may lose to slices that our surveys missed.
+const UNSEEN_SLICES: Nanos = 5 * MILLISECOND;
+
+/// What a batch's mark says. Times are on the host's clock.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reading {
+    Running,
+    /// `began` is known for a probe.
+    Ended {
+        began: Option<Nanos>,
+        ended: Nanos,
+    },
+    /// Its context has failed.
+    Lost,
+}
+
+/// Running sums. A batch is measured against their growth since it was ready.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Totals {
+    /// GPU time put down to our own batches.
+    pub own: Nanos,
+    /// Time that went to other processes, if all that had work in flight got equal slices.
+    others: Nanos,
+}
+
+#[derive(Default)]
+pub struct Meter {
+    pub totals: Totals,
+    surveyed_at: Nanos,
+    company: Company,
+    /// When another process was last seen to use the GPU.
+    crowded_at: Nanos,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Measurement {
+    /// What the class pays.
+    pub cost: Nanos,
+    /// The length of a probe's kernel, if that could be told.
+    pub sample: Option<Nanos>,
+}
+
+impl Meter {
+    pub fn note_company(&mut self, now: Nanos, company: Company) {
+        let running = self.company.running;
+        self.totals.others += now.saturating_sub(self.surveyed_at) * running / (running + 1);
+        if running > 0 || company.running > 0 || company.charges != self.company.charges {
+            self.crowded_at = now;
+        }
+        self.surveyed_at = self.surveyed_at.max(now);
+        self.company = company;
+    }
+
+    fn lost_to_others<M>(&self, batch: &Batch<M>) -> Nanos {
+        self.totals.others - batch.totals_when_ready.others
+    }
+
+    /// The most that it can have used between two times. Streams overlap, and a process never pays
+    /// for more than the wall's time.
+    fn available<M>(&self, batch: &Batch<M>, from: Nanos, until: Nanos) -> Nanos {
+        let other_streams = (self.totals.own - batch.totals_when_ready.own).saturating_sub(batch.reported);
+        until.saturating_sub(from).saturating_sub(other_streams)
+    }
+
+    /// What a batch that is still running has used at least.
+    pub fn used_so_far<M>(&self, batch: &Batch<M>, now: Nanos) -> Nanos {
+        let available = self.available(batch, batch.ready.max(batch.last_launch), now);
+        available.saturating_sub(self.lost_to_others(batch) + UNSEEN_SLICES)
+    }
+
+    /// For a batch with no mark, which is taken to have ended at `ended`.
+    pub fn assume<M>(&self, batch: &Batch<M>, ended: Nanos) -> Nanos {
+        batch.predicted.min(self.available(batch, batch.ready, ended))
+    }
+
+    pub fn measure<M>(&self, batch: &Batch<M>, began: Option<Nanos>, ended: Nanos) -> Measurement {
+        let since = |time: Nanos| ended.saturating_sub(time);
+        let interval = match began {
+            Some(began) if batch.slow_call => since(began.max(batch.last_launch)),
+            Some(began) => since(began),
+            // Before its last launch the GPU may have been idle, waiting for the host.
+            None => batch.predicted.min(since(batch.ready)).max(since(batch.ready.max(batch.last_launch))),
+        };
+        let start = began.unwrap_or(batch.ready);
+        let length = if self.crowded_at < start { Some(interval) } else { self.length_in_crowd(batch, interval) };
+        // The end of a short kernel is lost in a slow call.
+        let timed = began.is_some() && (!batch.slow_call || interval > UNCUT);
+        let available = self.available(batch, start.min(batch.ready), ended);
+        Measurement {
+            cost: length.unwrap_or(batch.predicted).min(available),
+            sample: if timed { length } else { None },
+        }
+    }
+
+    /// `None` if the interval says no more than the prediction does.
+    fn length_in_crowd<M>(&self, batch: &Batch<M>, interval: Nanos) -> Option<Nanos> {
+        let net = interval.saturating_sub(self.lost_to_others(batch));
+        if batch.is_unknown() {
+            Some(if interval < UNCUT { interval } else { net.max(interval / 4) })
+        } else if interval <= batch.predicted + UNCUT_EXCESS {
+            Some(interval)
+        } else if net > batch.predicted + UNSEEN_SLICES {
+            Some(net)
+        } else {
+            None
+        }
+    }
+}

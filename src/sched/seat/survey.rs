@@ -1,0 +1,114 @@
+//! Reads the other clients' slots. Anyone can write them, so nothing that is read is trusted.
+
+use super::{Place, Seat};
+use crate::sched::Nanos;
+use crate::sched::board::{LEASE, PRESENCE, Slot, within};
+use crate::sched::fair::{self, Claim, LONGEST, Terms, URGENT_CREDIT};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The other clients of the device.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Company {
+    /// There is one, even if it is idle.
+    pub present: bool,
+    /// One is urgent, even if it is idle.
+    pub urgent: bool,
+    /// An urgent one is busy.
+    pub serving: bool,
+    /// One wants the GPU.
+    pub wants: bool,
+    /// How many have work in flight.
+    pub running: u64,
+    /// The most that a background one has in flight.
+    pub backlog: Nanos,
+    /// Changes whenever one is charged, and so shows work that came and went between surveys.
+    pub charges: u64,
+    /// One is from the first release, and does not ring the bell.
+    pub unrung: bool,
+}
+
+impl Seat<'_> {
+    /// As of the last survey.
+    pub fn company(&self) -> Company {
+        self.company
+    }
+
+    /// Reads every client's claim, and moves the device's clock on.
+    pub fn survey(&mut self, now: Nanos) {
+        self.claims.clear();
+        self.me = None;
+        self.company = Company::default();
+        let Some(place) = self.place else { return };
+        for (index, slot) in place.board.live(now, PRESENCE) {
+            let row = slot.row.load(Relaxed) as usize;
+            let Some(class) = self.control.class(row) else { continue };
+            let active = within(&slot.beat, now, LEASE) && slot.active(now);
+            let claim = active.then(|| read_claim(place, index, row, class.terms, now));
+            if index != place.index {
+                self.company.add(slot, class.terms, claim);
+            } else if active {
+                self.me = Some(self.claims.len());
+            }
+            self.claims.extend(claim);
+        }
+        for index in 0..self.claims.len() {
+            let Claim { class, terms, lead, .. } = self.claims[index];
+            let classmates = self.claims.iter().filter(|claim| claim.class == class);
+            let in_flight: Nanos = classmates.map(|claim| claim.busy).sum();
+            self.claims[index].progress = lead - fair::span(in_flight as i64, terms.weight);
+        }
+        self.advance_clock(place);
+    }
+
+    fn advance_clock(&mut self, place: Place) {
+        let advance = fair::clock_advance(&self.claims);
+        if advance == 0 {
+            return;
+        }
+        place.board.clock.fetch_add(advance as u64, Relaxed);
+        for claim in &mut self.claims {
+            claim.lead -= advance;
+            claim.progress -= advance;
+        }
+    }
+}
+
+impl Company {
+    fn add(&mut self, slot: &Slot, terms: Terms, claim: Option<Claim>) {
+        self.present = true;
+        self.urgent |= terms.urgent;
+        self.unrung |= slot.ringer.load(Relaxed) != slot.owner.load(Relaxed);
+        self.charges = self.charges.wrapping_add(slot.served.load(Relaxed));
+        let Some(claim) = claim else { return };
+        self.serving |= claim.is_serving();
+        self.wants |= claim.wants;
+        self.running += u64::from(slot.head_ends.load(Relaxed) != 0);
+        if !terms.urgent {
+            self.backlog = self.backlog.max(claim.busy);
+        }
+    }
+}
+
+/// Its progress is left for the caller, since it depends on the whole class.
+fn read_claim(place: Place, index: usize, row: usize, terms: Terms, now: Nanos) -> Claim {
+    let board = place.board;
+    let slot = &board.slots[index];
+    let account = &board.accounts[row];
+    let mut lead = board.lead(row, terms.weight);
+    // No history leaves a busy class this far behind.
+    if lead < -fair::span(2 * URGENT_CREDIT as i64, terms.weight) {
+        account.start.store(board.clock.load(Relaxed), Relaxed);
+        lead = 0;
+    }
+    let served = slot.served.load(Relaxed).wrapping_sub(account.served.load(Relaxed)) as i64;
+    Claim {
+        class: row,
+        terms,
+        lead,
+        progress: lead,
+        served: if served.unsigned_abs() > LONGEST { 0 } else { served },
+        wants: slot.wants(now),
+        busy: slot.busy(now).min(LONGEST),
+        incumbent: board.incumbent.load(Relaxed) == index as u64,
+    }
+}
