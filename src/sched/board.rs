@@ -55,7 +55,7 @@ pub struct Slot {
     pub row: AtomicU64,
     /// It has work to launch, or expects some, until this time.
     pub wants_until: AtomicU64,
-    /// Only clients of the first release use it, for the cost of what they would launch.
+    /// The cost of what it would launch.
     pub next: AtomicU64,
     /// Its work in flight should end `behind` after this time, which is 0 if it has none.
     pub head_ends: AtomicU64,
@@ -147,7 +147,12 @@ impl Board {
         // A debt or a credit stays the same GPU time under a new weight.
         let scaled = i128::from(stored) * i128::from(then.min(10_000)) / i128::from(weight);
         let lead = if scaled > limit.into() { 0 } else { scaled.max((-limit).into()) as i64 };
-        let lead = if (1..=10_000).contains(&then) { lead } else { 0 };
+        let lead = match then {
+            // A class that has never run has been idle for as long as the clock has been going.
+            0 => stored.clamp(-limit, 0),
+            1..=10_000 => lead,
+            _ => 0,
+        };
         account.weight.store(weight, Relaxed);
         account.start.store(clock.wrapping_add_signed(lead), Relaxed);
         lead

@@ -21,17 +21,17 @@ use super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 pub const MAX_CLASSES: usize = 64;
 /// The GPU time that an urgent class can save up while others run. It covers a few answers of an
 /// LLM in a row.
-pub const URGENT_CREDIT: Nanos = 2200 * MILLISECOND;
+pub const URGENT_CREDIT: Nanos = 2600 * MILLISECOND;
 /// What an urgent class can save up on an idle GPU, and a background class among its own kind.
 pub const SHORT_CREDIT: Nanos = 50 * MILLISECOND;
 /// The next client starts when this much is left in flight, which covers a wake-up and a launch.
 pub const LOOKAHEAD: Nanos = 250 * MICROSECOND;
 /// A background client that has the GPU may run this far ahead, which saves context switches.
-pub const TURN: Nanos = 4 * MILLISECOND;
+pub const TURN: Nanos = 10 * MILLISECOND;
 /// The least that a busy urgent class is interrupted for, since each time costs two switches.
 pub const PIECE: Nanos = 400 * MICROSECOND;
-/// An urgent class waits once a rival is owed this much.
-const MOST_OWED: Nanos = 2 * MILLISECOND;
+/// An urgent class waits once a rival is owed this much, which is a few of the driver's slices.
+const MOST_OWED: Nanos = 8 * MILLISECOND;
 /// No cost or debt counts for more.
 pub const LONGEST: Nanos = 60 * SECOND;
 /// Keeps a nanosecond visible in virtual time at the largest weight.
@@ -64,7 +64,7 @@ pub struct Claim {
 }
 
 impl Claim {
-    fn has_credit(&self) -> bool {
+    pub fn has_credit(&self) -> bool {
         self.terms.urgent && self.progress < 0
     }
 
@@ -120,6 +120,14 @@ pub fn clock_advance(claims: &[Claim]) -> i64 {
         }
     };
     claims.iter().map(most).min().unwrap_or(0).max(0)
+}
+
+/// What an urgent class repays of `borrowed` on top of a charge, once its credit is spent.
+///
+/// Credit is for bursts. If the class is still busy when it runs out, then this is overload, and
+/// the weights should hold from its first moment. So the rivals get back what they lent, slowly.
+pub fn repayment(borrowed: Nanos, cost: i64) -> i64 {
+    if borrowed == 0 { 0 } else { (cost / 6).min(borrowed as i64) }
 }
 
 /// Whether claim `me` may launch. `went_last_time` lets a piece that has begun run to its end.
@@ -181,7 +189,7 @@ fn background_turn(claims: &[Claim], me: usize) -> Turn {
     };
     let candidates = (0..claims.len()).filter(|index| is_first_of_class(claims, *index));
     if candidates.min_by_key(rank) != Some(me) {
-        return Turn::Wait(TURN / 2);
+        return Turn::Wait(2 * MILLISECOND);
     }
     // Overlap would cost context switches, and hide whose work took how long.
     let others = claims.iter().enumerate().filter(|(index, _)| *index != me);

@@ -97,6 +97,10 @@ pub struct Gate<'a, M> {
     probes: Probes,
     meter: Meter,
     grace: Grace,
+    /// As we last showed it.
+    grace_period: Nanos,
+    /// The predicted cost of the launch that last asked.
+    next_cost: Nanos,
     /// The batch that launches may join without asking.
     open: Option<Open>,
     /// The predicted cost of the launches since the last mark.
@@ -135,6 +139,8 @@ impl<'a, M: Copy> Gate<'a, M> {
             probes: Probes::default(),
             meter: Meter::default(),
             grace: Grace::default(),
+            grace_period: 0,
+            next_cost: 0,
             open: None,
             unmarked: 0,
             drains_at: 0,
@@ -173,6 +179,7 @@ impl<'a, M: Copy> Gate<'a, M> {
             self.waiting += 1;
         }
         self.open = None;
+        self.next_cost = prediction.cost;
         let rings = self.rings();
         self.look_around(now);
         self.release_queued(now);
@@ -205,7 +212,7 @@ impl<'a, M: Copy> Gate<'a, M> {
         self.seat.report_depth(self.waiting + self.flight.queued());
 
         let mut pause = next_release.unwrap_or(IDLE_TEND);
-        let grace_ends = self.drains_at + self.grace.period();
+        let grace_ends = self.drains_at + self.grace_period;
         if self.seat.company().present && (self.flight.any_released() || grace_ends > now) {
             pause = pause.min(BUSY_TEND);
             // Those who wait for us hear of it when the grace period ends.
@@ -258,8 +265,13 @@ impl<'a, M: Copy> Gate<'a, M> {
             return;
         }
         let pause = now - self.drains_at;
-        if pause <= self.grace.period() && self.seat.company().wants {
-            self.seat.charge(now, pause as i64);
+        let kept_idle = pause.min(self.grace_period);
+        let company = self.seat.company();
+        if company.wants && self.seat.is_urgent() {
+            self.seat.charge(now, kept_idle as i64);
+        } else if company.wants && !company.serving {
+            let unpaid = self.grace.spend(kept_idle);
+            self.seat.charge(now, unpaid as i64);
         }
         self.grace.learn(pause, limits::pause_worth(self.seat.is_urgent()));
         self.drains_at = now;
@@ -309,7 +321,7 @@ impl<'a, M: Copy> Gate<'a, M> {
         let forecast = self.flight.forecast(now, Some(stream));
         let Some(allowed) = limits::launches_past_stall(forecast.overdue) else {
             self.forced = 0;
-            return limits.wait_for_room(&forecast).map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
+            return limits.wait_for_room(&forecast, self.next_cost).map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
         };
         if self.forced >= allowed {
             return Some(IDLE_TEND);
@@ -415,7 +427,12 @@ impl<'a, M: Copy> Gate<'a, M> {
         self.drains_at = drains_at.unwrap_or(self.flight.last_end());
         // Work in flight keeps the turn until it is seen to have ended, however late that is.
         let wants = self.waiting > 0 || self.flight.queued() > 0 || drains_at.is_some();
-        let wants_until = if wants { Nanos::MAX } else { self.drains_at + self.grace.period() };
-        self.seat.show(now, Activity { wants_until, drains_at });
+        if wants {
+            let rival = if self.seat.is_urgent() { 0 } else { self.seat.company().longest_next };
+            self.grace_period = self.grace.period(rival);
+        }
+        let wants_until = if wants { Nanos::MAX } else { self.drains_at + self.grace_period };
+        let next = self.flight.next_queued().map_or(self.next_cost, |batch| batch.predicted);
+        self.seat.show(now, Activity { wants_until, drains_at, next });
     }
 }

@@ -5,6 +5,11 @@
 //! look the same when they begin, so the *grace period* is learnt from how long earlier pauses
 //! lasted. Requests arrive at random, evenly over time, whereas a program's own pauses have
 //! typical lengths. The grace period covers those lengths that stand out.
+//!
+//! A background client also earns two *allowances* of idle time by using the GPU. One lets it wait
+//! longer beside a rival whose next launch is very long, such as a whole-step graph, which would
+//! turn a pause of a few milliseconds into a loss of hundreds. The other makes its pauses free of
+//! charge, so that busy programs share the GPU's working time and a slow one cannot hold it idle.
 
 use super::{MICROSECOND, MILLISECOND, Nanos};
 
@@ -18,10 +23,16 @@ const LONGEST_COUNTED: Nanos = 100 * MILLISECOND;
 const MEMORY: f32 = 256.0;
 /// A length stands out if it is this many times as common as arrivals would make it.
 const PROMINENCE: f32 = 2.0;
+/// Each allowance grows by this part of the GPU time used, up to a limit. One pause may use the same
+/// part of the rival's launch.
+const ALLOWANCE_PART: u64 = 8;
+const MOST_ALLOWANCE: Nanos = 50 * MILLISECOND;
 
 #[derive(Debug)]
 pub struct Grace {
     period: Nanos,
+    extension: Nanos,
+    free: Nanos,
     /// Pauses by length. Those of the first bucket are always covered, and not counted.
     counts: [f32; BUCKETS],
     /// Pauses beyond the last bucket, which are taken for waits for a request: their number, and
@@ -35,13 +46,28 @@ impl Default for Grace {
     fn default() -> Self {
         let mut counts = [0.0; BUCKETS];
         counts[4] = 1.0;
-        Self { period: 5 * STEP + STEP / 2, counts, arrivals: 0.0, arrival_time: 0.0 }
+        Self { period: 5 * STEP + STEP / 2, extension: 0, free: 0, counts, arrivals: 0.0, arrival_time: 0.0 }
     }
 }
 
 impl Grace {
-    pub fn period(&self) -> Nanos {
-        self.period
+    /// `rival` is the length of the launch that would follow it.
+    pub fn period(&self, rival: Nanos) -> Nanos {
+        self.period.max(self.extension.min(rival / ALLOWANCE_PART))
+    }
+
+    pub fn earn(&mut self, used: Nanos) {
+        for allowance in [&mut self.extension, &mut self.free] {
+            *allowance = (*allowance + used / ALLOWANCE_PART).min(MOST_ALLOWANCE);
+        }
+    }
+
+    /// We kept a rival off an idle GPU for this long. Returns the part that must be paid for.
+    pub fn spend(&mut self, idle: Nanos) -> Nanos {
+        self.extension = self.extension.saturating_sub(idle.saturating_sub(self.period));
+        let free = self.free.min(idle);
+        self.free -= free;
+        idle - free
     }
 
     /// Takes in one pause. `worth` is the idle time that keeping a rival out of one is worth.
@@ -109,7 +135,7 @@ mod tests {
                 grace.learn(arrival(&mut random, 0.5), WORTH);
             }
         }
-        assert_eq!(grace.period(), 1250 * MICROSECOND);
+        assert_eq!(grace.period(0), 1250 * MICROSECOND);
     }
 
     #[test]
@@ -120,7 +146,7 @@ mod tests {
             let mut sum = 0;
             for _ in 0..2000 {
                 grace.learn(arrival(&mut random, rate), WORTH);
-                sum += grace.period();
+                sum += grace.period(0);
             }
             assert!(sum / 2000 < 150 * MICROSECOND, "{rate} a second: {}", sum / 2000);
         }

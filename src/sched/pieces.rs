@@ -89,6 +89,7 @@ impl<'a> Pieces<'a> {
         let activity = Activity {
             wants_until: if self.waiting { Nanos::MAX } else { 0 },
             drains_at: (!self.flight.is_empty()).then(|| now + self.busy(now)),
+            next: self.flight.back().copied().flatten().unwrap_or(0),
         };
         self.seat.show(now, activity);
     }

@@ -14,7 +14,7 @@ pub use survey::Company;
 use super::bell::Bell;
 use super::board::{Board, LEASE, Slot, TENURE, Table, Uuid, within};
 use super::control::{Class, Control};
-use super::fair::{self, Claim, LONGEST, Terms, Turn};
+use super::fair::{self, Claim, LONGEST, Terms, Turn, URGENT_CREDIT};
 use super::{MICROSECOND, MILLISECOND, Nanos, key};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -36,6 +36,8 @@ pub struct Seat<'a> {
     active: bool,
     /// The answer that `turn` last gave was to go.
     going: bool,
+    /// The credit that we have spent while a rival waited, since we last woke with some.
+    borrowed: Nanos,
     /// From the last survey: the active clients, and the index of ours.
     claims: Vec<Claim>,
     me: Option<usize>,
@@ -63,6 +65,8 @@ pub struct Activity {
     pub wants_until: Nanos,
     /// When its work in flight should end, if it has any.
     pub drains_at: Option<Nanos>,
+    /// The predicted cost of what it would launch next.
+    pub next: Nanos,
 }
 
 impl<'a> Seat<'a> {
@@ -77,6 +81,7 @@ impl<'a> Seat<'a> {
             place: None,
             active: false,
             going: false,
+            borrowed: 0,
             claims: Vec::new(),
             me: None,
             company: Company::default(),
@@ -114,6 +119,7 @@ impl<'a> Seat<'a> {
         }
         place.slot().wants_until.store(activity.wants_until, Relaxed);
         place.slot().head_ends.store(activity.drains_at.map_or(0, |time| time.max(1)), Relaxed);
+        place.slot().next.store(activity.next, Relaxed);
         place.slot().behind.store(0, Relaxed);
         if wakes || self.active && !active {
             self.ring();
@@ -151,9 +157,18 @@ impl<'a> Seat<'a> {
     }
 
     /// Charges our class for GPU time. A negative cost gives back what a guess overcharged.
-    pub fn charge(&self, now: Nanos, cost: i64) {
+    pub fn charge(&mut self, now: Nanos, cost: i64) {
         let Some(place) = self.place else { return };
-        let span = fair::span(cost, place.class.terms.weight);
+        let mut repaid = 0;
+        if self.me.is_some_and(|me| self.claims[me].has_credit()) {
+            if self.company.wants {
+                self.borrowed = self.borrowed.saturating_add_signed(cost).min(URGENT_CREDIT);
+            }
+        } else {
+            repaid = fair::repayment(self.borrowed, cost);
+            self.borrowed = self.borrowed.saturating_add_signed(-repaid);
+        }
+        let span = fair::span(cost + repaid, place.class.terms.weight);
         place.board.accounts[place.row].start.fetch_add(span as u64, Relaxed);
         place.board.worked.store(now, Relaxed);
         place.slot().served.fetch_add(cost as u64, Relaxed);
@@ -226,7 +241,6 @@ impl<'a> Seat<'a> {
         slot.owner.store(self.owner, Relaxed);
         slot.depth.store(0, Relaxed);
         slot.memory.store(0, Relaxed);
-        slot.next.store(0, Relaxed);
         slot.pid.store(std::process::id().into(), Relaxed);
         Some(Place { board, index, row, class })
     }
@@ -242,6 +256,9 @@ impl<'a> Seat<'a> {
             let lead = board.lead(row, terms.weight);
             let woken = fair::lead_on_waking(lead, terms, idle, self.company.urgent);
             account.start.fetch_add((woken - lead) as u64, Relaxed);
+            if woken < 0 {
+                self.borrowed = 0;
+            }
         }
         let level = account.served.load(Relaxed);
         if place.slot().served.load(Relaxed).wrapping_sub(level) > LONGEST {

@@ -13,6 +13,8 @@ use std::collections::VecDeque;
 const SLOW_CALL: Nanos = 100 * MICROSECOND;
 /// Once a call has taken this long, its batch no longer keeps rivals off the GPU.
 const LOADING: Nanos = 10 * MILLISECOND;
+/// Work longer than one of the driver's slices is put back by other processes' work.
+const SLICE: Nanos = 2 * MILLISECOND;
 /// A stream that is this late stops holding back the program's other streams, for which it may be
 /// waiting.
 const BLOCKED: Nanos = 20 * MILLISECOND;
@@ -116,10 +118,16 @@ pub struct Forecast {
     /// What is left of them, summed over this many streams.
     pub remaining: Nanos,
     pub streams: u64,
+    /// The part of that which is in each stream's oldest batch.
+    pub running: Nanos,
+    /// The most that is left of one of those, or of a collective.
+    pub longest_running: Nanos,
     /// How many are of unknown cost.
     pub unknown: usize,
     /// How late the latest has been seen to be.
     pub overdue: Nanos,
+    /// A long kernel or graph is among the late ones.
+    pub long_work_is_late: bool,
     /// The cost of the batches at the door, and how many of them are of unknown cost.
     pub queued: Nanos,
     pub queued_unknown: usize,
@@ -129,8 +137,12 @@ pub struct Forecast {
 /// One stream's part in a forecast.
 struct StreamForecast {
     stream: u64,
+    oldest_ends: Nanos,
+    /// The same, with a collective's usual length.
+    oldest_usually_ends: Nanos,
     ends: Nanos,
     overdue: Nanos,
+    long: bool,
     unknown: usize,
 }
 
@@ -283,12 +295,16 @@ impl<M: Copy> Flight<M> {
     }
 
     /// Notes that a batch has not ended. Returns it if it is released and first in its stream.
-    pub fn still_running(&mut self, now: Nanos, number: u64) -> Option<&mut Batch<M>> {
+    pub fn still_running(&mut self, now: Nanos, number: u64, totals: Totals) -> Option<&mut Batch<M>> {
         let index = self.index_of(number).filter(|index| *index < self.released)?;
         if self.earlier_in_stream(number).next().is_some() {
             return None;
         }
         let batch = &mut self.batches[index];
+        if batch.expected() > SLICE && batch.was_due.is_none() {
+            let lost = totals.others - batch.totals_when_ready.others;
+            batch.earliest_end = batch.earliest_end.max(batch.ready + batch.predicted + lost);
+        }
         if now > batch.earliest_end {
             batch.was_due.get_or_insert(batch.earliest_end);
             batch.earliest_end = now;
@@ -359,7 +375,10 @@ impl<M: Copy> Flight<M> {
                 continue;
             }
             forecast.remaining += stream.ends.saturating_sub(now);
+            forecast.running += stream.oldest_ends.saturating_sub(now);
+            forecast.longest_running = forecast.longest_running.max(stream.oldest_usually_ends.saturating_sub(now));
             forecast.streams += 1;
+            forecast.long_work_is_late |= stream.long && stream.overdue > 0;
             forecast.unknown += stream.unknown;
             forecast.overdue = forecast.overdue.max(stream.overdue);
         }
@@ -377,8 +396,11 @@ impl<M: Copy> Flight<M> {
                 }
                 None => streams.push(StreamForecast {
                     stream: batch.stream,
+                    oldest_ends: batch.earliest_end,
+                    oldest_usually_ends: batch.earliest_end.max(batch.ready + batch.predicted),
                     ends: batch.earliest_end,
                     overdue: batch.overdue(),
+                    long: batch.expected() > SLICE,
                     unknown,
                 }),
             }

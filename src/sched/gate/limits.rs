@@ -5,12 +5,13 @@
 //! deep queue to keep the GPU fed.
 
 use super::flight::Forecast;
-use crate::sched::fair::TURN;
 use crate::sched::seat::Company;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 /// No program queues more, so that a hold or a newcomer does not wait for long.
 pub const DEEPEST: Nanos = 200 * MILLISECOND;
+/// A long kernel is launched when this much is left, which covers a late wake-up and the launch.
+const JUST_IN_TIME: Nanos = 130 * MICROSECOND;
 /// Each batch costs memory and time to look through.
 const MOST_BATCHES: usize = 2048;
 /// A kernel this late may be waiting for one that we hold back.
@@ -46,13 +47,13 @@ impl Limits {
             // What we are owed limits the piece. One of the driver's slices is room enough for it.
             limits(2 * MILLISECOND, 200 * MICROSECOND, 1)
         } else if company.urgent && door {
-            limits(2 * TURN, 200 * MICROSECOND, 4)
+            limits(8 * MILLISECOND, 200 * MICROSECOND, 4)
         } else if company.urgent {
-            limits(300 * MICROSECOND, 200 * MICROSECOND, 1)
+            limits(500 * MICROSECOND, 200 * MICROSECOND, 1)
         } else if company.wants {
-            limits(TURN, MILLISECOND, 4)
+            limits(4 * MILLISECOND, MILLISECOND, 4)
         } else {
-            limits(5 * TURN, MILLISECOND, 4)
+            limits(20 * MILLISECOND, MILLISECOND, 4)
         }
     }
 
@@ -66,17 +67,35 @@ impl Limits {
         self.window < MILLISECOND
     }
 
+    /// A tight window is spent where it helps the thread most: on short kernels, which take as long
+    /// to launch as to run. `next` is the cost of the launch that asks.
+    fn window_for(&self, forecast: &Forecast, next: Nanos) -> Nanos {
+        if !self.is_tight() {
+            return self.window;
+        }
+        // A request waits for a long kernel anyway, and a little more behind it hardly shows.
+        let behind = forecast.remaining - forecast.running + next.max(self.batch);
+        if behind <= (forecast.longest_running / 3).min(3 * self.window) {
+            return Nanos::MAX;
+        }
+        self.window.saturating_sub(next).max(JUST_IN_TIME)
+    }
+
     /// How long a thread should sleep before there might be room, or `None` if there is.
-    pub fn wait_for_room(&self, forecast: &Forecast) -> Option<Nanos> {
+    pub fn wait_for_room(&self, forecast: &Forecast, next: Nanos) -> Option<Nanos> {
         let (work, unknown) = if self.counts_queued {
             (forecast.remaining + forecast.queued, forecast.unknown + forecast.queued_unknown)
         } else {
             (forecast.remaining, forecast.unknown)
         };
         // Late work is looked at less and less often.
-        let least = forecast.overdue / 8;
-        if work > self.window {
-            Some(((work - self.window) / forecast.streams.max(1)).max(least))
+        let least = forecast.overdue / 64;
+        let window = self.window_for(forecast, next);
+        if work > window {
+            Some(((work - window) / forecast.streams.max(1)).max(least))
+        } else if self.is_tight() && next > 4 * self.window && forecast.long_work_is_late {
+            // Nothing says when late work will end, and a request would wait for both.
+            Some(least)
         } else if unknown >= self.unknown || forecast.batches >= MOST_BATCHES {
             let behind_shut_door = forecast.streams == 0 && forecast.queued > 0;
             Some(if behind_shut_door { MILLISECOND } else { least })
@@ -90,7 +109,7 @@ impl Limits {
         if forecast.remaining > self.window {
             Some((forecast.remaining - self.window * 3 / 4) / forecast.streams.max(1))
         } else if forecast.unknown >= self.unknown {
-            Some(forecast.overdue / 8)
+            Some(forecast.overdue / 64)
         } else {
             None
         }

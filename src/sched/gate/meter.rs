@@ -34,7 +34,7 @@ pub struct Totals {
     /// GPU time put down to our own batches.
     pub own: Nanos,
     /// Time that went to other processes, if all that had work in flight got equal slices.
-    others: Nanos,
+    pub others: Nanos,
 }
 
 #[derive(Default)]

@@ -48,7 +48,7 @@ impl<M: Copy> Gate<'_, M> {
     /// Long work pays as it runs. So `status` sees it, and a kernel that spins for a peer gives up
     /// its turn like any other.
     fn charge_while_running(&mut self, now: Nanos, number: u64) {
-        let Some(batch) = self.flight.still_running(now, number) else { return };
+        let Some(batch) = self.flight.still_running(now, number, self.meter.totals) else { return };
         let used = self.meter.used_so_far(batch, now);
         if used <= batch.reported {
             return;
@@ -97,6 +97,7 @@ impl<M: Copy> Gate<'_, M> {
         let unreported = cost.saturating_sub(batch.reported);
         self.seat.report_use(unreported);
         self.meter.totals.own += unreported;
+        self.grace.earn(cost);
         self.longest_unpaid = self.longest_unpaid.max(cost);
         self.flight.stream_freed(batch.stream, ended, self.meter.totals);
         if batch.number == self.flight.last_number() {

@@ -17,6 +17,8 @@ pub struct Company {
     pub serving: bool,
     /// One wants the GPU.
     pub wants: bool,
+    /// The longest launch that one of those would make next.
+    pub longest_next: Nanos,
     /// How many have work in flight.
     pub running: u64,
     /// The most that a background one has in flight.
@@ -81,7 +83,10 @@ impl Company {
         self.charges = self.charges.wrapping_add(slot.served.load(Relaxed));
         let Some(claim) = claim else { return };
         self.serving |= claim.is_serving();
-        self.wants |= claim.wants;
+        if claim.wants {
+            self.wants = true;
+            self.longest_next = self.longest_next.max(slot.next.load(Relaxed));
+        }
         self.running += u64::from(slot.head_ends.load(Relaxed) != 0);
         if !terms.urgent {
             self.backlog = self.backlog.max(claim.busy);
