@@ -4,9 +4,13 @@ pub mod arrivals;
 pub mod bench;
 pub mod chart;
 mod peers;
+#[allow(dead_code)]
+pub mod profile;
 pub mod simulate;
 #[cfg(test)]
 mod tests;
+#[allow(dead_code)]
+pub mod trace;
 
 use crate::policy::Policy;
 use crate::sched::{Nanos, SECOND};
