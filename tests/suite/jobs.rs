@@ -4,7 +4,6 @@ use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::tool;
 use crate::rig::{BINARY, Node, Ran, edit};
 use std::fs;
-use std::process::Command;
 
 const EXAMPLES: &str = "policies/jobs/evaluate.toml policies/jobs/infer.toml policies/jobs/train.toml";
 const INFER: &str = include_str!("../../policies/jobs/infer.toml");
@@ -156,14 +155,6 @@ fn a_missing_or_old_driver_is_a_message() {
     fails("has CUDA 12.2");
     fs::copy(node.file("lib/libnvidia-ml.so.1"), node.file("lib/libcuda.so.1")).unwrap();
     fails("needs 12.4");
-}
-
-#[test]
-fn gpu_check_passes_on_the_fakes() {
-    let node = Node::with_cuda(WEIGHTS);
-    let mut check: Command = node.command("tests/gpu-check");
-    Ran::from(check.args([BINARY, "1"]), "").says("ok: example outputs").says("ok: NVML reads").says("wfq p99");
-    assert!(node.writes().is_empty());
 }
 
 /// Each kernel adds two earlier results, so one that runs too soon reads a zero. Slow kernels beside them shuffle the

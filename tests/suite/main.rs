@@ -13,6 +13,7 @@ mod demo;
 mod doctor;
 mod faults;
 mod frames;
+mod gpu_check;
 mod gpu_status;
 mod import;
 mod jobs;

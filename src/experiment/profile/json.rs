@@ -64,7 +64,7 @@ impl Value {
         }
     }
 
-    /// Equal for equal values. It is the number itself for `7`, `"7"` and old Kineto's `"stream 7"`.
+    /// Equal for equal values. It is 7 for `7`, `"7"` and old Kineto's `"stream 7"`.
     pub fn id(&self) -> Option<u64> {
         match self {
             Value::Missing => None,

@@ -1,7 +1,7 @@
 //! Reads a PyTorch profiler (Kineto) trace into steps that the simulator can replay.
 //!
-//! A trace is a list of events in no particular order. *Work* is what ran on a GPU: a kernel, a copy
-//! or a fill. A *host call* is a call of the CUDA or HIP API. The two share a *correlation* number.
+//! A trace is a list of events in no particular order. *Work* is what ran on a GPU: a kernel, a
+//! copy or a fill. A *host call* is a call of CUDA or HIP. The two share a *correlation* number.
 //!
 //! The data passes through `text` (bytes to valid JSON), `json` (one event at a time), `recording`
 //! (the events that matter), `launches` (work joined to its call) and `steps`. Each holds a bounded

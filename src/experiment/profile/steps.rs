@@ -179,7 +179,7 @@ impl StepBuilder<'_, '_> {
     }
 }
 
-/// Whether no other thread launched during the call. `later` are the launches that follow its start.
+/// Whether no other thread launched during the call. `later` are the launches from its start.
 fn held_program(call: Span, later: &[Launch]) -> bool {
     // Old traces round to microseconds, and an orphan shares its start with a real call.
     const ROUNDING: Time = 1_000;
