@@ -58,7 +58,7 @@ def hold(session: Session, mode: Mode) -> None:
         stopped_ms = 1e3 * _wait_until_still(session, trainer)
     trainer.wait_for_steps(2)
     trainer.stop()
-    message = f"preempt stops the trainer within {stopped_ms:.0f} ms, and it goes on once released"
+    message = f"preempt stops the trainer, whose last step ends {stopped_ms:.0f} ms later, and it goes on once released"
     session.report.add(Outcome.OK, message, stopped_ms=stopped_ms)
 
 
@@ -87,7 +87,7 @@ def evict(session: Session) -> None:
         return
     message = f"the trainer is evicted in {evict_seconds:.1f} s, and goes on {restore_seconds:.1f} s after release"
     session.report.add(Outcome.OK, message, evict_seconds=evict_seconds, restore_seconds=restore_seconds)
-    session.report.target(freed > 0, f"eviction frees {freed >> 20} MiB", freed_bytes=freed)
+    session.report.target(freed > 0, f"eviction frees {freed >> 20} MiB", freed_bytes=freed, preempt=document)
 
 
 def _memory_used(session: Session) -> int:

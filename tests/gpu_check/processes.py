@@ -109,9 +109,9 @@ def _die_with_parent() -> None:
 
 def _children() -> set[int]:
     children = set()
-    for stat in Path("/proc").glob("[0-9]*/stat"):
-        with contextlib.suppress(OSError, IndexError):
-            parent = stat.read_bytes().rsplit(b") ", 1)[1].split()[1]
+    for pid in filter(str.isdigit, os.listdir("/proc")):
+        with contextlib.suppress(OSError, IndexError), open(f"/proc/{pid}/stat", "rb") as stat:
+            parent = stat.read().rsplit(b") ", 1)[1].split()[1]
             if int(parent) == os.getpid():
-                children.add(int(stat.parent.name))
+                children.add(int(pid))
     return children

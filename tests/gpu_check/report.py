@@ -39,7 +39,8 @@ class Report:
             **self.card,
         }
         print(json.dumps(line), file=self._lines)
-        self.say(f"{outcome.value}: {message} [{self.check}{', on a fake' if self.fake else ''}]")
+        one_line = " ".join(message.split())
+        self.say(f"{outcome.value}: {one_line} [{self.check}{', on a fake' if self.fake else ''}]")
 
     def require(self, holds: bool, message: str, **figures: object) -> None:
         """For what must be true at any speed."""

@@ -92,7 +92,7 @@ impl Check {
 #[test]
 fn every_check_runs_and_is_labelled_as_from_a_fake() {
     let check = Check::new().with_mps("");
-    check.run("0.1").exits(0).says("ok: example outputs").says("ok: NVML reads").says("The driver is a fake");
+    check.run("0.05").exits(0).says("ok: example outputs").says("ok: NVML reads").says("The driver is a fake");
     assert!(check.node.writes().is_empty());
     for line in check.results() {
         assert_eq!(line["fake"], true);
