@@ -4,6 +4,7 @@ mod agent;
 mod cli;
 mod demo;
 mod doctor;
+mod evict;
 mod experiment;
 mod gpu;
 mod launcher;

@@ -1,7 +1,7 @@
 //! `plan`, `apply`, `rollback`, `restore` and `remove`.
 
 use super::output::{self, Output};
-use super::{confirm, slices, weight};
+use super::{confirm, eviction, slices, weight};
 use crate::policy::Source;
 use crate::reconcile::plan::Change;
 use crate::reconcile::store::Store;
@@ -86,10 +86,12 @@ pub fn go_to(target: Target, allowed: &[Disruption], out: Output) -> Result<()> 
 
 fn make(target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let store = Store::from_env();
+    let removes = matches!(target, Target::Nothing);
     let mut outcome = reconcile::change(&store, target, allowed)?;
     // After any change, since a reboot ends the timer and not the weight.
     let timer = weight::start_timer(&store);
     outcome.warnings.extend(timer.err().map(|error| format!("timed weights will last until the next change: {error}")));
+    eviction::follow_change(&store, removes, &mut outcome)?;
     Ok(outcome)
 }
 

@@ -20,9 +20,7 @@ pub struct Args {
 pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
     if args.timer {
-        io::stdout().write_all(b"\n")?;
-        // Until the command that started us has finished or died.
-        io::copy(&mut io::stdin(), &mut io::sink())?;
+        wait_for_starter()?;
         return pending::keep_watch(&store);
     }
     let changed = pending::confirm(&store)?;
@@ -41,17 +39,30 @@ pub fn detached(command: &mut Command) -> &mut Command {
 
 /// Comes before the change, so that no moment is unguarded. The timer sets to work when the result is dropped.
 pub fn start_timer() -> Result<ChildStdin> {
+    start_timer_with(&["confirm", "--timer"], "rollback timer")
+}
+
+/// A timer's first step. Returns when the command that started it has finished or died.
+pub fn wait_for_starter() -> io::Result<()> {
+    io::stdout().write_all(b"\n")?;
+    io::copy(&mut io::stdin(), &mut io::sink()).map(drop)
+}
+
+/// Starts one of our own commands, which must begin with [`wait_for_starter`].
+pub fn start_timer_with(arguments: &[&str], name: &str) -> Result<ChildStdin> {
     let start = |command: &mut Command| -> Result<ChildStdin> {
-        let mut timer =
-            detached(command).args(["confirm", "--timer"]).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
+        let mut timer = detached(command).args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn()?;
         timer.stdout.take().context("no pipe")?.read_exact(&mut [0])?;
         timer.stdin.take().context("no pipe")
     };
     // systemd can end all that a login or a unit started, unless it is in a scope of its own.
     let in_scope = || {
-        let scope = ["--scope", "--quiet", "--collect", "--no-ask-password", "--description=gpuwfq rollback timer"];
+        let description = format!("--description=gpuwfq {name}");
+        let scope = ["--scope", "--quiet", "--collect", "--no-ask-password", &description];
         start(Command::new("systemd-run").args(scope).arg(std::env::current_exe()?))
     };
     let scoped = Path::new("/run/systemd/system").exists().then(in_scope).and_then(Result::ok);
-    scoped.map_or_else(|| start(Command::new("/proc/self/exe").arg0("gpuwfq")), Ok).context("start the rollback timer")
+    scoped
+        .map_or_else(|| start(Command::new("/proc/self/exe").arg0("gpuwfq")), Ok)
+        .with_context(|| format!("start the {name}"))
 }

@@ -5,6 +5,7 @@ mod change;
 mod confirm;
 mod demo;
 mod doctor;
+mod eviction;
 mod experiment;
 #[cfg(test)]
 mod generated;
@@ -91,8 +92,10 @@ enum Command {
     ///
     /// Exits as the program does. 125 is gpuwfq's own failure, 126 a program that cannot run, and 127 one not found.
     Run(run::Args),
-    /// Hold a class off the GPUs for a time, after an optional checkpoint signal
+    /// Hold a class off the GPUs for a time, and optionally free its GPU memory
     Preempt(preempt::Args),
+    #[command(subcommand, hide = true)]
+    Eviction(eviction::Helper),
     /// Run job files on the GPUs under the weights, or serve others' jobs
     Launch(launch::LaunchArgs),
     /// Send job files to `launch --serve`, and wait for them
@@ -148,6 +151,7 @@ fn run(command: Command, out: Output) -> Result<u8> {
         Command::Bench(args) => experiment::bench(&args, out),
         Command::Run(args) => return Ok(run::run(&args, out)),
         Command::Preempt(args) => preempt::run(&args, out),
+        Command::Eviction(helper) => eviction::run(&helper),
         Command::Weight(action) => weight::run(&action, out),
         Command::Tune(args) => tune::run(&args, out),
         Command::Metrics(args) => metrics::run(&args, out),

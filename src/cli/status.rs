@@ -1,7 +1,7 @@
 //! `status`.
 
 use super::output::{self, Output, bytes, or_dash, rough_rate};
-use super::{change, gpu_tables};
+use super::{change, gpu_tables, preempt};
 use crate::policy::units::{self, BitRate};
 use crate::reconcile::status::{Link, Status};
 use crate::reconcile::store::Store;
@@ -83,6 +83,7 @@ fn render(status: &Status) -> String {
     }));
     parts.extend(gpu_tables::render(&status.gpus));
     parts.extend(gpu_tables::shares(&status.gpu_shares));
+    parts.extend(preempt::evicted_table(&status.evicted));
     if status.drift {
         parts.push(
             format!("Drift: the node differs from the policy\n{}", change::list(&status.changes)).trim_end().into(),

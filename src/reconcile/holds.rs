@@ -35,15 +35,15 @@ impl Preemptions {
     }
 }
 
-/// Holds the class for `time` from now, or releases it. Returns whether it was held before.
-pub fn set(store: &Store, class: &str, time: Option<Duration>) -> Result<bool> {
+/// Holds the class for `time` from now, or releases it. Returns what was left of the hold before.
+pub fn set(store: &Store, class: &str, time: Option<Duration>) -> Result<Option<Duration>> {
     let _lock = store.lock()?;
     queue::check_usable(store, class)?;
     let control = Mapped::<Control>::open(&store.run_dir.join(control::FILE), true).context("open the control file")?;
     let row = control.row_of(key(class.as_bytes())).context("the class has gone")?;
-    let was_held = control.held_for(row, now()).is_some();
+    let earlier = control.held_for(row, now()).map(Duration::from_nanos);
     control.hold(row, time.map_or(0, |time| now() + time.as_nanos() as u64));
-    Ok(was_held)
+    Ok(earlier)
 }
 
 pub fn count(store: &Store, class: &str) -> Result<()> {

@@ -1,5 +1,6 @@
 //! Observe, plan, apply, verify and roll back. Every change to the node goes through [`change`].
 
+pub mod evictions;
 mod execute;
 mod files;
 pub mod gpu_status;

@@ -1,5 +1,6 @@
 //! The report behind `status`. Its fields are the JSON document's.
 
+use super::evictions::{self, Evicted};
 use super::gpu_status::{Gpu, Reporter};
 use super::members::Directory;
 use super::neighbours::{self, Port, Pressure};
@@ -40,6 +41,9 @@ pub struct Status {
     pub links: Vec<Link>,
     pub gpus: Vec<Gpu>,
     pub gpu_shares: Vec<Shares>,
+    /// Processes whose GPU memory `preempt --evict` took, whether or not the policy still has
+    /// their class.
+    pub evicted: Vec<Evicted>,
     pub rdma: Vec<Port>,
     #[serde(skip)]
     taken: Instant,
@@ -166,6 +170,7 @@ impl Status {
             links: Vec::new(),
             gpus: Vec::new(),
             gpu_shares: Vec::new(),
+            evicted: Vec::new(),
             rdma: neighbours::ports(),
             taken: now.observed_at,
         };
@@ -174,6 +179,7 @@ impl Status {
             format!("a change by process {} has not finished; if it died, run `apply` again or `restore`", journal.pid)
         }));
         status.add_agent(store, &now);
+        status.add_evictions(store);
         let left_out = |what| format!("without root {what} cannot be read, so its figures and drift are left out");
         status.warnings.extend(now.unseen().into_iter().map(left_out));
         let partitions = now.policy.as_ref().map(|policy| partition::all(policy, &now.seen.gpu)).unwrap_or_default();
@@ -283,6 +289,17 @@ impl Status {
         }
         self.warnings.extend(record.warning());
         Ok(())
+    }
+
+    fn add_evictions(&mut self, store: &Store) {
+        match evictions::current(store) {
+            Ok(evicted) => self.evicted = evicted,
+            Err(error) => self.warnings.push(format!("evicted processes are left out: {error:#}")),
+        }
+        for process in &self.evicted {
+            let is_held = holds::time_left(store, &process.class).is_some();
+            self.warnings.extend(process.warning(is_held));
+        }
     }
 
     fn add_gpus(&mut self, store: &Store, now: &Prepared, partitions: &[partition::Partition]) {

@@ -1,5 +1,6 @@
 //! The state and run folders: the stored policy, the lock and the journal.
 
+use super::evictions::Evictions;
 pub use super::files::{Damaged, make_dir};
 use super::files::{read, write, write_as, write_error};
 use super::heartbeat::Heartbeat;
@@ -283,6 +284,14 @@ impl Store {
 
     pub fn save_members(&self, members: &Members) -> Result<()> {
         self.write_stamped(MEMBERS_FILE, members, 0o644)
+    }
+
+    pub fn evictions(&self) -> Result<Evictions> {
+        self.read_stamped("evictions.json")
+    }
+
+    pub fn save_evictions(&self, evictions: &Evictions) -> Result<()> {
+        self.write_stamped("evictions.json", evictions, 0o644)
     }
 
     pub fn heartbeat(&self) -> Result<Heartbeat> {

@@ -11,6 +11,7 @@ mod cni;
 mod confirm;
 mod demo;
 mod doctor;
+mod evict;
 mod faults;
 mod frames;
 mod gpu_status;

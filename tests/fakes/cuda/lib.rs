@@ -6,6 +6,7 @@
 #![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are CUDA's")]
 #![allow(unsafe_op_in_unsafe_fn, reason = "every function takes C's pointers on trust")]
 
+mod checkpoint;
 mod context;
 mod devices;
 mod kernels;
@@ -96,6 +97,7 @@ macro_rules! cuda {
 }
 
 fn enter(name: &str, body: impl FnOnce(&mut Driver) -> Result<(), Code>) -> Code {
+    checkpoint::wait_until_running();
     let code = DRIVER.lock().unwrap().as_mut().map_or(Err(NOT_INITIALIZED), body).err().unwrap_or(0);
     if matches!(code, NOT_INITIALIZED | INVALID_CONTEXT | INVALID_HANDLE | CAPTURE_UNSUPPORTED) {
         misuse(&format!("{name}: {code}"));

@@ -1,0 +1,28 @@
+//! A process that is being evicted or restored, and what is known of it.
+
+use super::protocol::{Failure, State};
+use crate::reconcile::evictions::{self, Evicted};
+use crate::reconcile::store::Store;
+use crate::run::programs::Program;
+use anyhow::Result;
+
+pub struct Process {
+    pub program: Program,
+    /// What the record says of it, or is about to.
+    pub entry: Evicted,
+    /// Its state when we last knew it. A call that failed may have done part of its work.
+    pub known: Option<State>,
+}
+
+impl Process {
+    /// Notes the result of a call that leads to `state`.
+    pub fn note(&mut self, result: Result<(), Failure>, state: State) -> Result<(), Failure> {
+        self.known = result.is_ok().then_some(state);
+        result
+    }
+}
+
+/// Makes these the class's entries in the record.
+pub fn record<'a>(store: &Store, class: &str, processes: impl IntoIterator<Item = &'a Process>) -> Result<()> {
+    evictions::save(store, class, processes.into_iter().map(|process| process.entry.clone()).collect())
+}

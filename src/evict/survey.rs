@@ -1,0 +1,88 @@
+//! Finds the processes that an eviction covers, and refuses before any is touched if one cannot go.
+
+use super::driver::Driver;
+use super::host_memory;
+use super::process::Process;
+use super::protocol::{Failure, State, Tenant, code};
+use crate::reconcile::evictions::{Evicted, Stage};
+use crate::reconcile::store::Store;
+use crate::run::programs::{self, Program};
+use crate::sched::control;
+use anyhow::{Result, bail};
+
+#[derive(Default)]
+pub struct Survey {
+    /// Those that still have their GPU memory.
+    pub resident: Vec<Process>,
+    /// Those that were checkpointed before.
+    pub absent: Vec<Process>,
+    pub warnings: Vec<String>,
+}
+
+/// `recorded` are the class's entries from earlier evictions.
+pub fn take(store: &Store, driver: &mut Driver, class: &str, recorded: &[Evicted]) -> Result<Survey> {
+    let mut survey = Survey::default();
+    // Without NVML the sizes are unknown, which is warned of below.
+    let tenants = driver.tenants().unwrap_or_default();
+
+    let control = store.run_dir.join(control::FILE);
+    let is_new = |program: &Program| recorded.iter().all(|entry| entry.pid != program.pid);
+    let newcomers = programs::governed(class, &control).filter(is_new);
+    for program in recorded.iter().filter_map(Evicted::open).chain(newcomers) {
+        let earlier = recorded.iter().find(|entry| entry.pid == program.pid);
+        let listed: Vec<&Tenant> = tenants.iter().filter(|tenant| tenant.pid == program.pid).collect();
+        let entry = earlier.cloned().unwrap_or_else(|| Evicted::new(class, &program));
+        if listed.iter().any(|tenant| tenant.is_mps_client) {
+            // A checkpoint that fails may wreck its process, so this is not left to the driver.
+            bail!("{entry} is an MPS client, for which checkpoints are not known to work; use --signal");
+        }
+        let state = match driver.state(&program) {
+            Ok(state) => state,
+            Err(_) if program.has_ended() => continue,
+            Err(failure) if means_no_cuda(&failure) && listed.is_empty() && earlier.is_none() => continue,
+            Err(failure) => bail!("read the state of {entry}: {failure}; it may be stopped, or beyond this driver"),
+        };
+        survey.add(Process { program, entry, known: Some(state) }, earlier.is_some(), &listed)?;
+    }
+
+    let mut copies = Vec::new();
+    for Process { entry, .. } in &survey.resident {
+        match entry.total_bytes() {
+            Some(bytes) => copies.push((entry.pid, bytes)),
+            None => survey.warnings.push(format!("NVML gives no size for {entry}, so room for it goes unchecked")),
+        }
+    }
+    host_memory::check(&copies)?;
+    Ok(survey)
+}
+
+/// A job's shells and data loaders are governed too. The header names no one error for them.
+fn means_no_cuda(failure: &Failure) -> bool {
+    matches!(failure.code(), Some(code::NOT_INITIALIZED | code::INVALID_VALUE | code::NOT_FOUND))
+}
+
+impl Survey {
+    fn add(&mut self, mut process: Process, is_recorded: bool, listed: &[&Tenant]) -> Result<()> {
+        let entry = &mut process.entry;
+        entry.problem = None;
+        match process.known {
+            Some(State::Checkpointed) => {
+                if !is_recorded {
+                    self.warnings.push(format!("{entry} was checkpointed already, and will be restored with the rest"));
+                }
+                entry.state = Stage::Evicted;
+                self.absent.push(process);
+                return Ok(());
+            }
+            Some(State::Running) => {}
+            // An eviction that was interrupted left it so.
+            Some(State::Locked) if is_recorded => {}
+            Some(State::Failed) => bail!("an earlier checkpoint of {entry} failed for good; end that process"),
+            _ => bail!("another tool is checkpointing {entry}; try again when it is done"),
+        }
+        entry.state = Stage::Evicting;
+        entry.memory_bytes = listed.iter().filter_map(|tenant| Some((tenant.device.clone(), tenant.bytes?))).collect();
+        self.resident.push(process);
+        Ok(())
+    }
+}
