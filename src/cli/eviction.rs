@@ -1,4 +1,4 @@
-//! What an eviction needs after `preempt` has returned: its timer, and care when the policy changes.
+//! What an eviction needs once `preempt` has returned: a timer, and care when the policy changes.
 
 use super::confirm;
 use crate::evict::{self, Driver, Evictor};

@@ -31,8 +31,8 @@ pub struct Args {
     /// Also move its GPU memory to the host until the hold ends; needs driver 570
     #[arg(long)]
     evict: bool,
-    /// The time that the driver gets for each step of evicting or restoring one process [default: 15s, and for a
-    /// copy 30s and 5s a GB]
+    /// The time that the driver gets for each step of evicting or restoring one process
+    /// [default: 15s, and for a copy 30s and 5s a GB]
     #[arg(long, value_name = "TIME", value_parser = timeout)]
     timeout: Option<Duration>,
     /// End the hold now, and restore what was evicted

@@ -92,7 +92,7 @@ impl Cuda {
     fn error_name(&self, code: u32) -> Option<String> {
         type GetName = unsafe extern "C" fn(u32, *mut *const c_char) -> u32;
         let mut name = std::ptr::null();
-        // SAFETY: the signature is that of cuda.h. A name that it gives is static and ends in a NUL.
+        // SAFETY: the signature is that of cuda.h. Its names are static and end in a NUL.
         unsafe {
             if self.find::<GetName>("cuGetErrorName").ok()?(code, &mut name) != 0 || name.is_null() {
                 return None;

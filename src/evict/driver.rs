@@ -19,7 +19,7 @@ use std::time::Duration;
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// For a state, a lock or an unlock.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
-/// The driver times a lock itself, and then leaves the process running. It gets this long to say so.
+/// The driver times a lock itself, and then leaves the process running. This is for its reply.
 const LOCK_MARGIN: Duration = Duration::from_secs(5);
 /// A copy gets this, and the time that its bytes take at `SLOWEST_COPY` a second.
 const COPY_LIMIT: Duration = Duration::from_secs(30);
@@ -126,7 +126,7 @@ struct Worker {
     /// `None` only while it is dropped.
     child: Option<Child>,
     socket: BufReader<UnixStream>,
-    /// The result of `cuInit`. A restore is worth trying without it, since persistence mode will do.
+    /// The result of `cuInit`. A restore is worth trying without it, as persistence mode will do.
     initialised: Result<(), Failure>,
 }
 
@@ -145,6 +145,8 @@ impl Worker {
         command.arg0("gpuwfq").args(["eviction", "worker"]);
         // It must see every GPU, and be in no class, even when a job's shell runs `preempt`.
         command.env_remove("CUDA_VISIBLE_DEVICES").env_remove(CLASS_VARIABLE);
+        // An MPS daemon would make `cuInit` wait for the clients of other users to leave.
+        command.env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null");
         command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
         Ok(Self { child: Some(command.spawn()?), socket: BufReader::new(ours), initialised: Ok(()) })
     }
