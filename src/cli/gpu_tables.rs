@@ -2,8 +2,10 @@
 
 use super::output::{self, or_dash, rough_rate};
 use crate::gpu::meter::Load;
+use crate::gpu::mps::Daemon;
 use crate::policy::gpus::SHARED;
 use crate::reconcile::gpu_status::Gpu;
+use crate::reconcile::mps_status::Report;
 use crate::reconcile::shares::Shares;
 
 pub fn render(gpus: &[Gpu]) -> Vec<String> {
@@ -70,6 +72,25 @@ fn process_rows(gpu: &Gpu) -> impl Iterator<Item = Vec<String>> {
             gibibytes(process.memory_bytes),
         ]
     })
+}
+
+pub fn mps(report: &Report) -> String {
+    let daemon = match report.daemon {
+        Daemon::Running => "running in",
+        Daemon::Absent => "in use, with no daemon in",
+        Daemon::Stale => "stopped, and has left its socket in",
+        Daemon::Denied => "out of this user's reach in",
+    };
+    let mut lines = vec![format!("MPS: {daemon} {}", report.pipe_directory)];
+    for server in &report.servers {
+        lines.push(format!("  GPU {}: server (pid {})", server.gpu, server.pid));
+    }
+    for client in &report.clients {
+        let name = client.name.as_deref().unwrap_or("unknown");
+        let class = or_dash(client.class.as_ref());
+        lines.push(format!("  GPU {}: client {name} (pid {}), class {class}", client.gpu, client.pid));
+    }
+    lines.join("\n")
 }
 
 pub fn shares(devices: &[Shares]) -> Option<String> {

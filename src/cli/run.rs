@@ -1,6 +1,7 @@
 //! `run`.
 
 use super::output::{self, Output};
+use crate::gpu::probe;
 use crate::reconcile::store::Store;
 use crate::run::{self, programs};
 use anyhow::{Result, anyhow};
@@ -31,8 +32,11 @@ pub struct Args {
     /// Put `export` before each, and quote it for a shell
     #[arg(long, conflicts_with = "program")]
     export: bool,
+    /// Print the devices that CUDA offers this process, for the gpuwfq that started it
+    #[arg(long, hide = true, conflicts_with = "program")]
+    probe: bool,
     /// The program and its arguments
-    #[arg(trailing_var_arg = true, required_unless_present = "print_env", value_hint = ValueHint::CommandWithArguments)]
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["print_env", "probe"], value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
 }
 
@@ -51,6 +55,10 @@ pub fn run(args: &Args, out: Output) -> u8 {
 }
 
 fn start(args: &Args, out: Output) -> Result<Option<std::io::Error>> {
+    if args.probe {
+        println!("{}", probe::answer()?);
+        return Ok(None);
+    }
     let mut setting = run::prepare(&Store::from_env(), args.class.as_deref(), args.instance)?;
     if let Some(why) = &setting.ungoverned {
         anyhow::ensure!(!args.strict, "{why}, and --strict forbids running ungoverned");

@@ -82,6 +82,7 @@ fn render(status: &Status) -> String {
         _ => "Agent: running".into(),
     }));
     parts.extend(gpu_tables::render(&status.gpus));
+    parts.extend(status.mps.as_ref().map(gpu_tables::mps));
     parts.extend(gpu_tables::shares(&status.gpu_shares));
     if status.drift {
         parts.push(

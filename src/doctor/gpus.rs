@@ -2,6 +2,7 @@
 
 use super::Status::{Fail, Skip, Warn};
 use super::{Checks, severity};
+use crate::gpu::mps::Mps;
 use crate::gpu::{self, Gpu, Mode, goal, nvml};
 use crate::policy::Policy;
 use nvml_wrapper::Nvml;
@@ -11,15 +12,15 @@ use nvml_wrapper::enum_wrappers::device::{ComputeMode, GpuVirtualizationMode};
 const DRIVER: u32 = 550;
 const NEED_A_GPU: [&str; 4] = ["mig", "vgpu", "compute-mode", "preemption"];
 
-pub(super) fn examine(checks: &mut Checks, policy: Option<&Policy>) {
+pub(super) fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
     match nvml::open().and_then(|nvml| Ok((gpu::observe::observe(&nvml)?, nvml))) {
         Ok((seen, nvml)) => {
             driver(checks, &nvml, &seen, policy);
-            seen.gpus.iter().for_each(|gpu| settings(checks, &nvml, gpu));
+            seen.gpus.iter().for_each(|gpu| settings(checks, &nvml, gpu, mps));
             mig(checks, &seen.gpus);
             checks.otherwise_ok("vgpu", "no GPU is a vGPU");
             checks.otherwise_ok("compute-mode", "processes can share each GPU");
-            preemption(checks);
+            preemption(checks, mps);
         }
         Err(error) => {
             let status = severity(policy, |it| it.gpus.iter().any(|entry| !entry.optional));
@@ -28,7 +29,6 @@ pub(super) fn examine(checks: &mut Checks, policy: Option<&Policy>) {
             NEED_A_GPU.iter().for_each(|name| checks.add(Skip, name, "there is no driver to ask", "see driver"));
         }
     }
-    mps(checks);
 }
 
 fn driver(checks: &mut Checks, nvml: &Nvml, seen: &gpu::Observed, policy: Option<&Policy>) {
@@ -68,7 +68,7 @@ fn mig(checks: &mut Checks, gpus: &[Gpu]) {
     }
 }
 
-fn settings(checks: &mut Checks, nvml: &Nvml, gpu: &Gpu) {
+fn settings(checks: &mut Checks, nvml: &Nvml, gpu: &Gpu, mps: &Mps) {
     let Ok(device) = nvml::find(nvml, &gpu.id.uuid) else { return };
     match device.virtualization_mode() {
         Ok(GpuVirtualizationMode::Bare | GpuVirtualizationMode::PassThrough) => {}
@@ -82,6 +82,8 @@ fn settings(checks: &mut Checks, nvml: &Nvml, gpu: &Gpu) {
     let remedy = format!("`nvidia-smi -i {} -c DEFAULT`", gpu.id.index);
     match device.compute_mode() {
         Ok(ComputeMode::Default) => {}
+        // The MPS server is then the one process, and its clients share it.
+        Ok(ComputeMode::ExclusiveProcess) if mps.is_running() => {}
         Ok(mode) => {
             checks.add(Warn, "compute-mode", format!("{gpu} is in {mode:?} mode, so it cannot be shared"), remedy)
         }
@@ -89,7 +91,11 @@ fn settings(checks: &mut Checks, nvml: &Nvml, gpu: &Gpu) {
     }
 }
 
-fn preemption(checks: &mut Checks) {
+fn preemption(checks: &mut Checks, mps: &Mps) {
+    if mps.is_running() {
+        let detail = "asking CUDA would start an MPS server, or wait for another user's to end";
+        return checks.add(Skip, "preemption", detail, "point CUDA_MPS_PIPE_DIRECTORY at an empty folder");
+    }
     let devices = match crate::launcher::preemptible() {
         Ok(devices) => devices,
         Err(error) => {
@@ -101,13 +107,4 @@ fn preemption(checks: &mut Checks) {
         checks.add(Warn, "preemption", detail, "`reserve` GPUs for inference, or keep training's kernels short");
     }
     checks.otherwise_ok("preemption", "every device that CUDA sees has compute preemption");
-}
-
-fn mps(checks: &mut Checks) {
-    let names = glob::glob("/proc/[0-9]*/comm").into_iter().flatten().flatten();
-    if names.filter_map(|path| std::fs::read_to_string(path).ok()).any(|name| name.starts_with("nvidia-cuda-mps")) {
-        let detail = "MPS is running: its clients' kernels overlap with no time slices, and one's fault stops them all";
-        checks.add(Warn, "mps", detail, "`run` needs no MPS; keep it to one class's GPUs, or stop it");
-    }
-    checks.otherwise_ok("mps", "it is not running, and is not needed");
 }

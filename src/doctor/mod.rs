@@ -2,8 +2,10 @@
 
 mod gpus;
 mod host;
+mod mps;
 mod network;
 
+use crate::gpu::mps::Mps;
 use crate::policy::Policy;
 use crate::reconcile::store::Store;
 use serde::Serialize;
@@ -58,6 +60,8 @@ pub fn examine(store: &Store, policy: Option<&Policy>) -> Vec<Check> {
     if let Err(error) = network::examine(&mut checks, policy) {
         checks.add(Status::Fail, "links", format!("{error:#}"), "run it where netlink can be used");
     }
-    gpus::examine(&mut checks, policy);
+    let mps = Mps::find();
+    gpus::examine(&mut checks, policy, &mps);
+    mps::examine(&mut checks, &mps, policy);
     checks.0
 }

@@ -1,4 +1,5 @@
 //! What NVML cannot tell us: which instances we made, whose they are, and where we switched MIG on.
+//! For readers in containers, it also has the index of each GPU on the host.
 
 use super::plan::{Action, Plan};
 use super::{Gpu, Instance, Observed};
@@ -10,6 +11,9 @@ pub struct Ledger {
     boot_id: String,
     /// By UUID.
     pub gpus: BTreeMap<String, Record>,
+    /// By UUID, the index that the policy was last applied under. Older files lack it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub indices: BTreeMap<String, u32>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -54,6 +58,7 @@ impl Ledger {
     pub fn in_boot(mut self, boot_id: &str) -> Self {
         if self.boot_id != boot_id {
             self.boot_id = boot_id.into();
+            self.indices.clear();
             self.gpus.values_mut().for_each(|record| record.instances.clear());
             self.gpus.retain(|_, record| record.enabled_by_us && record.mode_outlives_boot);
         }
@@ -76,6 +81,14 @@ impl Ledger {
                 }
             }
         }
+    }
+
+    /// Whether the driver shows us only some of a GPU's MIG devices, as it does in a container.
+    pub fn has_devices_hidden_on(&self, gpu: &Gpu) -> bool {
+        let Some(record) = self.gpus.get(&gpu.id.uuid) else { return false };
+        let owners = record.instances.iter().flat_map(|entry| &entry.parts);
+        let mut recorded = owners.filter_map(|owner| owner.uuid.as_deref());
+        gpu.hidden && recorded.any(|uuid| gpu.mig_uuids().all(|seen| seen != uuid))
     }
 
     /// Adds what the plan will make, and keeps what it will destroy, so that the record is right wherever it stops.
@@ -113,6 +126,7 @@ impl Ledger {
 
     /// Keeps only what exists, with its UUIDs, which is all that a reader without root can match.
     pub fn settle(&mut self, seen: &Observed) {
+        self.record_indices(seen);
         for gpu in seen.gpus.iter().filter(|gpu| !gpu.hidden) {
             let mut gpu = gpu.clone();
             gpu.instances.iter_mut().flat_map(|instance| &mut instance.parts).for_each(|part| part.class = None);
@@ -129,5 +143,15 @@ impl Ledger {
             (record.instances, record.enabled_by_us) = (entries.collect(), gpu.enabled_by_us);
         }
         self.gpus.retain(|_, record| record.enabled_by_us || !record.instances.is_empty());
+    }
+
+    /// A reading that left the GPUs out changes nothing, and a GPU that cannot be read keeps its
+    /// index.
+    fn record_indices(&mut self, seen: &Observed) {
+        if seen.gpus.is_empty() {
+            return;
+        }
+        self.indices.retain(|_, index| seen.unreadable.iter().any(|(unreadable, _)| unreadable == index));
+        self.indices.extend(seen.gpus.iter().map(|gpu| (gpu.id.uuid.clone(), gpu.id.index)));
     }
 }

@@ -6,15 +6,20 @@
 pub mod by_weight;
 pub mod execute;
 pub mod goal;
+pub mod host;
 pub mod layout;
 pub mod ledger;
 pub mod meter;
 pub mod models;
+pub mod mps;
+pub mod numbering;
 pub mod nvml;
 pub mod observe;
 pub mod partition;
 pub mod picture;
 pub mod plan;
+pub mod probe;
+pub mod selection;
 mod solver;
 #[cfg(test)]
 mod tests;
@@ -34,11 +39,29 @@ pub struct Observed {
     pub gpus: Vec<Gpu>,
     /// By index, with the cause.
     pub unreadable: Vec<(u32, String)>,
+    /// Those of `unreadable` that this process may not open, as under a device cgroup.
+    pub denied: Vec<u32>,
+    pub view: View,
+}
+
+/// How the GPUs in sight relate to the host's. [`host::renumber`] finds that out.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum View {
+    /// Nothing says whether there are more, so NVML's indices are taken for the host's.
+    #[default]
+    Assumed,
+    Whole,
+    /// A container or a job was given these. Their indices are the host's, if the policy uses any.
+    Part,
+    /// As `Part`, but the policy uses indices and the host's are not known.
+    Unplaced,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Gpu {
     pub id: Identity,
+    /// Domain, bus and device.
+    pub pci_address: [u32; 3],
     /// `None` on a GPU that has no MIG.
     pub mode: Option<Mode>,
     /// A mode change resets it, as on Ampere.
@@ -99,11 +122,16 @@ pub struct Process {
     pub memory: Option<u64>,
     pub instance: Option<u32>,
     pub part: Option<u32>,
+    pub mps_client: bool,
 }
 
 impl Observed {
     pub fn without_driver(why: &anyhow::Error) -> Self {
         Self { absent: Some(format!("{why:#}")), broken: !why.is::<nvml::NoDriver>(), ..Self::default() }
+    }
+
+    pub fn has_mixed_models(&self) -> bool {
+        self.gpus.iter().any(|gpu| gpu.id.name != self.gpus[0].id.name)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
@@ -117,6 +145,10 @@ impl Observed {
 impl Gpu {
     pub fn mig_on(&self) -> bool {
         self.mode.is_some_and(|mode| mode.on)
+    }
+
+    pub fn mig_uuids(&self) -> impl Iterator<Item = &str> {
+        self.instances.iter().flat_map(|instance| &instance.parts).filter_map(|part| part.uuid.as_deref())
     }
 
     pub fn profile(&self, name: &str) -> Option<&Profile> {
@@ -140,6 +172,12 @@ impl Gpu {
         self.processes.iter().filter(move |process| {
             process.instance.is_none_or(|id| id == instance) && process.part.zip(part).is_none_or(|(a, b)| a == b)
         })
+    }
+}
+
+impl Process {
+    pub fn is_mps_server(&self) -> bool {
+        self.name.as_deref().is_some_and(mps::is_its_process)
     }
 }
 

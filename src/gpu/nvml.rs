@@ -102,29 +102,39 @@ pub fn find<'a>(nvml: &'a Nvml, uuid: &str) -> Result<Device<'a>> {
     devices.find(|device| device.uuid().is_ok_and(|found| found == uuid)).context("the GPU no longer answers")
 }
 
+/// An entry in one of the driver's lists of processes. A process can be in several.
+pub struct Listed {
+    pub info: ProcessInfo,
+    pub mps_client: bool,
+}
+
 /// Compute, graphics and MPS processes, or `None` if the driver cannot list the first kind. The wrapper's buffers fit
 /// only the processes that it has just counted.
-pub fn processes(device: &Device) -> Result<Option<Vec<ProcessInfo>>> {
+pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
     const ROOM: usize = 4096;
+    const COMPUTE: u8 = 0;
+    const GRAPHICS: u8 = 1;
+    const MPS: u8 = 2;
     let (nvml, mut found) = (device.nvml(), Vec::new());
     // These write longer entries than any header has.
     let early_535 = |version: String| version.strip_prefix("535.")?.split('.').next()?.parse::<u32>().ok();
     if nvml.sys_driver_version().ok().and_then(early_535).is_some_and(|minor| minor < 104) {
         return Ok(None);
     }
-    for kind in 0..3 {
+    for kind in [COMPUTE, GRAPHICS, MPS] {
         // SAFETY: the handle is live, the entries are plain data, and `count` is their number.
         unsafe {
             let (mut entries, mut count) = (vec![zeroed::<nvmlProcessInfo_t>(); ROOM], ROOM as u32);
             let (handle, to) = (device.handle(), entries.as_mut_ptr());
             let answer = match kind {
-                0 => call!(nvml, nvmlDeviceGetComputeRunningProcesses_v3(handle, &mut count, to)),
-                1 => call!(nvml, nvmlDeviceGetGraphicsRunningProcesses_v3(handle, &mut count, to)),
+                COMPUTE => call!(nvml, nvmlDeviceGetComputeRunningProcesses_v3(handle, &mut count, to)),
+                GRAPHICS => call!(nvml, nvmlDeviceGetGraphicsRunningProcesses_v3(handle, &mut count, to)),
                 _ => call!(nvml, nvmlDeviceGetMPSComputeRunningProcesses_v3(handle, &mut count, to)),
             };
+            let listed = |entry| Listed { info: ProcessInfo::from(entry), mps_client: kind == MPS };
             match supported(answer)? {
-                Some(()) => found.extend(entries.into_iter().take(count as usize).map(ProcessInfo::from)),
-                None if kind == 0 => return Ok(None),
+                Some(()) => found.extend(entries.into_iter().take(count as usize).map(listed)),
+                None if kind == COMPUTE => return Ok(None),
                 None => {}
             }
         }

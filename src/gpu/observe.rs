@@ -18,7 +18,12 @@ pub fn observe(nvml: &Nvml) -> Result<Observed> {
     for index in 0..nvml.device_count().context("count the GPUs")? {
         match nvml.device_by_index(index).context("open it").and_then(|device| gpu(&device, index)) {
             Ok(gpu) => seen.gpus.push(gpu),
-            Err(error) => seen.unreadable.push((index, format!("{error:#}"))),
+            Err(error) => {
+                if matches!(cause(&error), Some(NvmlError::NoPermission)) {
+                    seen.denied.push(index);
+                }
+                seen.unreadable.push((index, format!("{error:#}")));
+            }
         }
     }
     Ok(seen)
@@ -38,13 +43,11 @@ fn permitted<T>(result: Result<T>) -> Result<Option<T>> {
 }
 
 pub fn gpu(device: &Device, index: u32) -> Result<Gpu> {
-    let id = Identity {
-        index,
-        uuid: device.uuid().context("read its UUID")?,
-        name: device.name().context("read its name")?,
-        pci_id: device.pci_info().context("read its PCI id")?.pci_device_id,
-    };
-    let mut gpu = Gpu { id, mode: mode(device)?, ..Gpu::default() };
+    let uuid = device.uuid().context("read its UUID")?;
+    let name = device.name().context("read its name")?;
+    let pci = device.pci_info().context("read its PCI id")?;
+    let id = Identity { index, uuid, name, pci_id: pci.pci_device_id };
+    let mut gpu = Gpu { id, pci_address: [pci.domain, pci.bus, pci.device], mode: mode(device)?, ..Gpu::default() };
     if gpu.mode.is_some() {
         gpu.resets = match device.architecture() {
             // Newer than the wrapper.
@@ -127,16 +130,18 @@ pub fn processes(device: &Device) -> Result<Vec<Process>> {
 /// Whether the driver would say. `place` is the MIG device's, if `device` is one.
 fn add_processes(gpu: &mut Gpu, device: &Device, place: Option<(u32, u32)>) -> Result<bool> {
     let Some(listed) = permitted(nvml::processes(device))?.flatten() else { return Ok(false) };
-    for found in listed {
+    for nvml::Listed { info: found, mps_client } in listed {
         let (instance, part) = match place {
             Some((instance, part)) => (Some(instance), Some(part)),
             None => (found.gpu_instance_id, found.compute_instance_id),
         };
-        let same = |known: &Process| known.pid == found.pid && instance.is_none_or(|_| known.instance == instance);
-        if !gpu.processes.iter().any(same) {
+        let same = |known: &&mut Process| known.pid == found.pid && instance.is_none_or(|_| known.instance == instance);
+        if let Some(known) = gpu.processes.iter_mut().find(same) {
+            known.mps_client |= mps_client;
+        } else {
             let name = std::fs::read_to_string(format!("/proc/{}/comm", found.pid)).ok().map(|name| name.trim().into());
             let memory = if let UsedGpuMemory::Used(bytes) = found.used_gpu_memory { Some(bytes) } else { None };
-            gpu.processes.push(Process { pid: found.pid, name, memory, instance, part });
+            gpu.processes.push(Process { pid: found.pid, name, memory, instance, part, mps_client });
         }
     }
     Ok(true)

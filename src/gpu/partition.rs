@@ -65,7 +65,13 @@ pub fn preferred<'a>(mut among: impl Iterator<Item = &'a Partition>, class: usiz
     move |partition| partition.reserved == has_own && partition.classes.contains(&class)
 }
 
+/// The UUIDs of a class's devices. They are of one kind, since a MIG device in a list makes CUDA
+/// hide the whole GPUs in it.
 pub fn devices_for(partitions: &[Partition], class: usize) -> Vec<String> {
     let preferred = preferred(partitions.iter(), class);
-    partitions.iter().filter(|partition| preferred(partition)).filter_map(|partition| partition.uuid.clone()).collect()
+    let mut chosen: Vec<&Partition> = partitions.iter().filter(|partition| preferred(partition)).collect();
+    if chosen.iter().any(|partition| partition.mig.is_none()) {
+        chosen.retain(|partition| partition.mig.is_none());
+    }
+    chosen.into_iter().filter_map(|partition| partition.uuid.clone()).collect()
 }

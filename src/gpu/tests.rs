@@ -122,7 +122,14 @@ fn every_change_destroys_the_fewest_instances_possible() {
 fn one_busy_instance_outweighs_any_number_of_idle_ones() {
     // A 3g can take either half. The busy 1g is alone in its half, and three idle ones are in the other.
     let mut gpu = holding(&gpu(Model::H100), &[(0, 0), (0, 1), (0, 2), (0, 5)]);
-    gpu.processes.push(Process { pid: 7, name: None, memory: None, instance: Some(5), part: Some(0) });
+    gpu.processes.push(Process {
+        pid: 7,
+        name: None,
+        memory: None,
+        instance: Some(5),
+        part: Some(0),
+        mps_client: false,
+    });
     let plan = plan(gpu.clone(), requests(&gpu, &[0, 0, 0, 4]));
     assert!(plan.refusals.is_empty());
     assert_eq!(plan.courses[0].layout.iter().filter_map(|placed| placed.kept).collect::<Vec<_>>(), [5]);

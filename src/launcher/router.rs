@@ -3,6 +3,7 @@
 use super::protocol::{self, Ask};
 use super::worker::{Handover, Setup, refuse};
 use super::{Mode, lock};
+use crate::gpu::selection::LIST_VARIABLE;
 use crate::gpu::visible::{self, Choice};
 use crate::policy::Policy;
 use crate::reconcile::queue;
@@ -143,7 +144,8 @@ impl Router {
                 let device = device.with_context(|| {
                     format!("class {class} has {count} GPUs or MIG instances, so none is number {instance}")
                 })?;
-                (Some(device.name), 0, [device.classes, vec![index]].concat())
+                // A UUID means the same device under any order, and under MPS.
+                (Some(device.uuid), 0, [device.partition.classes, vec![index]].concat())
             }
         };
         let place = (visible, ordinal, (self.setup.mode == Mode::Processes).then(|| class.clone()));
@@ -192,7 +194,7 @@ impl Router {
         // By default eight hardware queues serve all streams, and unrelated work waits in line.
         command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
         // Loading a kernel at its first launch can stall the whole device, and would count as its cost.
-        command.env("CUDA_MODULE_LOADING", "EAGER").envs(visible.iter().map(|name| (visible::VARIABLE, name)));
+        command.env("CUDA_MODULE_LOADING", "EAGER").envs(visible.iter().map(|name| (LIST_VARIABLE, name)));
         Ok(Worker { socket: Some(ours), process: command.spawn()? })
     }
 }

@@ -23,6 +23,7 @@ pub struct Gpu {
     #[serde(flatten)]
     pub buses: Buses,
     pub instances: Vec<Instance>,
+    /// All but MPS servers.
     pub processes: Vec<Process>,
 }
 
@@ -63,6 +64,7 @@ pub struct Process {
     pub trespassing: bool,
     /// It is in the fair queue.
     pub governed: bool,
+    pub mps_client: bool,
 }
 
 pub struct Reporter<'a> {
@@ -80,6 +82,7 @@ impl Reporter<'_> {
         }
         let reserved =
             self.policy.and_then(|policy| goal::entry_for(policy, gpu)).map(|entry| self.names(&entry.reserve));
+        let programs = gpu.processes.iter().filter(|process| !process.is_mps_server());
         Gpu {
             index: gpu.id.index,
             uuid: gpu.id.uuid.clone(),
@@ -87,7 +90,7 @@ impl Reporter<'_> {
             reserved: reserved.unwrap_or_default(),
             mig: gpu.mode.map(|mode| mig(gpu, mode)),
             instances: gpu.instances.iter().flat_map(|instance| self.instances(gpu, instance, &reading)).collect(),
-            processes: gpu.processes.iter().map(|process| self.process(gpu, process)).collect(),
+            processes: programs.map(|process| self.process(gpu, process)).collect(),
             load: reading.load,
             buses: reading.buses,
         }
@@ -155,6 +158,7 @@ impl Reporter<'_> {
             device,
             trespassing,
             governed: seated.is_some(),
+            mps_client: process.mps_client,
         }
     }
 }

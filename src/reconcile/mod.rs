@@ -8,6 +8,7 @@ pub mod holds;
 mod latency;
 mod make_do;
 pub mod members;
+pub mod mps_status;
 pub mod neighbours;
 pub mod observe;
 pub mod pending;

@@ -8,8 +8,8 @@ use super::prepare::Prepared;
 use super::shares::{self, Shares};
 use super::store::Store;
 use super::target::Target;
-use super::{heartbeat, holds, pending, weights};
-use crate::gpu::{meter, partition};
+use super::{heartbeat, holds, mps_status, pending, weights};
+use crate::gpu::{host, meter, partition};
 use crate::marker::abi::MATCHED;
 use crate::marker::program::Program;
 use crate::net::interface::ifb_name;
@@ -40,6 +40,7 @@ pub struct Status {
     pub links: Vec<Link>,
     pub gpus: Vec<Gpu>,
     pub gpu_shares: Vec<Shares>,
+    pub mps: Option<mps_status::Report>,
     pub rdma: Vec<Port>,
     #[serde(skip)]
     taken: Instant,
@@ -141,7 +142,10 @@ impl Status {
     /// Takes no lock and writes nothing. Throughput is measured since `earlier`. A first reading is only for the next
     /// to measure from, so it leaves out the GPUs.
     pub fn read(store: &Store, earlier: Option<&Self>) -> Result<Self> {
-        let now = Prepared::new(store, Target::Current { gpus: earlier.is_some() }, &[])?;
+        let mut now = Prepared::new(store, Target::Current { gpus: earlier.is_some() }, &[])?;
+        if let Some(policy) = now.policy.as_ref().filter(|policy| !policy.gpus.is_empty()) {
+            host::renumber(&mut now.seen.gpu, policy, &now.node.ledger);
+        }
         let unfinished = now.boot.unfinished(&now.state);
         let stored = now.state.current.as_ref();
         let mut status = Self {
@@ -166,6 +170,7 @@ impl Status {
             links: Vec::new(),
             gpus: Vec::new(),
             gpu_shares: Vec::new(),
+            mps: None,
             rdma: neighbours::ports(),
             taken: now.observed_at,
         };
@@ -190,6 +195,7 @@ impl Status {
         if let Some(earlier) = earlier {
             status.add_throughput(earlier);
             status.add_gpus(store, &now, &partitions);
+            status.mps = mps_status::read(now.policy.as_ref(), &now.seen.gpu, &status.gpus, &mut status.warnings);
             now.policy.iter().for_each(|policy| status.add_latency(store, policy, &now.workloads, earlier));
         }
         Ok(status)

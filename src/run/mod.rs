@@ -1,15 +1,19 @@
 //! The environment that brings an unmodified program under the fair queue.
 
+mod devices;
+mod mps;
 pub mod programs;
 mod shim;
 
-use crate::gpu::visible::{self, Choice};
+use crate::gpu::mps::Mps;
+use crate::gpu::selection::Selection;
+use crate::gpu::visible::{Choice, Survey};
 use crate::policy::{Policy, cgroups};
 use crate::reconcile::members::Directory;
 use crate::reconcile::queue;
 use crate::reconcile::store::Store;
 use crate::sched::CLASS_VARIABLE;
-use anyhow::{Context, Result, bail};
+use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use nix::unistd::{Gid, getgid, getgroups, getuid};
 use serde::Serialize;
@@ -35,16 +39,14 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
     let policy = match store.state().and_then(|state| state.policy()?.context("no policy is applied")) {
         Ok(policy) => policy,
         Err(why) => {
-            setting.environment.extend(devices(Choice::default(), instance, "this program")?);
+            devices::keep(&mut setting, instance, "this program")?;
             return Ok(Setting { ungoverned: Some(format!("{why:#}")), ..setting });
         }
     };
     let index = choose_class(store, &policy, class, &mut setting.warnings)?;
-    let (name, mut choice) =
-        (&policy.classes[index].name, visible::for_each_class(&policy, &store.readable_ledger()).swap_remove(index));
+    let name = &policy.classes[index].name;
     setting.class = Some(name.clone());
-    setting.warnings.extend(choice.warning.take());
-    setting.environment.extend(devices(choice, instance, &format!("class {name}"))?);
+    place(&mut setting, store, &policy, index, instance)?;
     match governing(store, name) {
         Ok(variables) => setting.environment.extend(variables),
         Err(why) => setting.ungoverned = Some(format!("{why:#}")),
@@ -82,29 +84,29 @@ fn choose_class(store: &Store, policy: &Policy, named: Option<&str>, warnings: &
     policy.classes[index].admit(getuid(), &groups).map(|()| index)
 }
 
-fn devices(choice: Choice, instance: Option<usize>, whose: &str) -> Result<Option<(&'static str, String)>> {
-    let given = || {
-        std::env::var(visible::VARIABLE)
-            .ok()
-            .map(|all| all.split(',').filter(|it| !it.is_empty()).map(String::from).collect())
+/// Gives the program its class's devices and, under MPS, its limits on them.
+fn place(setting: &mut Setting, store: &Store, policy: &Policy, index: usize, instance: Option<usize>) -> Result<()> {
+    let class = &policy.classes[index];
+    let whose = format!("class {}", class.name);
+    let mps = Mps::find();
+    // Starting NVML can take seconds, so it is only done for what needs it.
+    let has_partitions = !policy.gpus.is_empty();
+    let needs_sizes = mps.is_running() && class.gpu_memory.is_some();
+    let survey = (has_partitions || needs_sizes).then(|| Survey::take(policy, &store.readable_ledger(), &mps));
+
+    let choice = match &survey {
+        Some(Ok(survey)) if has_partitions => survey.choose(index, &Selection::from_env()),
+        Some(Err(error)) if has_partitions => Choice::ignoring_partitions(error),
+        _ => Choice::default(),
     };
-    let names: Option<Vec<String>> =
-        choice.devices.map(|devices| devices.into_iter().map(|device| device.name).collect());
-    let value = match (instance, names) {
-        (_, Some(names)) if names.is_empty() => bail!("the policy leaves {whose} no GPU or MIG instance"),
-        (None, names) => names.map(|names| names.join(",")),
-        (Some(instance), names) => Some(match names.or_else(given) {
-            None => instance.to_string(),
-            Some(names) => {
-                let count = names.len();
-                names
-                    .into_iter()
-                    .nth(instance)
-                    .with_context(|| format!("{whose} has {count} devices, so none is number {instance}"))?
-            }
-        }),
-    };
-    Ok(value.map(|value| (visible::VARIABLE, value)))
+    setting.warnings.extend(choice.warning);
+    let survey = survey.and_then(Result::ok);
+    match (&survey, choice.devices) {
+        (Some(survey), Some(chosen)) => devices::give(setting, survey, chosen, instance, &whose)?,
+        _ => devices::keep(setting, instance, &whose)?,
+    }
+    mps::configure(setting, policy, class, &mps, survey.as_ref());
+    Ok(())
 }
 
 fn governing(store: &Store, class: &str) -> Result<[(&'static str, String); 5]> {

@@ -53,6 +53,7 @@ impl Node {
         let migs = gpus.iter().flat_map(|gpu| &gpu.instances).flat_map(|it| &it.parts).map(|part| &part.uuid);
         let uuids = gpus.iter().map(|gpu| &gpu.uuid).chain(migs).map(|uuid| format!("{uuid}\n"));
         fs::write(folder.join("devices"), uuids.collect::<String>()).unwrap();
+        fs::write(folder.join("parents"), self.mig_parents()).unwrap();
         self.env.push(("FAKE_CUDA", folder));
     }
 

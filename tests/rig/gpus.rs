@@ -73,6 +73,34 @@ impl Node {
         self.set_driver(&state);
     }
 
+    pub fn gpu_uuids(&self) -> Vec<String> {
+        self.driver().gpus.into_iter().map(|gpu| gpu.uuid).collect()
+    }
+
+    /// A line `MIG-… GPU-…` for each MIG device.
+    pub fn mig_parents(&self) -> String {
+        let mut lines = String::new();
+        for gpu in self.driver().gpus {
+            for part in gpu.instances.iter().flat_map(|instance| &instance.parts) {
+                lines += &format!("{} {}\n", part.uuid, gpu.uuid);
+            }
+        }
+        lines
+    }
+
+    /// From now on both fakes show only these GPUs, numbered from 0, as in a container.
+    pub fn confine_to(&self, indices: &[usize]) {
+        self.edit_driver(|state| {
+            let host = std::mem::take(&mut state.gpus);
+            let keep = |index: &usize| Gpu { bus: Some(state::FIRST_BUS + *index as u32), ..host[*index].clone() };
+            state.gpus = indices.iter().map(keep).collect();
+        });
+        let parents = self.mig_parents();
+        let migs = parents.lines().filter_map(|line| line.split(' ').next()).map(String::from);
+        self.write("cuda/devices", &self.gpu_uuids().into_iter().chain(migs).collect::<Vec<_>>().join("\n"));
+        self.write("cuda/parents", &parents);
+    }
+
     /// The writes since this was last asked.
     pub fn writes(&self) -> Vec<String> {
         let log = self.driver().log;

@@ -150,7 +150,12 @@ impl Node {
     pub fn new() -> Self {
         let (ns, dir) = (Namespace::new(), tempfile::tempdir().unwrap());
         fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
-        let env = vec![("GPUWFQ_STATE_DIR", dir.path().join("state")), ("GPUWFQ_RUN_DIR", dir.path().join("run"))];
+        let env = vec![
+            ("GPUWFQ_STATE_DIR", dir.path().join("state")),
+            ("GPUWFQ_RUN_DIR", dir.path().join("run")),
+            // So that no test finds this machine's own MPS daemon.
+            ("CUDA_MPS_PIPE_DIRECTORY", dir.path().join("mps")),
+        ];
         Self { client: ns.attach("eth0", 0), ns, dir, env }
     }
 

@@ -22,9 +22,9 @@ fn each_class_gets_its_own_devices_or_else_the_shared_ones() {
     let node = node();
     node.apply(&format!("{CLASSES}{ENTRIES}"));
     let (status, gpus) = (node.status(), node.driver().gpus);
-    let mig = |name| &gpus[0].instances.iter().find(|it| it.profile.name == name).unwrap().parts[0].uuid;
-    assert_eq!(status["classes"]["inference"]["cuda_visible_devices"], format!("{},{}", mig("3g.40gb"), gpus[1].uuid));
-    assert_eq!(status["classes"]["training"]["cuda_visible_devices"], format!("{},{}", mig("2g.20gb"), gpus[2].uuid));
+    // Each class has a MIG device too, which would make CUDA hide its whole GPU.
+    assert_eq!(status["classes"]["inference"]["cuda_visible_devices"], gpus[1].uuid);
+    assert_eq!(status["classes"]["training"]["cuda_visible_devices"], gpus[2].uuid);
     assert_eq!(pick(&status["gpus"][0]["mig"], ["idle_compute_slices", "idle_memory_slices"]), json!([2, 2]));
 
     let unprivileged = Ran::from(&mut node.as_nobody("status --json"), "").exits(0).says("MIG state of GPU 0").json();

@@ -11,8 +11,8 @@ fn the_package_installs_runs_upgrades_and_purges() {
     machine.sh(&format!("dpkg --force-unsafe-io --no-triggers --path-include='*' --install {deb}")).exits(0);
     let verified = machine.sh("systemd-analyze verify /lib/systemd/system/gpuwfq-*").exits(0);
     assert!(!(verified.out + &verified.err).contains("gpuwfq"));
-    let enabled = machine.sh("systemctl is-enabled gpuwfq-restore gpuwfq-agent gpuwfq-tune.timer").out;
-    assert_eq!(enabled, "enabled\nenabled\ndisabled\n");
+    let enabled = machine.sh("systemctl is-enabled gpuwfq-restore gpuwfq-agent gpuwfq-tune.timer gpuwfq-mps").out;
+    assert_eq!(enabled, "enabled\nenabled\ndisabled\ndisabled\n");
     machine.sh("man -w gpuwfq-agent; cd /usr/share; ls bash-completion/completions/gpuwfq zsh/*/_gpuwfq fish/*/gpuwfq.fish").exits(0);
 
     machine.sh(&format!("gpuwfq apply {policy}; systemctl disable gpuwfq-agent")).exits(0);

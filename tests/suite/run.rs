@@ -48,19 +48,18 @@ fn a_class_gets_its_partition_and_never_more_than_it_was_given() {
     let mut node = Node::with_gpus(&["H100-80GB"; 4]);
     node.apply(&format!("{WEIGHTS}[[gpu]]\ndevices = [0, 1]\nreserve = 'inference'"));
     node.add_cuda();
-    let uuids: Vec<String> = node.driver().gpus.into_iter().map(|gpu| gpu.uuid).collect();
     let visible = |flags: &str, given: Option<&str>| {
         let mut run = node.command(BINARY);
         run.args(format!("run {flags} -- printenv CUDA_VISIBLE_DEVICES").split(' '));
         Ran::from(run.envs(given.map(|given| ("CUDA_VISIBLE_DEVICES", given))), "")
     };
     for (flags, given, expected) in [
-        ("--class inference", None, uuids[..2].join(",")),
-        ("--class training --instance 1", None, uuids[3].clone()),
-        ("--class inference", Some("2,1"), "1".into()),
-        ("--class inference", Some("3"), "3".into()),
-        ("--class training", Some("0,GPU-00000002"), "GPU-00000002".into()),
-        ("--class training", Some(""), String::new()),
+        ("--class inference", None, "0,1"),
+        ("--class training --instance 1", None, "3"),
+        ("--class inference", Some("2,1"), "1"),
+        ("--class inference", Some("3"), "3"),
+        ("--class training", Some("0,GPU-00000002"), "GPU-00000002"),
+        ("--class training", Some(""), ""),
     ] {
         assert_eq!(visible(flags, given).exits(0).out.trim_end(), expected, "{flags} {given:?}");
     }

@@ -24,15 +24,48 @@ pub unsafe extern "C" fn cuGetErrorName(code: Code, to: *mut *const c_char) -> C
     put(to, name.as_ptr()).err().unwrap_or(0)
 }
 
+fn lines(name: &str) -> Option<Vec<String>> {
+    Some(std::fs::read_to_string(file(name)).ok()?.lines().map(String::from).collect())
+}
+
+/// The GPUs by number. `devices` has them in PCI order, before the MIG devices. A test may add
+/// `fastest` for the default order, and `served` for the GPUs of an MPS daemon.
+fn numbered_gpus(devices: &[String]) -> Vec<String> {
+    let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
+    let reordered = lines("served").or(lines("fastest").filter(|_| !by_bus));
+    reordered.unwrap_or_else(|| devices.iter().filter(|uuid| uuid.starts_with("GPU-")).cloned().collect())
+}
+
+/// The devices that the environment selects. `parents` has a line `MIG-… GPU-…` for each MIG
+/// device.
+fn visible_devices() -> Vec<String> {
+    let devices = lines("devices").unwrap_or_default();
+    let gpus = numbered_gpus(&devices);
+    let migs = devices.iter().filter(|uuid| uuid.starts_with("MIG-"));
+    let find = |name: &str| match name.parse::<usize>() {
+        Ok(number) => gpus.get(number).cloned(),
+        Err(_) => gpus.iter().chain(migs.clone()).find(|uuid| name.len() > 4 && uuid.starts_with(name)).cloned(),
+    };
+    let named = match std::env::var("CUDA_VISIBLE_DEVICES") {
+        Ok(list) => list.split(',').map_while(find).collect(),
+        Err(_) => gpus.clone(),
+    };
+
+    // A GPU with MIG on stands for its first MIG device, and one MIG device hides all the rest.
+    let parents = lines("parents").unwrap_or_default();
+    let as_mig = |uuid: &String| {
+        let mut pairs = parents.iter().filter_map(|line| line.split_once(' '));
+        pairs.find(|(mig, gpu)| mig == uuid || gpu == uuid).map(|(mig, _)| mig.to_owned())
+    };
+    match named.iter().find_map(as_mig) {
+        Some(mig) => vec![mig],
+        None => named,
+    }
+}
+
 #[unsafe(no_mangle)]
 pub extern "C" fn cuInit(flags: u32) -> Code {
-    let listed = std::fs::read_to_string(file("devices")).unwrap_or_default();
-    let mut uuids: Vec<&str> = listed.lines().collect();
-    if let Ok(visible) = std::env::var("CUDA_VISIBLE_DEVICES") {
-        let find =
-            |name: &str| uuids.iter().enumerate().find(|(index, uuid)| name.parse() == Ok(*index) || name == **uuid);
-        uuids = visible.split(',').map_while(find).map(|(_, uuid)| *uuid).collect();
-    }
+    let uuids = visible_devices();
     if flags != 0 || uuids.is_empty() {
         return if flags != 0 { INVALID_VALUE } else { NO_DEVICE };
     }

@@ -61,7 +61,9 @@ nvml! {
     }
 
     fn nvmlDeviceGetHandleByIndex_v2(state, index: u32, to: *mut Handle) {
-        require(!state.gpus.get(index as usize).ok_or(INVALID_ARGUMENT)?.lost, GPU_IS_LOST)?;
+        let gpu = state.gpus.get(index as usize).ok_or(INVALID_ARGUMENT)?;
+        require(!gpu.lost, GPU_IS_LOST)?;
+        require(!gpu.denied, NO_PERMISSION)?;
         put(to, Handle::new(Kind::Gpu, state, index as usize))
     }
 
@@ -82,7 +84,9 @@ nvml! {
     }
 
     fn nvmlDeviceGetPciInfo_v3(state, device: Handle, to: *mut PciInfo) {
-        let (device_id, bus) = (device.gpu(state, &[Kind::Gpu])?.pci_id, 16 + device.index() as u32);
+        let gpu = device.gpu(state, &[Kind::Gpu])?;
+        let device_id = gpu.pci_id;
+        let bus = gpu.bus.unwrap_or(FIRST_BUS + device.index() as u32);
         let (legacy_bus_id, bus_id) = (text(&format!("0000:{bus:02X}:00.0")), text(&format!("00000000:{bus:02X}:00.0")));
         put(to, PciInfo { legacy_bus_id, domain: 0, bus, device: 0, device_id, subsystem_id: 0, bus_id })
     }

@@ -22,6 +22,7 @@ pub const KILL: Code = 9999;
 
 /// Compute slices by compute profile, whose id is its number.
 pub const PART_SLICES: [u32; 8] = [1, 2, 3, 4, 7, 8, 6, 1];
+pub const FIRST_BUS: u32 = 16;
 pub const AMPERE: u32 = 7;
 pub const HOPPER: u32 = 9;
 
@@ -46,6 +47,8 @@ pub struct Gpu {
     pub name: String,
     pub uuid: String,
     pub pci_id: u32,
+    /// Its PCI bus, if that is not `FIRST_BUS` plus its index.
+    pub bus: Option<u32>,
     pub architecture: u32,
     pub profiles: Vec<Profile>,
     pub mode: bool,
@@ -53,6 +56,8 @@ pub struct Gpu {
     /// A client such as DCGM has it open, and shows in no process list.
     pub held: bool,
     pub lost: bool,
+    /// A device cgroup keeps the caller from opening it.
+    pub denied: bool,
     pub virtualization: u32,
     pub compute_mode: u32,
     /// Counts resets, each of which voids the handles.
