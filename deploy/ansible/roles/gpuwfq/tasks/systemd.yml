@@ -4,7 +4,7 @@
     content: "{{ lookup('ansible.builtin.file', item, rstrip=false) | replace('=gpuwfq ', '=' ~ gpuwfq_path ~ ' ') }}"
     dest: /etc/systemd/system/{{ item }}
     mode: "0644"
-  loop: [gpuwfq-restore.service, gpuwfq-agent.service, gpuwfq-tune.service, gpuwfq-tune.timer]
+  loop: [gpuwfq-restore.service, gpuwfq-agent.service, gpuwfq-mps.service, gpuwfq-tune.service, gpuwfq-tune.timer]
   register: gpuwfq_units
   when: gpuwfq_binary | length > 0
 
