@@ -4,8 +4,9 @@ use super::simulate::{Model, run};
 use super::*;
 use crate::sched::board::{LEASE, Table};
 use crate::sched::control::{self, Control};
-use crate::sched::fair::{BURST, TURN};
+use crate::sched::fair::{SHORT_CREDIT, TURN};
 use crate::sched::jobs::{Jobs, Standing};
+use crate::sched::pieces::Pieces;
 use crate::sched::seat::Seat;
 use crate::sched::shared::Mapped;
 use crate::sched::{MICROSECOND, MILLISECOND};
@@ -64,12 +65,12 @@ fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
     let (control, table) = (Mapped::<Control>::private().unwrap(), Mapped::<Table>::private().unwrap());
     let classes = classes.map(|name| control::Class::new(name, 5, false));
     control.publish(&classes);
-    let mut seats = [0, 1].map(|index| Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64));
+    let mut seats = [0, 1].map(|index| Pieces::new(Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64)));
     let (mut now, mut used) = (SECOND, [0; 2]);
     while now < 3 * SECOND {
-        (0..2).for_each(|index| seats[index].announce(now, Some(costs[index].0)));
+        (0..2).for_each(|index| seats[index].set_waiting(now, true));
         let index = (0..2)
-            .find(|index| seats[*index].ask(now, Some(costs[*index].0)))
+            .find(|index| seats[*index].may_launch(now))
             .expect("the GPU is idle while work waits");
         seats[index].launched(now, Some(costs[index].0));
         (now, used[index]) = (now + costs[index].1, used[index] + costs[index].1);
@@ -84,9 +85,9 @@ fn a_silent_client_holds_others_back_for_one_lease() {
     let classes = [control::Class::new("a", 100, true), control::Class::new("b", 1, false)];
     control.publish(&classes);
     let [mut silent, mut other] =
-        [0, 1].map(|index| Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64));
-    silent.announce(SECOND, Some(1000));
-    assert!(!other.ask(SECOND + LEASE, Some(1000)) && other.ask(SECOND + LEASE + 1, Some(1000)));
+        [0, 1].map(|index| Pieces::new(Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64)));
+    silent.set_waiting(SECOND, true);
+    assert!(!other.may_launch(SECOND + LEASE) && other.may_launch(SECOND + LEASE + 1));
 }
 
 #[test]
@@ -119,7 +120,7 @@ proptest! {
         let workload = Workload { micro_step: piece * MICROSECOND, ..workload(&classes, 1) };
         let used: Vec<f64> = run(&workload, Scheduler::Wfq, FREE).unwrap().values().map(|it| it.gpu_share * SECOND as f64).collect();
         prop_assert!(used.iter().sum::<f64>() > 0.995 * SECOND as f64, "{used:?}");
-        let slack = |(weight, urgent): (u64, bool)| (TURN + 2 * workload.micro_step + 3 * MILLISECOND + u64::from(urgent) * BURST) as f64 / weight as f64;
+        let slack = |(weight, urgent): (u64, bool)| (TURN + 2 * workload.micro_step + 3 * MILLISECOND + u64::from(urgent) * SHORT_CREDIT) as f64 / weight as f64;
         for ((a, used_a), (b, used_b)) in classes.iter().zip(&used).flat_map(|a| classes.iter().zip(&used).map(move |b| (a, b))) {
             prop_assert!(used_a / a.0 as f64 - used_b / b.0 as f64 <= slack(*a) + slack(*b), "{used:?}");
         }

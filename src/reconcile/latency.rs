@@ -1,6 +1,8 @@
 //! Whether each class meets its SLO, and if not, why.
 
+use super::long_work::LongWork;
 use super::neighbours::{self, Signs};
+use super::shares::Shares;
 use super::status::Status;
 use super::store::Store;
 use super::{tuned, weights};
@@ -16,6 +18,7 @@ impl Status {
             let (Some(slo), last) = (class.latency_slo_ms, memory.recent(name, weights::unix_millis())) else {
                 continue;
             };
+            self.warnings.extend(long_work(&self.gpu_shares, name, slo));
             class.latency_ms = last.and_then(|it| it.latency).map(|seconds| seconds * 1e3);
             class.saturated = last.map(|it| it.saturated);
             self.warnings.extend(last.filter(|it| it.saturated).map(|it| tuned::too_small(name, it.to)));
@@ -36,4 +39,13 @@ impl Status {
             }
         }
     }
+}
+
+/// Warns of the longest work that another class has run on a device that this one may use.
+fn long_work(devices: &[Shares], delayed_class: &str, slo_ms: f64) -> Option<String> {
+    let shared = devices.iter().filter(|device| device.classes.contains_key(delayed_class));
+    let others = shared.flat_map(|device| &device.classes).filter(|(class, _)| *class != delayed_class);
+    let lengths = others.filter_map(|(class, share)| Some((class, share.longest_ms?)));
+    let (class, longest_ms) = lengths.max_by(|a, b| a.1.total_cmp(&b.1))?;
+    (longest_ms > slo_ms).then(|| LongWork { class, longest_ms, delayed_class, slo_ms }.to_string())
 }

@@ -7,6 +7,7 @@ pub mod gpu_status;
 pub mod heartbeat;
 pub mod holds;
 mod latency;
+pub mod long_work;
 mod make_do;
 pub mod members;
 pub mod mps_status;

@@ -86,7 +86,7 @@ fn share(board: &Board, row: usize, now: Nanos) -> Share {
         queue_depth: Some(slots().map(|(_, slot)| slot.depth.load(Relaxed)).fold(0, u64::saturating_add)),
         delay_p50_ms: delay(50),
         delay_p99_ms: delay(99),
-        longest_ms: Some(board.accounts[row].longest.load(Relaxed) as f64 / 1e6).filter(|ms| *ms > 0.0),
+        longest_ms: board.accounts[row].longest_lately(now).map(|time| time as f64 / 1e6),
         pids: slots().map(|(_, slot)| slot.pid.load(Relaxed)).collect(),
         used: Some(board.accounts[row].used.load(Relaxed)),
         ..Share::default()

@@ -159,6 +159,13 @@ impl Board {
     }
 }
 
+impl Account {
+    /// The longest kernel or graph of the last ten minutes.
+    pub fn longest_lately(&self, now: Nanos) -> Option<Nanos> {
+        within(&self.longest_at, now, 600 * SECOND).then(|| self.longest.load(Relaxed))
+    }
+}
+
 impl Slot {
     pub fn busy(&self, now: Nanos) -> Nanos {
         self.head_ends.load(Relaxed).saturating_sub(now).saturating_add(self.behind.load(Relaxed))

@@ -56,7 +56,7 @@ const SHORTEST_SLEEP: Nanos = 30 * MICROSECOND;
 pub struct Launch {
     pub stream: u64,
     pub kind: Kind,
-    /// It spins until its peers launch theirs, so holding it back would stall other GPUs.
+    /// It spins until its peers launch theirs, so its thread is never made to wait.
     pub collective: bool,
 }
 
@@ -332,7 +332,8 @@ impl<'a, M: Copy> Gate<'a, M> {
 
     fn start_batch(&mut self, now: Nanos, launch: &Launch, prediction: Prediction, rings: u32) -> Ticket {
         let limits = self.limits();
-        let door = self.uses_door() && !launch.collective;
+        // A collective that starts beside a busy server slows it for as long as it spins.
+        let door = self.uses_door() && (!launch.collective || self.seat.company().urgent);
         let probe = self.probes.is_due(now, prediction, limits.batch);
         let nothing_queued = self.flight.queued() == 0;
         self.flight.push(Batch::new(now, launch, door, probe.then_some(prediction)));
@@ -346,7 +347,7 @@ impl<'a, M: Copy> Gate<'a, M> {
             self.release_next(now);
         }
         // Later launches must not follow a collective past the gate.
-        if !launch.collective {
+        if door || !launch.collective {
             self.open = Some(Open { stream: launch.stream, rings, expires: now + limits.batch_age, size: limits.batch });
         }
         self.ticket(limits.batch, door)

@@ -1,12 +1,13 @@
 //! `cargo bench --bench queue`: the cost of one scheduling decision on this CPU, as the queue grows.
 
 #[path = "../../src/sched/mod.rs"]
-#[allow(dead_code, reason = "the binary uses the rest")]
+#[allow(dead_code, unused_imports, reason = "the binary uses the rest")]
 mod sched;
 
 use sched::board::Table;
 use sched::control::{Class, Control};
 use sched::jobs::{Jobs, Standing};
+use sched::pieces::Pieces;
 use sched::seat::Seat;
 use sched::shared::Mapped;
 use sched::{MILLISECOND, SECOND};
@@ -22,12 +23,12 @@ fn decide(count: u64) -> f64 {
     let mut lanes = [0, 1].map(|index| {
         let (mut jobs, mut standings) = (Jobs::default(), vec![Standing::default(); count as usize / 2]);
         (0..).zip(&mut standings).for_each(|(job, standing)| jobs.insert(job, standing));
-        (Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64), jobs, standings)
+        (Pieces::new(Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64)), jobs, standings)
     });
     let (start, cost) = (Instant::now(), 10 * MILLISECOND);
     for now in (0..DECISIONS).map(|step| SECOND + step * cost) {
-        lanes.iter_mut().for_each(|(seat, ..)| seat.announce(now, Some(cost)));
-        let chosen = lanes.iter_mut().position(|(seat, ..)| seat.ask(now, Some(cost))).unwrap();
+        lanes.iter_mut().for_each(|(seat, ..)| seat.set_waiting(now, true));
+        let chosen = lanes.iter_mut().position(|(seat, ..)| seat.may_launch(now)).unwrap();
         let (seat, jobs, standings) = &mut lanes[chosen];
         let job = jobs.first().unwrap();
         seat.launched(now, Some(cost));

@@ -2,11 +2,8 @@
 
 use super::Seat;
 use crate::sched::board::{Account, PRESENCE};
-use crate::sched::{Nanos, SECOND};
+use crate::sched::Nanos;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
-
-/// How long the longest work is remembered.
-const MEMORY: Nanos = 600 * SECOND;
 
 impl Seat<'_> {
     fn account(&self) -> Option<&Account> {
@@ -47,8 +44,7 @@ impl Seat<'_> {
     /// Takes the length of one kernel or graph.
     pub fn report_length(&self, now: Nanos, length: Nanos) {
         let Some(account) = self.account() else { return };
-        let forgotten = now.wrapping_sub(account.longest_at.load(Relaxed)) > MEMORY;
-        if forgotten || length >= account.longest.load(Relaxed) {
+        if account.longest_lately(now).is_none_or(|longest| length >= longest) {
             account.longest.store(length, Relaxed);
             account.longest_at.store(now, Relaxed);
         }
