@@ -11,10 +11,14 @@ mod launcher;
 mod marker;
 mod net;
 mod policy;
+mod queue;
 mod reconcile;
 mod run;
 mod sched;
+mod status;
+mod store;
 mod tune;
+mod workload;
 
 fn main() -> std::process::ExitCode {
     cli::main()

@@ -8,7 +8,9 @@ mod abi;
 mod packet;
 mod rules;
 
-use abi::{ARRIVING, ARRIVING_COUNTERS, Config, DSCP_MASK, MATCHED, MAX_INTERFACES, NO_ETHERNET, POD};
+use abi::{
+    ARRIVING, ARRIVING_COUNTERS, Config, DSCP_MASK, MATCHED, MAX_INTERFACES, NO_ETHERNET, POD,
+};
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::{classifier, map};
 use aya_ebpf::maps::{Array, HashMap, PerCpuArray};
@@ -65,7 +67,11 @@ fn mark(ctx: &TcContext) -> Option<()> {
         workload = rules::by_pod_address(config, &packet.source);
     }
 
-    let mut verdict = if workload != 0 { workload } else { rules::by_header(config, &packet, arriving) };
+    let mut verdict = if workload != 0 {
+        workload
+    } else {
+        rules::by_header(config, &packet, arriving)
+    };
     if verdict != 0 {
         let index = u32::from(verdict & DSCP_MASK) + if arriving { ARRIVING_COUNTERS } else { 0 };
         if let Some(count) = MARKED.get_ptr_mut(index) {

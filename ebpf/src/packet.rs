@@ -90,14 +90,18 @@ impl Packet {
         let frame = in_place::<19>(ctx)?;
         let word = |index: usize| u16::from_be(frame[index]);
         let ports = if word(6) == IPV4 {
-            if word(7) >> 8 != 0x45 || word(10) & 0x3fff != 0 || !matches!(word(11) as u8, TCP | UDP) {
+            if word(7) >> 8 != 0x45
+                || word(10) & 0x3fff != 0
+                || !matches!(word(11) as u8, TCP | UDP)
+            {
                 return None;
             }
             self.source.set(&frame[13..15]);
             self.destination.set(&frame[15..17]);
             [word(17), word(18)]
         } else {
-            if word(6) != IPV6 || word(7) >> 12 != 6 || !matches!((word(10) >> 8) as u8, TCP | UDP) {
+            if word(6) != IPV6 || word(7) >> 12 != 6 || !matches!((word(10) >> 8) as u8, TCP | UDP)
+            {
                 return None;
             }
             let frame = in_place::<29>(ctx)?;
@@ -124,14 +128,25 @@ impl Packet {
 
     #[inline(always)]
     fn parse_ipv6(&mut self, ctx: &TcContext) -> Option<(u8, usize)> {
-        self.source = Address { bytes: ctx.load(self.offset + 8).ok()?, ipv6: 1 };
-        self.destination = Address { bytes: ctx.load(self.offset + 24).ok()?, ipv6: 1 };
+        self.source = Address {
+            bytes: ctx.load(self.offset + 8).ok()?,
+            ipv6: 1,
+        };
+        self.destination = Address {
+            bytes: ctx.load(self.offset + 24).ok()?,
+            ipv6: 1,
+        };
         let (mut next, mut at) = ((self.word(3) >> 8) as u8, self.offset + 40);
         for _ in 0..MAX_EXTENSION_HEADERS {
-            if !matches!(next, HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION_OPTIONS) {
+            if !matches!(
+                next,
+                HOP_BY_HOP | ROUTING | FRAGMENT | AUTHENTICATION | DESTINATION_OPTIONS
+            ) {
                 break;
             }
-            let Ok([first, id]) = ctx.load::<[u32; 2]>(at) else { break };
+            let Ok([first, id]) = ctx.load::<[u32; 2]>(at) else {
+                break;
+            };
             let first = u32::from_be(first);
             let length = (first >> 16 & 0xff) as usize;
             at += match next {

@@ -12,12 +12,14 @@ use aya_ebpf::programs::TcContext;
 #[map(name = "gpuwfq_cgroups")]
 static CGROUPS: HashMap<u64, u8> = HashMap::with_max_entries(MAX_CGROUPS, BPF_F_NO_PREALLOC);
 #[map(name = "gpuwfq_blocks")]
-static BLOCKS: HashMap<BlockKey, Block> = HashMap::with_max_entries(MAX_ADDRESS_BLOCKS, BPF_F_NO_PREALLOC);
+static BLOCKS: HashMap<BlockKey, Block> =
+    HashMap::with_max_entries(MAX_ADDRESS_BLOCKS, BPF_F_NO_PREALLOC);
 #[map(name = "gpuwfq_ports")]
 static PORTS: Array<Ports> = Array::with_max_entries(1, 0);
 /// The addresses that Kubernetes gives for the pods that have a class.
 #[map(name = "gpuwfq_podips")]
-static POD_ADDRESSES: HashMap<Address, u8> = HashMap::with_max_entries(MAX_POD_ADDRESSES, BPF_F_NO_PREALLOC);
+static POD_ADDRESSES: HashMap<Address, u8> =
+    HashMap::with_max_entries(MAX_POD_ADDRESSES, BPF_F_NO_PREALLOC);
 /// Learnt: a pod's address to the cgroup that classed it. Holding the cgroup lets rule changes apply at once.
 #[map(name = "gpuwfq_pods")]
 static PODS: LruHashMap<Address, u64> = LruHashMap::with_max_entries(8192, 0);
@@ -81,7 +83,11 @@ impl Sender {
     /// Outside every known pod's cgroup, the address stands for the pod, and outranks the cgroup rules.
     #[inline(always)]
     fn or_by_address(&self, config: &Config, packet: &Packet) -> u8 {
-        let given = if self.in_pod { 0 } else { by_given_address(config, &packet.source) };
+        let given = if self.in_pod {
+            0
+        } else {
+            by_given_address(config, &packet.source)
+        };
         if given != 0 { given } else { self.verdict }
     }
 }
@@ -119,8 +125,11 @@ pub fn by_pod_address(config: &Config, address: &Address) -> u8 {
 /// Addresses, then ports, each with the local end first.
 #[inline(always)]
 pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
-    let (local, remote) =
-        if arriving { (&packet.destination, &packet.source) } else { (&packet.source, &packet.destination) };
+    let (local, remote) = if arriving {
+        (&packet.destination, &packet.source)
+    } else {
+        (&packet.source, &packet.destination)
+    };
     let mut verdict = by_address(config, local);
     if verdict == 0 {
         verdict = by_address(config, remote);
@@ -130,13 +139,21 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
     }
     if let (Some([source, destination]), Some(ports)) = (packet.ports, PORTS.get(0)) {
         let (source, destination) = (ports[usize::from(source)], ports[usize::from(destination)]);
-        let (local, remote) = if arriving { (destination, source) } else { (source, destination) };
+        let (local, remote) = if arriving {
+            (destination, source)
+        } else {
+            (source, destination)
+        };
         verdict = if local != 0 { local } else { remote };
     }
     if packet.piece == Piece::Whole {
         return verdict;
     }
-    let datagram = Datagram { source: packet.source, destination: packet.destination, id: packet.fragment_id };
+    let datagram = Datagram {
+        source: packet.source,
+        destination: packet.destination,
+        id: packet.fragment_id,
+    };
     if packet.piece == Piece::First {
         let _ = FRAGMENTS.insert(&datagram, verdict, 0);
         return verdict;
@@ -149,7 +166,10 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
 fn by_address(config: &Config, address: &Address) -> u8 {
     let ipv6 = address.ipv6 & 1;
     let depths = u32::from(config.depths[ipv6 as usize]);
-    let mut key = BlockKey { ipv6: ipv6 as u8, ..BlockKey::default() };
+    let mut key = BlockKey {
+        ipv6: ipv6 as u8,
+        ..BlockKey::default()
+    };
     let mut verdict = 0;
     for depth in 0..16 {
         let rest = depths >> depth;
@@ -159,7 +179,9 @@ fn by_address(config: &Config, address: &Address) -> u8 {
         let byte = address.bytes[depth];
         key.depth = depth as u8;
         // SAFETY: RCU keeps the entry alive while the program runs.
-        if let Some(block) = (rest & 1 != 0).then(|| unsafe { BLOCKS.get(&key) }).flatten()
+        if let Some(block) = (rest & 1 != 0)
+            .then(|| unsafe { BLOCKS.get(&key) })
+            .flatten()
             && block[usize::from(byte)] != 0
         {
             verdict = block[usize::from(byte)];

@@ -16,8 +16,19 @@ pub const PATIENCE: Duration = Duration::from_secs(25);
 pub fn ask(arguments: &[&str]) -> Result<Value> {
     let mut answer = File::from(memfd_create("gpuwfq", MFdFlags::MFD_CLOEXEC)?);
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("gpuwfq").args(arguments).arg("--json").stdin(Stdio::null()).stderr(Stdio::null());
-    let (mut child, began) = (command.stdout(answer.try_clone()?).spawn().context("start a reader")?, Instant::now());
+    command
+        .arg0("gpuwfq")
+        .args(arguments)
+        .arg("--json")
+        .stdin(Stdio::null())
+        .stderr(Stdio::null());
+    let (mut child, began) = (
+        command
+            .stdout(answer.try_clone()?)
+            .spawn()
+            .context("start a reader")?,
+        Instant::now(),
+    );
     while child.try_wait()?.is_none() {
         if began.elapsed() > PATIENCE {
             _ = child.kill().and(child.wait());
@@ -26,7 +37,12 @@ pub fn ask(arguments: &[&str]) -> Result<Value> {
         std::thread::sleep(Duration::from_millis(10));
     }
     answer.rewind()?;
-    let answer: Value = serde_json::from_reader(BufReader::new(answer)).context("the reader died")?;
-    ensure!(answer["error"].is_null(), "{}", answer["error"]["message"].as_str().unwrap_or_default());
+    let answer: Value =
+        serde_json::from_reader(BufReader::new(answer)).context("the reader died")?;
+    ensure!(
+        answer["error"].is_null(),
+        "{}",
+        answer["error"]["message"].as_str().unwrap_or_default()
+    );
     Ok(answer)
 }

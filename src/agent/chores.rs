@@ -2,8 +2,9 @@
 
 use super::{Part, Shared, child};
 use crate::policy::Policy;
-use crate::reconcile::store::Store;
-use crate::reconcile::{self, Target};
+use crate::reconcile;
+use crate::reconcile::Target;
+use crate::store::Store;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::sync::Arc;
@@ -16,21 +17,52 @@ const GPUS_EVERY: Duration = Duration::from_secs(300);
 const GPUS_RETRY: Duration = Duration::from_secs(30);
 
 pub fn keep_up(shared: Arc<Shared>) -> Result<()> {
-    let (mut gpus_due, mut tune_due) = (Instant::now(), shared.options.tune_every.map(|every| Instant::now() + every));
+    let (mut gpus_due, mut tune_due) = (
+        Instant::now(),
+        shared
+            .options
+            .tune_every
+            .map(|every| Instant::now() + every),
+    );
     loop {
-        sleep(tune_due.unwrap_or(gpus_due).min(gpus_due).saturating_duration_since(Instant::now()));
-        let policy = shared.store.state().and_then(|state| state.policy()).ok().flatten();
+        sleep(
+            tune_due
+                .unwrap_or(gpus_due)
+                .min(gpus_due)
+                .saturating_duration_since(Instant::now()),
+        );
+        let policy = shared
+            .store
+            .state()
+            .and_then(|state| state.policy())
+            .ok()
+            .flatten();
         if gpus_due <= Instant::now() {
-            let obstacles =
-                policy.as_ref().filter(|it| !it.gpus.is_empty()).map_or(Ok(Vec::new()), |_| mend_gpus(&shared));
+            let obstacles = policy
+                .as_ref()
+                .filter(|it| !it.gpus.is_empty())
+                .map_or(Ok(Vec::new()), |_| mend_gpus(&shared));
             let obstacles = obstacles.unwrap_or_else(|error| vec![format!("{error:#}")]);
-            gpus_due = Instant::now() + if obstacles.is_empty() { GPUS_EVERY } else { GPUS_RETRY };
+            gpus_due = Instant::now()
+                + if obstacles.is_empty() {
+                    GPUS_EVERY
+                } else {
+                    GPUS_RETRY
+                };
             shared.complain(Part::Gpus, obstacles);
         }
         if tune_due.is_some_and(|due| due <= Instant::now()) {
-            let said = policy.as_ref().map_or(Ok(Vec::new()), |policy| tune(&shared, policy));
-            shared.complain(Part::Tune, said.unwrap_or_else(|error| vec![format!("tune: {error:#}")]));
-            tune_due = shared.options.tune_every.map(|every| Instant::now() + every);
+            let said = policy
+                .as_ref()
+                .map_or(Ok(Vec::new()), |policy| tune(&shared, policy));
+            shared.complain(
+                Part::Tune,
+                said.unwrap_or_else(|error| vec![format!("tune: {error:#}")]),
+            );
+            tune_due = shared
+                .options
+                .tune_every
+                .map(|every| Instant::now() + every);
         }
     }
 }
@@ -46,8 +78,15 @@ pub fn survey_gpus(store: &Store) -> Result<Survey> {
     let preview = |gpus| reconcile::preview(store, Target::Mend { gpus }, &[]);
     let (all, network) = (preview(true)?, preview(false)?);
     Ok(Survey {
-        mendable: all.changes.iter().any(|change| !network.changes.contains(change)),
-        obstacles: all.obstacles.into_iter().filter(|it| !network.obstacles.contains(it)).collect(),
+        mendable: all
+            .changes
+            .iter()
+            .any(|change| !network.changes.contains(change)),
+        obstacles: all
+            .obstacles
+            .into_iter()
+            .filter(|it| !network.obstacles.contains(it))
+            .collect(),
     })
 }
 
@@ -55,7 +94,11 @@ pub fn survey_gpus(store: &Store) -> Result<Survey> {
 fn mend_gpus(shared: &Shared) -> Result<Vec<String>> {
     let survey: Survey = serde_json::from_value(child::ask(&["agent", "--survey-gpus"])?)?;
     if survey.mendable {
-        shared.announce(&reconcile::change(&shared.store, Target::Mend { gpus: true }, &[])?);
+        shared.announce(&reconcile::change(
+            &shared.store,
+            Target::Mend { gpus: true },
+            &[],
+        )?);
     }
     Ok(survey.obstacles)
 }

@@ -24,28 +24,40 @@ type Cache = Mutex<Option<(Instant, Answer)>>;
 
 pub fn serve(shared: Arc<Shared>, listener: std::net::TcpListener) -> Result<()> {
     listener.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread().max_blocking_threads(1).enable_all().build()?.block_on(async {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        let (room, cache) = (Arc::new(Semaphore::new(MAX_CONNECTIONS)), Arc::new(Cache::default()));
-        loop {
-            let place = room.clone().acquire_owned().await?;
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(FRESH).await;
-                continue;
-            };
-            let (shared, cache) = (shared.clone(), cache.clone());
-            tokio::spawn(async move {
-                let service = service_fn(|request| answer(&shared, &cache, request));
-                let connection =
-                    http1::Builder::new().keep_alive(false).serve_connection(TokioIo::new(stream), service);
-                _ = tokio::time::timeout(PATIENCE, connection).await;
-                drop(place);
-            });
-        }
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .max_blocking_threads(1)
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let listener = tokio::net::TcpListener::from_std(listener)?;
+            let (room, cache) = (
+                Arc::new(Semaphore::new(MAX_CONNECTIONS)),
+                Arc::new(Cache::default()),
+            );
+            loop {
+                let place = room.clone().acquire_owned().await?;
+                let Ok((stream, _)) = listener.accept().await else {
+                    tokio::time::sleep(FRESH).await;
+                    continue;
+                };
+                let (shared, cache) = (shared.clone(), cache.clone());
+                tokio::spawn(async move {
+                    let service = service_fn(|request| answer(&shared, &cache, request));
+                    let connection = http1::Builder::new()
+                        .keep_alive(false)
+                        .serve_connection(TokioIo::new(stream), service);
+                    _ = tokio::time::timeout(PATIENCE, connection).await;
+                    drop(place);
+                });
+            }
+        })
 }
 
-async fn answer<B>(shared: &Shared, cache: &Cache, request: hyper::Request<B>) -> Result<Response<String>, Infallible> {
+async fn answer<B>(
+    shared: &Shared,
+    cache: &Cache,
+    request: hyper::Request<B>,
+) -> Result<Response<String>, Infallible> {
     let (status, text) = match request.uri().path() {
         _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
             (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
@@ -53,11 +65,17 @@ async fn answer<B>(shared: &Shared, cache: &Cache, request: hyper::Request<B>) -
         "/metrics" => metrics(cache).await,
         "/healthz" => health(shared, false),
         "/readyz" => health(shared, true),
-        _ => (StatusCode::NOT_FOUND, "there are /metrics, /healthz and /readyz\n".into()),
+        _ => (
+            StatusCode::NOT_FOUND,
+            "there are /metrics, /healthz and /readyz\n".into(),
+        ),
     };
     let mut response = Response::new(text);
     *response.status_mut() = status;
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"));
+    response.headers_mut().insert(
+        CONTENT_TYPE,
+        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
+    );
     Ok(response)
 }
 
@@ -69,7 +87,10 @@ async fn metrics(cache: &Cache) -> Answer {
     let began = Instant::now();
     let report = tokio::task::spawn_blocking(|| child::ask(&["metrics"])).await;
     let answer = match report.unwrap_or_else(|panic| Err(panic.into())) {
-        Ok(report) => (StatusCode::OK, report["metrics"].as_str().unwrap_or_default().into()),
+        Ok(report) => (
+            StatusCode::OK,
+            report["metrics"].as_str().unwrap_or_default().into(),
+        ),
         Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
     };
     cache.insert((began, answer)).1.clone()
@@ -86,6 +107,16 @@ fn health(shared: &Shared, strict: bool) -> Answer {
         _ if strict && report.kubernetes == Some(false) => (false, "listing the pods"),
         _ => (true, "ok"),
     };
-    let text = [word].into_iter().chain(report.problems.iter().map(String::as_str)).map(|line| format!("{line}\n"));
-    (if well { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, text.collect())
+    let text = [word]
+        .into_iter()
+        .chain(report.problems.iter().map(String::as_str))
+        .map(|line| format!("{line}\n"));
+    (
+        if well {
+            StatusCode::OK
+        } else {
+            StatusCode::SERVICE_UNAVAILABLE
+        },
+        text.collect(),
+    )
 }

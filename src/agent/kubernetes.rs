@@ -49,12 +49,22 @@ pub fn is_configured(node_named: bool) -> bool {
 /// A pod that has finished keeps its address in the API, though another may have it by now.
 fn running(listed: Listed) -> Option<Pod> {
     let (meta, status) = (listed.metadata, listed.status.unwrap_or_default());
-    let annotation = |key| meta.annotations.as_ref()?.get(key).map(|text| text.trim().chars().take(128).collect());
-    let addresses = status.addresses.iter().filter(|_| !listed.spec.host_network);
+    let annotation = |key| {
+        meta.annotations
+            .as_ref()?
+            .get(key)
+            .map(|text| text.trim().chars().take(128).collect())
+    };
+    let addresses = status
+        .addresses
+        .iter()
+        .filter(|_| !listed.spec.host_network);
     (!matches!(status.phase.as_str(), "Succeeded" | "Failed")).then_some(Pod {
         config_hash: annotation(CONFIG_HASH),
         annotation: annotation(ANNOTATION),
-        awaits_qdisc: status.addresses.is_empty() && !listed.spec.host_network && annotation(BANDWIDTH).is_some(),
+        awaits_qdisc: status.addresses.is_empty()
+            && !listed.spec.host_network
+            && annotation(BANDWIDTH).is_some(),
         uid: meta.uid?,
         namespace: meta.namespace?,
         name: meta.name?,
@@ -65,20 +75,34 @@ fn running(listed: Listed) -> Option<Pod> {
 }
 
 pub fn watch(shared: Arc<Shared>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread().enable_all().build()?.block_on(async {
-        let mut pause = RETRIES.start;
-        loop {
-            let began = std::time::Instant::now();
-            let why = follow(&shared).await.err().map(|error| error.root_cause().to_string()).unwrap_or_default();
-            lock(&shared.roster).lose_touch();
-            let kept = "the pods that are known keep their classes";
-            shared.complain(Part::Kubernetes, [format!("cannot watch the pods ({why:.300}); {kept}")]);
-            shared.bell.ring();
-            pause = if began.elapsed() > RETRIES.end { RETRIES.start } else { (pause * 2).min(RETRIES.end) };
-            // So that a thousand nodes do not all come back at once.
-            tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-        }
-    })
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?
+        .block_on(async {
+            let mut pause = RETRIES.start;
+            loop {
+                let began = std::time::Instant::now();
+                let why = follow(&shared)
+                    .await
+                    .err()
+                    .map(|error| error.root_cause().to_string())
+                    .unwrap_or_default();
+                lock(&shared.roster).lose_touch();
+                let kept = "the pods that are known keep their classes";
+                shared.complain(
+                    Part::Kubernetes,
+                    [format!("cannot watch the pods ({why:.300}); {kept}")],
+                );
+                shared.bell.ring();
+                pause = if began.elapsed() > RETRIES.end {
+                    RETRIES.start
+                } else {
+                    (pause * 2).min(RETRIES.end)
+                };
+                // So that a thousand nodes do not all come back at once.
+                tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
+            }
+        })
 }
 
 /// Starts from the configuration each time, since certificates rotate, and from a list, which shows that we are back.
@@ -92,7 +116,10 @@ async fn follow(shared: &Shared) -> Result<()> {
     let pods = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
     let api: Api<Listed> = Api::all_with(Client::try_from(config).context("make a client")?, &pods);
     let here = format!("spec.nodeName={}", shared.node_name().to_lowercase());
-    let settings = watcher::Config::default().fields(&here).timeout(WATCH_SECONDS).page_size(50);
+    let settings = watcher::Config::default()
+        .fields(&here)
+        .timeout(WATCH_SECONDS)
+        .page_size(50);
 
     let (mut events, mut listed) = (std::pin::pin!(watcher::watcher(api, settings)), Vec::new());
     while let Some(event) = events.try_next().await? {
@@ -102,7 +129,10 @@ async fn follow(shared: &Shared) -> Result<()> {
                 false
             }
             Event::InitApply(pod) => {
-                let age = (pod.metadata.deletion_timestamp.is_none(), pod.metadata.creation_timestamp.clone());
+                let age = (
+                    pod.metadata.deletion_timestamp.is_none(),
+                    pod.metadata.creation_timestamp.clone(),
+                );
                 listed.extend(running(pod).map(|pod| (age, pod)));
                 false
             }
@@ -113,10 +143,19 @@ async fn follow(shared: &Shared) -> Result<()> {
                 true
             }
             Event::Apply(pod) => {
-                let (uid, mut roster) = (pod.metadata.uid.clone().unwrap_or_default(), lock(&shared.roster));
-                if let Some(pod) = running(pod) { roster.put(pod) } else { roster.remove(&uid) }
+                let (uid, mut roster) = (
+                    pod.metadata.uid.clone().unwrap_or_default(),
+                    lock(&shared.roster),
+                );
+                if let Some(pod) = running(pod) {
+                    roster.put(pod)
+                } else {
+                    roster.remove(&uid)
+                }
             }
-            Event::Delete(pod) => lock(&shared.roster).remove(&pod.metadata.uid.unwrap_or_default()),
+            Event::Delete(pod) => {
+                lock(&shared.roster).remove(&pod.metadata.uid.unwrap_or_default())
+            }
         };
         if changed {
             shared.bell.ring();

@@ -11,10 +11,14 @@ mod seat;
 
 use crate::policy::pods::Pod;
 use crate::policy::{cgroups, kubelet};
-use crate::reconcile::heartbeat::{self, Heartbeat, Report};
+use crate::reconcile;
+use crate::reconcile::Disruption;
+use crate::reconcile::Outcome;
+use crate::reconcile::Target;
 use crate::reconcile::plan::Change;
-use crate::reconcile::store::Store;
-use crate::reconcile::{self, Disruption, Outcome, Target, weights};
+use crate::reconcile::weights;
+use crate::store::Store;
+use crate::store::heartbeat::{self, Heartbeat, Report};
 use anyhow::{Context, Result};
 pub use chores::survey_gpus;
 use events::{Bell, Events};
@@ -81,32 +85,54 @@ impl Shared {
     /// Replaces a part's complaints. Each is logged when it starts and when it ends.
     fn complain(&self, part: Part, now: impl IntoIterator<Item = String>) {
         let now: Vec<String> = now.into_iter().collect();
-        let before = lock(&self.complaints).insert(part, now.clone()).unwrap_or_default();
+        let before = lock(&self.complaints)
+            .insert(part, now.clone())
+            .unwrap_or_default();
         now.iter()
             .filter(|it| !before.contains(it))
             .for_each(|message| (self.options.log)(&Event::Warning { message }));
         if now.is_empty() && part != Part::Warnings {
-            before.iter().for_each(|message| (self.options.log)(&Event::Cleared { message }));
+            before
+                .iter()
+                .for_each(|message| (self.options.log)(&Event::Cleared { message }));
         }
     }
 
     fn announce(&self, outcome: &Outcome) {
         if outcome.changed {
-            (self.options.log)(&Event::Changed { changes: &outcome.changes });
+            (self.options.log)(&Event::Changed {
+                changes: &outcome.changes,
+            });
         }
     }
 
     fn node_name(&self) -> String {
-        self.options.node_name.clone().unwrap_or_else(crate::tune::node_name)
+        self.options
+            .node_name
+            .clone()
+            .unwrap_or_else(crate::tune::node_name)
     }
 
     fn beat(&self, kubernetes: Option<bool>) {
         // A controller with no readings leaves the policy true.
         let counts = |part: &Part| !matches!(part, Part::Warnings | Part::Tune);
-        let problems = lock(&self.complaints).iter().filter(|it| counts(it.0)).flat_map(|it| it.1.clone()).collect();
-        let (report, mut last) = (Report { kubernetes, problems }, lock(&self.heartbeat));
+        let problems = lock(&self.complaints)
+            .iter()
+            .filter(|it| counts(it.0))
+            .flat_map(|it| it.1.clone())
+            .collect();
+        let (report, mut last) = (
+            Report {
+                kubernetes,
+                problems,
+            },
+            lock(&self.heartbeat),
+        );
         if report != last.report || last.at == 0 || last.age() > heartbeat::PERIOD / 2 {
-            *last = Heartbeat { at: crate::sched::shared::now(), report };
+            *last = Heartbeat {
+                at: crate::sched::shared::now(),
+                report,
+            };
             _ = self.store.save_heartbeat(&last);
         }
     }
@@ -117,37 +143,61 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     let in_cluster = kubernetes::is_configured(options.node_name.is_some());
     let message = "standing by while an agent that watches Kubernetes runs";
     // Kept until the process ends, as its port is.
-    std::mem::forget(seat::take(&store, in_cluster, || (options.log)(&Event::Warning { message }))?);
+    std::mem::forget(seat::take(&store, in_cluster, || {
+        (options.log)(&Event::Warning { message })
+    })?);
     let (mut events, bell) = Events::open(&store)?;
     // Until the API server answers, the pods are those that the last agent knew.
     let saved = store.pods()?.unwrap_or_default();
     let roster = Roster::starting_with(saved.clone()).into();
     let (complaints, heartbeat) = Default::default();
-    let shared = Arc::new(Shared { store, options, bell, roster, complaints, heartbeat });
-    let mut file = shared.options.policy.clone().map(|path| PolicyFile::open(&shared, path)).transpose()?;
+    let shared = Arc::new(Shared {
+        store,
+        options,
+        bell,
+        roster,
+        complaints,
+        heartbeat,
+    });
+    let mut file = shared
+        .options
+        .policy
+        .clone()
+        .map(|path| PolicyFile::open(&shared, path))
+        .transpose()?;
 
     let address = shared.options.listen.unwrap_or(DEFAULT_ADDRESS.parse()?);
     match TcpListener::bind(address).with_context(|| format!("listen on {address}")) {
         Ok(listener) => {
-            (shared.options.log)(&Event::Listening { address: listener.local_addr()? });
+            (shared.options.log)(&Event::Listening {
+                address: listener.local_addr()?,
+            });
             start(&shared, "http", |shared| http::serve(shared, listener))?;
         }
         Err(error) if shared.options.listen.is_some() => return Err(error),
-        Err(error) => {
-            (shared.options.log)(&Event::Warning { message: &format!("{error:#}; choose another with --listen") })
-        }
+        Err(error) => (shared.options.log)(&Event::Warning {
+            message: &format!("{error:#}; choose another with --listen"),
+        }),
     }
     if in_cluster {
         start(&shared, "kubernetes", kubernetes::watch)?;
     }
     start(&shared, "chores", chores::keep_up)?;
 
-    let mut keeper = Keeper { shared: &shared, saved, in_cluster, due: Instant::now(), retry: FIRST_RETRY };
+    let mut keeper = Keeper {
+        shared: &shared,
+        saved,
+        in_cluster,
+        due: Instant::now(),
+        retry: FIRST_RETRY,
+    };
     loop {
         let woken = events.wait(keeper.due)?;
         let displaced = !in_cluster && seat::is_claimed(&shared.store);
         if displaced {
-            (shared.options.log)(&Event::Warning { message: "an agent that watches Kubernetes is taking over" });
+            (shared.options.log)(&Event::Warning {
+                message: "an agent that watches Kubernetes is taking over",
+            });
         }
         if woken.stop || displaced {
             // Never released, so that no other thread is in the middle of a change when the process ends.
@@ -156,11 +206,15 @@ pub fn run(store: Store, options: Options) -> Result<()> {
             return Ok(());
         }
         let began = Instant::now();
-        let reloaded = file.as_mut().is_some_and(|file| file.follow(&shared, &mut events, woken.hangup));
+        let reloaded = file
+            .as_mut()
+            .is_some_and(|file| file.follow(&shared, &mut events, woken.hangup));
         if reloaded || woken.node || began >= keeper.due {
             let pause = keeper.look(&mut events, woken.links);
             // Resting as long as we worked batches a burst of events, and lets other commands have the lock.
-            events.rest(pause.unwrap_or(began.elapsed().clamp(Duration::from_millis(6), SECOND_LOOK)))?;
+            events.rest(
+                pause.unwrap_or(began.elapsed().clamp(Duration::from_millis(6), SECOND_LOOK)),
+            )?;
         }
     }
 }
@@ -171,16 +225,24 @@ fn start(
     name: &str,
     work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let (shared, thread) = (shared.clone(), std::thread::Builder::new().name(name.into()));
+    let (shared, thread) = (
+        shared.clone(),
+        std::thread::Builder::new().name(name.into()),
+    );
     let work = move || {
         let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(shared.clone())));
         if let Ok(Err(error)) = ended {
-            (shared.options.log)(&Event::Warning { message: &format!("the agent stops: {error:#}") });
+            (shared.options.log)(&Event::Warning {
+                message: &format!("the agent stops: {error:#}"),
+            });
         }
         let _no_change_under_way = shared.store.lock();
         std::process::exit(1)
     };
-    thread.spawn::<_, ()>(work).map(drop).with_context(|| format!("start the {name} thread"))
+    thread
+        .spawn::<_, ()>(work)
+        .map(drop)
+        .with_context(|| format!("start the {name} thread"))
 }
 
 struct Keeper<'a> {
@@ -196,12 +258,20 @@ struct Keeper<'a> {
 impl Keeper<'_> {
     /// After a failure, returns how long to leave the node alone: undoing raises events of its own.
     fn look(&mut self, events: &mut Events, links_changed: bool) -> Option<Duration> {
-        self.due = Instant::now() + if links_changed { SECOND_LOOK } else { heartbeat::PERIOD };
+        self.due = Instant::now()
+            + if links_changed {
+                SECOND_LOOK
+            } else {
+                heartbeat::PERIOD
+            };
         let listed = lock(&self.shared.roster).is_current();
         let pause = match self.mend(events) {
             Ok(outcome) => {
                 self.shared.announce(&outcome);
-                self.shared.complain(Part::Warnings, outcome.warnings.into_iter().skip(outcome.obstacles.len()));
+                self.shared.complain(
+                    Part::Warnings,
+                    outcome.warnings.into_iter().skip(outcome.obstacles.len()),
+                );
                 self.shared.complain(Part::Node, outcome.obstacles);
                 self.retry = FIRST_RETRY;
                 None
@@ -221,8 +291,18 @@ impl Keeper<'_> {
         let (state, boot, root) = (store.state()?, store.boot()?, cgroups::root().ok());
         let (policy, mut folders) = (state.policy()?, BTreeSet::new());
         if let Some(root) = &root {
-            folders.extend(policy.iter().flat_map(|policy| cgroups::nurseries(policy, root)));
-            folders.extend(store.assigned()?.cgroups.iter().filter_map(|it| Some(root.join(it.cgroup.parent()?))));
+            folders.extend(
+                policy
+                    .iter()
+                    .flat_map(|policy| cgroups::nurseries(policy, root)),
+            );
+            folders.extend(
+                store
+                    .assigned()?
+                    .cgroups
+                    .iter()
+                    .filter_map(|it| Some(root.join(it.cgroup.parent()?))),
+            );
         }
         if let Some(root) = root.filter(|_| self.in_cluster) {
             let tree = kubelet::Tree::read(&root);
@@ -234,7 +314,10 @@ impl Keeper<'_> {
         if watched.as_ref().is_ok_and(|any_new| *any_new) {
             self.due = Instant::now();
         }
-        self.shared.complain(Part::Watches, watched.err().map(|error| format!("{error:#}")));
+        self.shared.complain(
+            Part::Watches,
+            watched.err().map(|error| format!("{error:#}")),
+        );
 
         let pods = lock(&self.shared.roster).pods().to_vec();
         if pods != self.saved {
@@ -242,10 +325,18 @@ impl Keeper<'_> {
             self.saved = pods;
         }
         let outcome = reconcile::change(store, Target::Mend { gpus: false }, &[])?;
-        let expiries = state.overrides.values().filter_map(|it| it.until?.checked_sub(weights::unix_millis()));
-        let deadline = state.pending.map(|pending| pending.time_left(&boot)).filter(|left| !left.is_zero());
+        let expiries = state
+            .overrides
+            .values()
+            .filter_map(|it| it.until?.checked_sub(weights::unix_millis()));
+        let deadline = state
+            .pending
+            .map(|pending| pending.time_left(&boot))
+            .filter(|left| !left.is_zero());
         let soonest = expiries.map(Duration::from_millis).chain(deadline).min();
-        self.due = soonest.map_or(self.due, |time| self.due.min(Instant::now() + time.min(heartbeat::PERIOD)));
+        self.due = soonest.map_or(self.due, |time| {
+            self.due.min(Instant::now() + time.min(heartbeat::PERIOD))
+        });
         Ok(outcome)
     }
 }

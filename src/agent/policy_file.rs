@@ -3,7 +3,8 @@
 use super::events::Events;
 use super::{Event, Part, Shared};
 use crate::policy::{Invalid, Source};
-use crate::reconcile::{self, Target};
+use crate::reconcile;
+use crate::reconcile::Target;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
@@ -35,22 +36,41 @@ impl PolicyFile {
             Source::read(&path)?.parse()?;
         }
         // A restart is no reason to bring back what was rolled back.
-        let rejected = Source::read(&path).ok().filter(|source| state.has_rejected(source));
+        let rejected = Source::read(&path)
+            .ok()
+            .filter(|source| state.has_rejected(source));
         if rejected.is_some() {
-            let message = &format!("{} was rolled back, so it waits for an edit or SIGHUP", path.display());
+            let message = &format!(
+                "{} was rolled back, so it waits for an edit or SIGHUP",
+                path.display()
+            );
             (shared.options.log)(&Event::Warning { message });
         }
-        Ok(Self { path, seen: rejected.map(Ok), retry: None })
+        Ok(Self {
+            path,
+            seen: rejected.map(Ok),
+            retry: None,
+        })
     }
 
     /// Returns whether it tried to apply the file.
     pub fn follow(&mut self, shared: &Shared, events: &mut Events, forced: bool) -> bool {
         let places = [std::path::absolute(&self.path), self.path.canonicalize()];
-        places.iter().flatten().filter_map(|it| it.parent()).for_each(|folder| _ = events.watch_files(folder));
+        places
+            .iter()
+            .flatten()
+            .filter_map(|it| it.parent())
+            .for_each(|folder| _ = events.watch_files(folder));
 
         let read = || Source::read(&self.path).map_err(|invalid| invalid.to_string());
-        let stored =
-            || shared.store.state().ok().filter(|it| it.pending.is_none()).map(|it| Some(it.current?.applied_at));
+        let stored = || {
+            shared
+                .store
+                .state()
+                .ok()
+                .filter(|it| it.pending.is_none())
+                .map(|it| Some(it.current?.applied_at))
+        };
         let found = read();
         if forced || self.seen.as_ref() != Some(&found) {
             std::thread::sleep(SETTLE);
@@ -59,25 +79,50 @@ impl PolicyFile {
                 return false;
             }
             (self.seen, self.retry) = (Some(found.clone()), None);
-        } else if self.retry.as_ref().is_none_or(|retry| Instant::now() < retry.at) {
+        } else if self
+            .retry
+            .as_ref()
+            .is_none_or(|retry| Instant::now() < retry.at)
+        {
             return false;
-        } else if self.retry.take_if(|retry| retry.over.is_some() && retry.over != stored()).is_some() {
+        } else if self
+            .retry
+            .take_if(|retry| retry.over.is_some() && retry.over != stored())
+            .is_some()
+        {
             shared.complain(Part::PolicyFile, []);
             return false;
         }
 
         let applied = found.map_err(anyhow::Error::msg).and_then(|source| {
             let policy = source.parse()?;
-            reconcile::change(&shared.store, Target::Policy(source, policy, None), &shared.options.allowed)
+            reconcile::change(
+                &shared.store,
+                Target::Policy(source, policy, None),
+                &shared.options.allowed,
+            )
         });
-        let wait = self.retry.take().map_or(RETRIES.start, |retry| (retry.wait * 2).min(RETRIES.end));
+        let wait = self
+            .retry
+            .take()
+            .map_or(RETRIES.start, |retry| (retry.wait * 2).min(RETRIES.end));
         match &applied {
             Ok(outcome) => shared.announce(outcome),
             Err(error) if error.is::<Invalid>() => {}
-            Err(_) => self.retry = Some(Retry { at: Instant::now() + wait, wait, over: stored() }),
+            Err(_) => {
+                self.retry = Some(Retry {
+                    at: Instant::now() + wait,
+                    wait,
+                    over: stored(),
+                })
+            }
         }
-        let kept =
-            |error| format!("{} is not in force, and the last good policy stays: {error:#}", self.path.display());
+        let kept = |error| {
+            format!(
+                "{} is not in force, and the last good policy stays: {error:#}",
+                self.path.display()
+            )
+        };
         shared.complain(Part::PolicyFile, applied.err().map(kept));
         true
     }

@@ -10,7 +10,10 @@ pub struct Roster {
 
 impl Roster {
     pub fn starting_with(pods: Vec<Pod>) -> Self {
-        Self { pods, current: false }
+        Self {
+            pods,
+            current: false,
+        }
     }
 
     pub fn pods(&self) -> &[Pod] {
@@ -45,14 +48,18 @@ impl Roster {
 
     /// A whole list, oldest first.
     pub fn replace(&mut self, listed: Vec<Pod>) {
-        self.pods.retain(|old| listed.iter().any(|pod| pod.uid == old.uid));
+        self.pods
+            .retain(|old| listed.iter().any(|pod| pod.uid == old.uid));
         listed.into_iter().for_each(|pod| _ = self.put(pod));
         self.current = true;
     }
 
     pub fn note_cgroups(&mut self, tree: &Tree) {
         let places = tree.place(&self.pods);
-        self.pods.iter_mut().zip(places).for_each(|(pod, place)| pod.had_cgroup |= place.is_some());
+        self.pods
+            .iter_mut()
+            .zip(places)
+            .for_each(|(pod, place)| pod.had_cgroup |= place.is_some());
     }
 }
 
@@ -61,16 +68,33 @@ mod tests {
     use super::*;
 
     fn pod(uid: &str, address: Option<[u8; 4]>) -> Pod {
-        Pod { uid: uid.into(), addresses: address.into_iter().map(Into::into).collect(), ..Pod::default() }
+        Pod {
+            uid: uid.into(),
+            addresses: address.into_iter().map(Into::into).collect(),
+            ..Pod::default()
+        }
     }
 
     #[test]
     fn only_a_new_address_moves_a_pod_to_the_end() {
-        let order = |roster: &Roster| roster.pods().iter().map(|pod| pod.uid.as_str()).collect::<String>();
+        let order = |roster: &Roster| {
+            roster
+                .pods()
+                .iter()
+                .map(|pod| pod.uid.as_str())
+                .collect::<String>()
+        };
         let (reused, mut roster) = (Some([10, 0, 0, 1]), Roster::starting_with(Vec::new()));
-        assert!(roster.put(pod("a", None)) && roster.put(pod("b", reused)) && roster.put(pod("a", reused)));
+        assert!(
+            roster.put(pod("a", None))
+                && roster.put(pod("b", reused))
+                && roster.put(pod("a", reused))
+        );
         assert!(!roster.put(pod("b", reused)));
-        assert!(roster.put(Pod { annotation: Some("serving".into()), ..pod("b", reused) }));
+        assert!(roster.put(Pod {
+            annotation: Some("serving".into()),
+            ..pod("b", reused)
+        }));
         assert_eq!(order(&roster), "ba");
         roster.replace(vec![pod("c", None), pod("a", reused), pod("b", reused)]);
         assert_eq!(order(&roster), "bac");

@@ -1,6 +1,6 @@
 //! One agent at a time. One that watches Kubernetes goes first, so a packaged agent cannot keep a DaemonSet's out.
 
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use anyhow::{Context, Result};
 use std::fs::File;
 use std::time::Duration;
@@ -21,16 +21,28 @@ pub fn is_claimed(store: &Store) -> bool {
 pub fn take(store: &Store, in_cluster: bool, standing_by: impl FnOnce()) -> Result<Seat> {
     // The one that it replaces may still be leaving.
     let mut patience = Duration::from_secs(5);
-    let claim = in_cluster.then(|| store.lock_within(CLAIM, patience)).transpose().context(ONLY_ONE)?;
+    let claim = in_cluster
+        .then(|| store.lock_within(CLAIM, patience))
+        .transpose()
+        .context(ONLY_ONE)?;
     if in_cluster {
         // Closing it wakes any other agent, which may be resting after a failure.
-        File::options().write(true).open(store.run_dir.join(CLAIM))?;
-        patience += crate::reconcile::heartbeat::PERIOD;
+        File::options()
+            .write(true)
+            .open(store.run_dir.join(CLAIM))?;
+        patience += crate::store::heartbeat::PERIOD;
     } else if is_claimed(store) {
         standing_by();
         while is_claimed(store) {
             std::thread::sleep(Duration::from_secs(1));
         }
     }
-    Ok(Seat { _locks: (claim, store.lock_within("agent.lock", patience).context(ONLY_ONE)?) })
+    Ok(Seat {
+        _locks: (
+            claim,
+            store
+                .lock_within("agent.lock", patience)
+                .context(ONLY_ONE)?,
+        ),
+    })
 }

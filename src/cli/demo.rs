@@ -34,12 +34,17 @@ fn render(report: &Report) -> String {
     };
     let header = ["", "Request p50", "Request p99", "Inference", "Training"];
     let mut lines = vec![
-        format!("An inference pod and a training pod share a 1 Gbit/s veth. Measured on Linux {}:", report.kernel),
+        format!(
+            "An inference pod and a training pod share a 1 Gbit/s veth. Measured on Linux {}:",
+            report.kernel
+        ),
         output::table(&header, 1, report.phases.values().map(row)),
-        "The same weights on a GPU, with 100 requests a second of 4 ms. Simulated, not measured:".into(),
+        "The same weights on a GPU, with 100 requests a second of 4 ms. Simulated, not measured:"
+            .into(),
         super::experiment::table(&report.simulated),
     ];
     lines.extend(report.notes.iter().map(|note| format!("Note: {note}")));
-    lines.push("Nothing was left behind. Next: write a policy and run `gpuwfq plan POLICY`.".into());
+    lines
+        .push("Nothing was left behind. Next: write a policy and run `gpuwfq plan POLICY`.".into());
     lines.join("\n")
 }

@@ -3,7 +3,7 @@
 use super::output::Output;
 use crate::doctor::{self, Check, Status};
 use crate::policy::Source;
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use anyhow::Result;
 use clap::ValueHint;
 use serde_json::json;
@@ -20,11 +20,19 @@ pub fn run(args: &Args, out: Output) -> Result<u8> {
     let store = Store::from_env();
     let policy = match &args.policy {
         Some(path) => Some(Source::read(path)?.parse()?),
-        None => store.state().and_then(|state| state.policy()).unwrap_or_default(),
+        None => store
+            .state()
+            .and_then(|state| state.policy())
+            .unwrap_or_default(),
     };
     let checks = doctor::examine(&store, policy.as_ref());
-    let details =
-        |status| checks.iter().filter(|it| it.status == status).map(|it| it.detail.as_str()).collect::<Vec<_>>();
+    let details = |status| {
+        checks
+            .iter()
+            .filter(|it| it.status == status)
+            .map(|it| it.detail.as_str())
+            .collect::<Vec<_>>()
+    };
     let (failures, warnings) = (details(Status::Fail), details(Status::Warn));
     let mut report = json!({ "checks": checks, "warnings": warnings });
     if !failures.is_empty() {
@@ -41,7 +49,20 @@ pub fn run(args: &Args, out: Output) -> Result<u8> {
     Ok((!failures.is_empty()).into())
 }
 
-fn line(Check { name, status, detail, remedy }: &Check) -> String {
-    let remedy = remedy.as_ref().map(|remedy| format!("{:20}remedy: {remedy}\n", "")).unwrap_or_default();
-    format!("{:6}{name:14}{detail}\n{remedy}", format!("{status:?}").to_lowercase())
+fn line(
+    Check {
+        name,
+        status,
+        detail,
+        remedy,
+    }: &Check,
+) -> String {
+    let remedy = remedy
+        .as_ref()
+        .map(|remedy| format!("{:20}remedy: {remedy}\n", ""))
+        .unwrap_or_default();
+    format!(
+        "{:6}{name:14}{detail}\n{remedy}",
+        format!("{status:?}").to_lowercase()
+    )
 }

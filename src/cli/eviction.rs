@@ -2,10 +2,11 @@
 
 use super::confirm;
 use crate::evict::{self, Driver, Evictor};
+use crate::reconcile::BetweenStates;
 use crate::reconcile::Outcome;
 use crate::reconcile::plan::Change;
-use crate::reconcile::store::Store;
-use crate::reconcile::{BetweenStates, evictions};
+use crate::store::Store;
+use crate::store::evictions;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::process::ChildStdin;
@@ -35,7 +36,9 @@ pub fn start_timer() -> Result<ChildStdin> {
 /// Starts a timer in case the eviction's own has been killed.
 pub fn revive_timer(warnings: &mut Vec<String>) {
     if let Err(error) = start_timer() {
-        warnings.push(format!("evicted processes may stay so until `preempt --release`: {error:#}"));
+        warnings.push(format!(
+            "evicted processes may stay so until `preempt --release`: {error:#}"
+        ));
     }
 }
 
@@ -62,7 +65,11 @@ fn restore_departed(store: &Store, removes: bool, outcome: &mut Outcome) -> Resu
         // A restore that has failed already is the timer's to repeat, not every `weight set`'s.
         .filter(|process| removes || process.problem.is_none())
         .map(|process| process.class)
-        .filter(|class| policy.as_ref().is_none_or(|policy| policy.class_named(class).is_err()))
+        .filter(|class| {
+            policy
+                .as_ref()
+                .is_none_or(|policy| policy.class_named(class).is_err())
+        })
         .collect();
 
     let mut failures = Vec::new();
@@ -70,11 +77,21 @@ fn restore_departed(store: &Store, removes: bool, outcome: &mut Outcome) -> Resu
         let restoration = Evictor::new(store, Driver::new(None))?.restore(&class)?;
         if restoration.left.is_empty() {
             let detail = "evicted processes restored".into();
-            outcome.changes.push(Change { action: "change", target: format!("class {class}"), detail });
+            outcome.changes.push(Change {
+                action: "change",
+                target: format!("class {class}"),
+                detail,
+            });
             outcome.changed = true;
         } else {
-            failures.push(evict::still_evicted("the change is made", &class, &restoration.left).to_string());
+            failures.push(
+                evict::still_evicted("the change is made", &class, &restoration.left).to_string(),
+            );
         }
     }
-    if failures.is_empty() { Ok(()) } else { Err(BetweenStates(failures.join("\n")).into()) }
+    if failures.is_empty() {
+        Ok(())
+    } else {
+        Err(BetweenStates(failures.join("\n")).into())
+    }
 }

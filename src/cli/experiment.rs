@@ -72,16 +72,30 @@ pub struct BenchArgs {
 }
 
 fn rate(text: &str) -> Result<f64, String> {
-    text.parse().ok().filter(|rate| (0.001..=100_000.0).contains(rate)).ok_or("write 0.001 to 100000".into())
+    text.parse()
+        .ok()
+        .filter(|rate| (0.001..=100_000.0).contains(rate))
+        .ok_or("write 0.001 to 100000".into())
 }
 
 fn pause(text: &str) -> Result<Nanos, String> {
-    let time = units::duration_or_zero(text).map_err(|fault| fault.remedy)?.as_nanos();
-    Nanos::try_from(time).ok().filter(|time| *time <= arrivals::LONGEST).ok_or("write at most an hour".into())
+    let time = units::duration_or_zero(text)
+        .map_err(|fault| fault.remedy)?
+        .as_nanos();
+    Nanos::try_from(time)
+        .ok()
+        .filter(|time| *time <= arrivals::LONGEST)
+        .ok_or("write at most an hour".into())
 }
 
 fn length(text: &str) -> Result<Nanos, String> {
-    pause(text).and_then(|time| if time < 20 * MICROSECOND { Err("write at least 20us".into()) } else { Ok(time) })
+    pause(text).and_then(|time| {
+        if time < 20 * MICROSECOND {
+            Err("write at least 20us".into())
+        } else {
+            Ok(time)
+        }
+    })
 }
 
 fn spell(time: Nanos) -> String {
@@ -90,10 +104,18 @@ fn spell(time: Nanos) -> String {
 
 impl Common {
     /// The policy, the workload, and that in words.
-    fn workload(&self, usual: Nanos, replay: Option<&PathBuf>) -> Result<(Policy, Workload, String)> {
+    fn workload(
+        &self,
+        usual: Nanos,
+        replay: Option<&PathBuf>,
+    ) -> Result<(Policy, Workload, String)> {
         let policy = Source::read(&self.policy)?.parse()?;
         let (mut classes, mut duration) = (Class::all_of(&policy), self.duration.unwrap_or(usual));
-        let mut requests = format!("{} requests a second of {}, beside ", self.rate, spell(self.request));
+        let mut requests = format!(
+            "{} requests a second of {}, beside ",
+            self.rate,
+            spell(self.request)
+        );
         if let Some(path) = replay {
             let last = arrivals::replay(&mut classes, path, self.request)?;
             duration = self.duration.unwrap_or(last + SECOND);
@@ -105,9 +127,11 @@ impl Common {
         } else if self.backlogged || classes.iter().all(|class| !class.urgent) {
             requests = "no requests, only ".into();
         } else if self.rate * (duration / SECOND) as f64 > arrivals::MOST as f64 {
-            return Err(
-                super::Usage(format!("that is over {} requests; lower --rate or --duration", arrivals::MOST)).into()
-            );
+            return Err(super::Usage(format!(
+                "that is over {} requests; lower --rate or --duration",
+                arrivals::MOST
+            ))
+            .into());
         } else {
             arrivals::poisson(&mut classes, self.rate, self.request, duration, self.seed);
         }
@@ -118,56 +142,110 @@ impl Common {
             spell(step),
             spell(micro_step)
         );
-        Ok((policy, Workload { classes, step, micro_step, duration }, words))
+        Ok((
+            policy,
+            Workload {
+                classes,
+                step,
+                micro_step,
+                duration,
+            },
+            words,
+        ))
     }
 
-    fn each(&self, mut run: impl FnMut(Scheduler) -> Result<Results>) -> Result<IndexMap<Scheduler, Results>> {
-        let chosen = Scheduler::value_variants().iter().filter(|it| self.only.is_empty() || self.only.contains(it));
-        chosen.map(|scheduler| Ok((*scheduler, run(*scheduler)?))).collect()
+    fn each(
+        &self,
+        mut run: impl FnMut(Scheduler) -> Result<Results>,
+    ) -> Result<IndexMap<Scheduler, Results>> {
+        let chosen = Scheduler::value_variants()
+            .iter()
+            .filter(|it| self.only.is_empty() || self.only.contains(it));
+        chosen
+            .map(|scheduler| Ok((*scheduler, run(*scheduler)?)))
+            .collect()
     }
 }
 
 fn name(scheduler: Scheduler) -> String {
-    scheduler.to_possible_value().map(|value| value.get_name().into()).unwrap_or_default()
+    scheduler
+        .to_possible_value()
+        .map(|value| value.get_name().into())
+        .unwrap_or_default()
 }
 
 pub fn table(results: &IndexMap<Scheduler, Results>) -> String {
     let rows = results.iter().flat_map(|(scheduler, classes)| {
         classes.iter().enumerate().map(|(index, (class, figures))| {
             let time = |ms: Option<f64>| or_dash(ms.map(|ms| format!("{ms:.1} ms")));
-            let alone = results.get(&Scheduler::Alone).and_then(|alone| alone[class].p99_ms);
+            let alone = results
+                .get(&Scheduler::Alone)
+                .and_then(|alone| alone[class].p99_ms);
             vec![
-                if index == 0 { name(*scheduler) } else { String::new() },
+                if index == 0 {
+                    name(*scheduler)
+                } else {
+                    String::new()
+                },
                 class.clone(),
                 format!("{:.1}%", 100.0 * figures.gpu_share),
                 format!("{:.2}", figures.per_second),
                 time(figures.p50_ms),
                 time(figures.p99_ms),
-                or_dash(figures.p99_ms.zip(alone).map(|(p99, alone)| format!("{:.2}", p99 / alone))),
+                or_dash(
+                    figures
+                        .p99_ms
+                        .zip(alone)
+                        .map(|(p99, alone)| format!("{:.2}", p99 / alone)),
+                ),
             ]
         })
     });
-    output::table(&["Scheduler", "Class", "GPU share", "A second", "p50", "p99", "× alone"], 2, rows)
+    output::table(
+        &[
+            "Scheduler",
+            "Class",
+            "GPU share",
+            "A second",
+            "p50",
+            "p99",
+            "× alone",
+        ],
+        2,
+        rows,
+    )
 }
 
 pub fn simulate(args: &SimulateArgs, out: Output) -> Result<()> {
     let (_, workload, words) = args.common.workload(60 * SECOND, args.arrivals.as_ref())?;
-    let model = Model { context_switch: args.context_switch, ..Model::USUAL };
+    let model = Model {
+        context_switch: args.context_switch,
+        ..Model::USUAL
+    };
     let sweeps = args.sweep || args.svg.is_some();
     if sweeps
-        && !(workload.classes.iter().any(|it| it.urgent) && workload.classes.iter().any(|it| it.requests.is_none()))
+        && !(workload.classes.iter().any(|it| it.urgent)
+            && workload.classes.iter().any(|it| it.requests.is_none()))
     {
-        return Err(super::Usage("a sweep needs a class with a latency_slo, and one without".into()).into());
+        return Err(super::Usage(
+            "a sweep needs a class with a latency_slo, and one without".into(),
+        )
+        .into());
     }
-    let results = args.common.each(|scheduler| simulate::run(&workload, scheduler, model))?;
-    let sweep =
-        sweeps.then(|| experiment::sweep(&workload, |it| simulate::run(it, Scheduler::Wfq, model))).transpose()?;
+    let results = args
+        .common
+        .each(|scheduler| simulate::run(&workload, scheduler, model))?;
+    let sweep = sweeps
+        .then(|| experiment::sweep(&workload, |it| simulate::run(it, Scheduler::Wfq, model)))
+        .transpose()?;
     let label = "Simulated: wfq at each ratio of the latency-sensitive weights to the others";
     if let Some((path, points)) = args.svg.as_ref().zip(sweep.as_ref()) {
-        std::fs::write(path, chart::svg(points, label)).with_context(|| format!("write {}", path.display()))?;
+        std::fs::write(path, chart::svg(points, label))
+            .with_context(|| format!("write {}", path.display()))?;
     }
     let (switch, wake_up) = (model.context_switch, model.wake_up);
-    let model = json!({ "context_switch_us": switch as f64 / 1e3, "wake_up_us": wake_up as f64 / 1e3 });
+    let model =
+        json!({ "context_switch_us": switch as f64 / 1e3, "wake_up_us": wake_up as f64 / 1e3 });
     out.finish(
         &json!({ "simulated": true, "workload": words, "model": model, "results": results, "sweep": sweep }),
         || {
@@ -186,7 +264,8 @@ pub fn bench(args: &BenchArgs, out: Output) -> Result<()> {
         bench.run(&workload, scheduler)
     })?;
     let device = &bench.device.name;
-    out.finish(&json!({ "simulated": false, "workload": words, "device": device, "results": results }), || {
-        format!("Measured on {device}: {words}.\n{}", table(&results))
-    })
+    out.finish(
+        &json!({ "simulated": false, "workload": words, "device": device, "results": results }),
+        || format!("Measured on {device}: {words}.\n{}", table(&results)),
+    )
 }

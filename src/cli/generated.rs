@@ -8,11 +8,21 @@ use std::path::Path;
 
 fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
     let files = fs::read_dir(dir).into_iter().flatten().flatten();
-    files.map(|file| (file.file_name().to_string_lossy().into_owned(), fs::read(file.path()).unwrap())).collect()
+    files
+        .map(|file| {
+            (
+                file.file_name().to_string_lossy().into_owned(),
+                fs::read(file.path()).unwrap(),
+            )
+        })
+        .collect()
 }
 
 fn check(name: &str, generate: impl Fn(&Path)) {
-    let (committed, fresh) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(name), tempfile::tempdir().unwrap());
+    let (committed, fresh) = (
+        Path::new(env!("CARGO_MANIFEST_DIR")).join(name),
+        tempfile::tempdir().unwrap(),
+    );
     generate(fresh.path());
     if std::env::var_os("GPUWFQ_REGENERATE").is_some() {
         _ = fs::remove_dir_all(&committed);
@@ -27,7 +37,9 @@ fn check(name: &str, generate: impl Fn(&Path)) {
 
 #[test]
 fn man_pages_are_fresh() {
-    check("man", |dir| clap_mangen::generate_to(super::Cli::command(), dir).unwrap());
+    check("man", |dir| {
+        clap_mangen::generate_to(super::Cli::command(), dir).unwrap()
+    });
 }
 
 #[test]

@@ -22,5 +22,7 @@ pub enum Format {
 
 pub fn run(Format::MigParted { file, config }: &Format, out: Output) -> Result<()> {
     let (policy, config) = mig_parted::import(&Source::read(file)?, config.as_deref())?;
-    out.finish(&json!({ "config": config, "policy": policy }), || policy.trim_end().into())
+    out.finish(&json!({ "config": config, "policy": policy }), || {
+        policy.trim_end().into()
+    })
 }

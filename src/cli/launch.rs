@@ -6,7 +6,7 @@ use crate::launcher::router::{self, Router};
 use crate::launcher::submit::{self, Report};
 use crate::launcher::{Mode, SOCKET, worker};
 use crate::policy::Source;
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use anyhow::Result;
 use clap::ValueHint;
 use serde_json::json;
@@ -44,7 +44,9 @@ pub struct SubmitArgs {
 }
 
 fn socket(chosen: &Option<PathBuf>) -> PathBuf {
-    chosen.clone().unwrap_or_else(|| Store::from_env().run_dir.join(SOCKET))
+    chosen
+        .clone()
+        .unwrap_or_else(|| Store::from_env().run_dir.join(SOCKET))
 }
 
 pub fn launch(args: &LaunchArgs, out: Output) -> Result<u8> {
@@ -60,18 +62,25 @@ pub fn launch(args: &LaunchArgs, out: Output) -> Result<u8> {
     }
     let path = socket(&args.socket);
     let listener = router::listen(&path, args.group.as_deref())?;
-    out.finish(&json!({ "listening": path }), || format!("Listening on {}", path.display()))?;
+    out.finish(&json!({ "listening": path }), || {
+        format!("Listening on {}", path.display())
+    })?;
     router.serve(&listener);
     Ok(0)
 }
 
 pub fn submit(args: &SubmitArgs, out: Output) -> Result<u8> {
-    show(&submit::run(Server::At(&socket(&args.socket)), &args.jobs), out)
+    show(
+        &submit::run(Server::At(&socket(&args.socket)), &args.jobs),
+        out,
+    )
 }
 
 fn show(reports: &[Report], out: Output) -> Result<u8> {
-    let failures: Vec<String> =
-        reports.iter().filter_map(|it| Some(format!("job {}: {}", it.name, it.error.as_ref()?))).collect();
+    let failures: Vec<String> = reports
+        .iter()
+        .filter_map(|it| Some(format!("job {}: {}", it.name, it.error.as_ref()?)))
+        .collect();
     let mut document = json!({ "jobs": reports });
     if !failures.is_empty() {
         document["error"] = json!({ "message": failures.join("\n") });
@@ -83,13 +92,39 @@ fn show(reports: &[Report], out: Output) -> Result<u8> {
             (None, checked) => format!("{} as expected", checked.join(", ")),
         };
         let times = [report.gpu_ms, report.longest_wait_ms].map(|ms| format!("{ms:.2} ms"));
-        let words = [report.name.clone(), or_dash(report.class.as_ref()), or_dash(report.device.as_ref()), result];
-        words.into_iter().chain([report.runs.to_string(), report.largest_batch.to_string()]).chain(times).collect()
+        let words = [
+            report.name.clone(),
+            or_dash(report.class.as_ref()),
+            or_dash(report.device.as_ref()),
+            result,
+        ];
+        words
+            .into_iter()
+            .chain([report.runs.to_string(), report.largest_batch.to_string()])
+            .chain(times)
+            .collect()
     };
-    let header = ["Job", "Class", "Device", "Result", "Runs", "Batch", "GPU time", "Longest wait"];
+    let header = [
+        "Job",
+        "Class",
+        "Device",
+        "Result",
+        "Runs",
+        "Batch",
+        "GPU time",
+        "Longest wait",
+    ];
     if out.json || reports.iter().any(|report| report.device.is_some()) {
-        out.finish(&document, || output::table(&header, 4, reports.iter().map(row)))?;
+        out.finish(&document, || {
+            output::table(&header, 4, reports.iter().map(row))
+        })?;
     }
-    failures.iter().for_each(|failure| output::note(&format!("error: {failure}")));
-    Ok(if reports.iter().all(|report| report.invalid) { 2 } else { u8::from(!failures.is_empty()) })
+    failures
+        .iter()
+        .for_each(|failure| output::note(&format!("error: {failure}")));
+    Ok(if reports.iter().all(|report| report.invalid) {
+        2
+    } else {
+        u8::from(!failures.is_empty())
+    })
 }

@@ -1,7 +1,7 @@
 //! `metrics`: `status` as Prometheus text. What is unavailable is left out.
 
 use super::output::Output;
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use anyhow::{Context, Result};
 use clap::ValueHint;
 use serde_json::{Value, json};
@@ -105,39 +105,87 @@ const PORTS: &[Metric] = &[
     ("rdma_congestion_notices_total", "/counters/congestion_notices", 1.0, "Times that it was told to slow down."),
     ("rdma_out_of_sequence_total", "/counters/out_of_sequence", 1.0, "Packets that arrived out of order."),
 ];
-const PODS: &[Metric] = &[("pod_info", "", 1.0, "1 for each pod, with its class and what gave it that.")];
-const CAUSES: &[Metric] = &[("slo_missed", "", 1.0, "1 while the SLO is missed, with the likely cause.")];
+const PODS: &[Metric] = &[(
+    "pod_info",
+    "",
+    1.0,
+    "1 for each pod, with its class and what gave it that.",
+)];
+const CAUSES: &[Metric] = &[(
+    "slo_missed",
+    "",
+    1.0,
+    "1 while the SLO is missed, with the likely cause.",
+)];
 
 fn items(list: &Value) -> impl Iterator<Item = &Value> {
     list.as_array().into_iter().flatten()
 }
 
 fn label(name: &'static str, value: &Value) -> (&'static str, String) {
-    (name, value.as_str().map_or_else(|| if value.is_null() { String::new() } else { value.to_string() }, String::from))
+    (
+        name,
+        value.as_str().map_or_else(
+            || {
+                if value.is_null() {
+                    String::new()
+                } else {
+                    value.to_string()
+                }
+            },
+            String::from,
+        ),
+    )
 }
 
 fn by_class(labels: Labels, classes: &Value) -> impl Iterator<Item = (Labels, Value)> {
-    let row =
-        move |(name, it): (&String, &Value)| ([labels.clone(), vec![("class", name.clone())]].concat(), it.clone());
+    let row = move |(name, it): (&String, &Value)| {
+        (
+            [labels.clone(), vec![("class", name.clone())]].concat(),
+            it.clone(),
+        )
+    };
     classes.as_object().into_iter().flatten().map(row)
 }
 
 fn write(text: &mut String, metrics: &[Metric], rows: impl IntoIterator<Item = (Labels, Value)>) {
     let rows: Vec<_> = rows.into_iter().collect();
     for (name, place, scale, help) in metrics {
-        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
-        _ = writeln!(text, "# HELP gpuwfq_{name} {help}\n# TYPE gpuwfq_{name} {kind}");
-        for (labels, found) in rows.iter().filter_map(|(labels, row)| Some((labels, row.pointer(place)?))) {
-            let Some(value) =
-                found.as_f64().or(found.as_bool().map(f64::from)).or(found.as_array().map(|it| it.len() as f64))
+        let kind = if name.ends_with("_total") {
+            "counter"
+        } else {
+            "gauge"
+        };
+        _ = writeln!(
+            text,
+            "# HELP gpuwfq_{name} {help}\n# TYPE gpuwfq_{name} {kind}"
+        );
+        for (labels, found) in rows
+            .iter()
+            .filter_map(|(labels, row)| Some((labels, row.pointer(place)?)))
+        {
+            let Some(value) = found
+                .as_f64()
+                .or(found.as_bool().map(f64::from))
+                .or(found.as_array().map(|it| it.len() as f64))
             else {
                 continue;
             };
-            let escaped =
-                |value: &String| value.replace('\\', r"\\").replace('"', "\\\"").replace(char::is_control, "\u{fffd}");
-            let labels: Vec<String> =
-                labels.iter().map(|(name, value)| format!("{name}=\"{}\"", escaped(value))).collect();
-            let labels = if labels.is_empty() { String::new() } else { format!("{{{}}}", labels.join(",")) };
+            let escaped = |value: &String| {
+                value
+                    .replace('\\', r"\\")
+                    .replace('"', "\\\"")
+                    .replace(char::is_control, "\u{fffd}")
+            };
+            let labels: Vec<String> = labels
+                .iter()
+                .map(|(name, value)| format!("{name}=\"{}\"", escaped(value)))
+                .collect();
+            let labels = if labels.is_empty() {
+                String::new()
+            } else {
+                format!("{{{}}}", labels.join(","))
+            };
             _ = writeln!(text, "gpuwfq_{name}{labels} {}", value * scale);
         }
     }
@@ -145,35 +193,69 @@ fn write(text: &mut String, metrics: &[Metric], rows: impl IntoIterator<Item = (
 
 fn render(status: &Value) -> String {
     let mut text = String::new();
-    let of = |row: &Value, names: &[&'static str]| names.iter().map(|name| label(name, &row[name])).collect::<Labels>();
-    let (links, gpus, link_labels) =
-        (|| items(&status["links"]), || items(&status["gpus"]), ["interface", "direction"]);
+    let of = |row: &Value, names: &[&'static str]| {
+        names
+            .iter()
+            .map(|name| label(name, &row[name]))
+            .collect::<Labels>()
+    };
+    let (links, gpus, link_labels) = (
+        || items(&status["links"]),
+        || items(&status["gpus"]),
+        ["interface", "direction"],
+    );
     write(&mut text, NODE, [(Vec::new(), status.clone())]);
     write(&mut text, WEIGHTS, by_class(Vec::new(), &status["weights"]));
     write(&mut text, CLASSES, by_class(Vec::new(), &status["classes"]));
-    let missed = by_class(Vec::new(), &status["classes"]).filter(|(_, class)| class["likely_cause"].is_string());
+    let missed = by_class(Vec::new(), &status["classes"])
+        .filter(|(_, class)| class["likely_cause"].is_string());
     write(
         &mut text,
         CAUSES,
-        missed.map(|(labels, it)| ([labels, vec![label("cause", &it["likely_cause"])]].concat(), json!(1))),
+        missed.map(|(labels, it)| {
+            (
+                [labels, vec![label("cause", &it["likely_cause"])]].concat(),
+                json!(1),
+            )
+        }),
     );
     // Not `namespace` and `pod`, which Prometheus gives to the agent's own.
     let pods = by_class(Vec::new(), &status["classes"]).flat_map(|(labels, class)| {
         let named = |pod: &Value| {
-            [("pod_namespace", "namespace"), ("pod_name", "name"), ("by", "by")]
-                .map(|(name, key)| label(name, &pod[key]))
+            [
+                ("pod_namespace", "namespace"),
+                ("pod_name", "name"),
+                ("by", "by"),
+            ]
+            .map(|(name, key)| label(name, &pod[key]))
         };
-        items(&class["pods"]).map(|pod| ([&labels[..], &named(pod)].concat(), json!(1))).collect::<Vec<_>>()
+        items(&class["pods"])
+            .map(|pod| ([&labels[..], &named(pod)].concat(), json!(1)))
+            .collect::<Vec<_>>()
     });
     write(&mut text, PODS, pods);
-    write(&mut text, LINKS, links().map(|link| (of(link, &link_labels), link.clone())));
-    write(&mut text, LINK_CLASSES, links().flat_map(|link| by_class(of(link, &link_labels), &link["classes"])));
+    write(
+        &mut text,
+        LINKS,
+        links().map(|link| (of(link, &link_labels), link.clone())),
+    );
+    write(
+        &mut text,
+        LINK_CLASSES,
+        links().flat_map(|link| by_class(of(link, &link_labels), &link["classes"])),
+    );
     let devices = gpus().flat_map(|gpu| {
-        let all = [gpu].into_iter().chain(items(&gpu["instances"])).filter(|it| it["uuid"].is_string());
+        let all = [gpu]
+            .into_iter()
+            .chain(items(&gpu["instances"]))
+            .filter(|it| it["uuid"].is_string());
         all.map(|it| {
             (
-                [vec![label("gpu", &gpu["index"]), label("device", &it["uuid"])], of(it, &["profile", "class"])]
-                    .concat(),
+                [
+                    vec![label("gpu", &gpu["index"]), label("device", &it["uuid"])],
+                    of(it, &["profile", "class"]),
+                ]
+                .concat(),
                 it.clone(),
             )
         })
@@ -187,14 +269,21 @@ fn render(status: &Value) -> String {
     write(
         &mut text,
         SHARES,
-        items(&status["gpu_shares"]).flat_map(|it| by_class(of(it, &["gpu", "device"]), &it["classes"])),
+        items(&status["gpu_shares"])
+            .flat_map(|it| by_class(of(it, &["gpu", "device"]), &it["classes"])),
     );
-    write(&mut text, PORTS, items(&status["rdma"]).map(|port| (of(port, &["device", "port"]), port.clone())));
+    write(
+        &mut text,
+        PORTS,
+        items(&status["rdma"]).map(|port| (of(port, &["device", "port"]), port.clone())),
+    );
     text
 }
 
 pub fn run(args: &Args, out: Output) -> Result<()> {
-    let text = render(&serde_json::to_value(super::status::measure(&Store::from_env())?)?);
+    let text = render(&serde_json::to_value(super::status::measure(
+        &Store::from_env(),
+    )?)?);
     if let Some(path) = &args.textfile {
         replace(path, &text).with_context(|| format!("write {}", path.display()))?;
     }
@@ -211,5 +300,7 @@ fn replace(path: &Path, text: &str) -> std::io::Result<()> {
     let mut file = std::fs::File::create_new(&draft)?;
     let written = std::io::Write::write_all(&mut file, text.as_bytes())
         .and(file.set_permissions(PermissionsExt::from_mode(0o644)));
-    written.and_then(|()| std::fs::rename(&draft, path)).inspect_err(|_| _ = std::fs::remove_file(&draft))
+    written
+        .and_then(|()| std::fs::rename(&draft, path))
+        .inspect_err(|_| _ = std::fs::remove_file(&draft))
 }

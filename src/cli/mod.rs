@@ -23,7 +23,8 @@ mod validate;
 mod weight;
 
 use crate::policy::Invalid;
-use crate::reconcile::{BetweenStates, Target};
+use crate::reconcile::BetweenStates;
+use crate::reconcile::Target;
 use anyhow::Result;
 use clap::{Parser, Subcommand};
 use output::Output;
@@ -125,12 +126,19 @@ pub fn main() -> ExitCode {
     let cli = match Cli::try_parse() {
         Ok(cli) => cli,
         Err(error) => {
-            let json = std::env::args_os().take_while(|argument| argument != "--").any(|argument| argument == "--json");
+            let json = std::env::args_os()
+                .take_while(|argument| argument != "--")
+                .any(|argument| argument == "--json");
             if json && error.use_stderr() {
-                _ = Output { json }.document(&json!({ "error": { "message": error.to_string().trim() } }));
+                _ = Output { json }
+                    .document(&json!({ "error": { "message": error.to_string().trim() } }));
             }
             // Any other code could be taken for the program's.
-            if error.use_stderr() && std::env::args_os().skip(1).find(|it| it != "--json").is_some_and(|it| it == "run")
+            if error.use_stderr()
+                && std::env::args_os()
+                    .skip(1)
+                    .find(|it| it != "--json")
+                    .is_some_and(|it| it == "run")
             {
                 _ = error.print();
                 return run::OWN_FAILURE.into();
@@ -178,9 +186,15 @@ fn fail(out: Output, error: &anyhow::Error) -> u8 {
         _ = out.document(&json!({ "error": { "message": message, "problems": problems } }));
     }
     if invalid.is_some() {
-        message.lines().for_each(|line| output::note(&format!("error: {line}")));
+        message
+            .lines()
+            .for_each(|line| output::note(&format!("error: {line}")));
         return 2;
     }
     output::note(&format!("error: {message}"));
-    if error.is::<BetweenStates>() { 4 } else { 1 + u8::from(error.is::<Usage>()) }
+    if error.is::<BetweenStates>() {
+        4
+    } else {
+        1 + u8::from(error.is::<Usage>())
+    }
 }

@@ -13,7 +13,11 @@ pub struct Output {
 impl Output {
     /// The report as JSON, or else `text`.
     pub fn report(self, report: &impl Serialize, text: impl FnOnce() -> String) -> io::Result<()> {
-        if self.json { self.document(report) } else { writeln!(io::stdout(), "{}", printable(&text())) }
+        if self.json {
+            self.document(report)
+        } else {
+            writeln!(io::stdout(), "{}", printable(&text()))
+        }
     }
 
     /// As `report`, for a command's last words: a reader that has left is no failure.
@@ -32,7 +36,11 @@ impl Output {
             #[serde(flatten)]
             body: T,
         }
-        writeln!(io::stdout(), "{}", serde_json::to_string(&Document { schema: 1, body })?)
+        writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&Document { schema: 1, body })?
+        )
     }
 }
 
@@ -41,21 +49,35 @@ pub fn note(message: &str) {
 }
 
 pub fn warn(warnings: &[String]) {
-    warnings.iter().for_each(|warning| note(&format!("warning: {warning}")));
+    warnings
+        .iter()
+        .for_each(|warning| note(&format!("warning: {warning}")));
 }
 
 /// Names come from policies, the kernel and other people's programs. None may steer the terminal.
 fn printable(text: &str) -> String {
-    let steers =
-        |c: char| c != '\n' && c.is_control() || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
+    let steers = |c: char| {
+        c != '\n' && c.is_control()
+            || matches!(c, '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}')
+    };
     text.replace(steers, "\u{fffd}")
 }
 
 /// The first `text_columns` align left, and the figures after them right.
-pub fn table(header: &[&str], text_columns: usize, rows: impl IntoIterator<Item = Vec<String>>) -> String {
+pub fn table(
+    header: &[&str],
+    text_columns: usize,
+    rows: impl IntoIterator<Item = Vec<String>>,
+) -> String {
     let mut table = Table::new();
-    table.load_style(presets::UTF8_FULL_CONDENSED).set_header(header).add_rows(rows);
-    table.column_iter_mut().skip(text_columns).for_each(|column| column.set_cell_alignment(CellAlignment::Right));
+    table
+        .load_style(presets::UTF8_FULL_CONDENSED)
+        .set_header(header)
+        .add_rows(rows);
+    table
+        .column_iter_mut()
+        .skip(text_columns)
+        .for_each(|column| column.set_cell_alignment(CellAlignment::Right));
     table.to_string()
 }
 

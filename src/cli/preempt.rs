@@ -4,11 +4,12 @@ use super::output::{self, Output};
 use super::{Usage, eviction};
 use crate::evict::{self, Driver, Evictor};
 use crate::policy::units;
-use crate::reconcile::evictions::{self, Evicted};
-use crate::reconcile::store::Store;
-use crate::reconcile::{holds, queue};
+use crate::queue;
+use crate::queue::holds;
 use crate::run::programs::{self, Program};
 use crate::sched::control;
+use crate::store::Store;
+use crate::store::evictions::{self, Evicted};
 use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use serde::Serialize;
@@ -42,12 +43,20 @@ pub struct Args {
 
 fn time(text: &str) -> Result<Duration, String> {
     let time = units::duration_or_zero(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(7 * 24 * 3600) { Err("write at most 7 days".into()) } else { Ok(time) }
+    if time > Duration::from_secs(7 * 24 * 3600) {
+        Err("write at most 7 days".into())
+    } else {
+        Ok(time)
+    }
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
     let time = units::duration(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(3600) { Err("write at most an hour".into()) } else { Ok(time) }
+    if time > Duration::from_secs(3600) {
+        Err("write at most an hour".into())
+    } else {
+        Ok(time)
+    }
 }
 
 fn signal(text: &str) -> Result<Signal, String> {
@@ -74,9 +83,14 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
     let time = args.time.filter(|time| !time.is_zero());
     if args.evict && time.is_none() {
-        bail!(Usage("--evict lasts as long as the hold, so --for must be more than 0s".into()));
+        bail!(Usage(
+            "--evict lasts as long as the hold, so --for must be more than 0s".into()
+        ));
     }
-    let mut report = Report { class: args.class.clone(), ..Report::default() };
+    let mut report = Report {
+        class: args.class.clone(),
+        ..Report::default()
+    };
     match time {
         Some(time) => hold(&store, args, time, &mut report)?,
         None => release(&store, args, &mut report)?,
@@ -88,7 +102,9 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
 /// Nobody is signalled for a hold that cannot be made.
 fn check_holdable(store: &Store, class: &str) -> Result<()> {
     let policy = store.state()?.policy()?.context("no policy is applied")?;
-    policy.class_named(class).map_err(|error| Usage(error.to_string()))?;
+    policy
+        .class_named(class)
+        .map_err(|error| Usage(error.to_string()))?;
     let _lock = store.lock()?;
     queue::check_usable(store, class)
 }
@@ -108,7 +124,9 @@ fn hold(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Resu
         earlier.is_some()
     };
     if !was_held && let Err(error) = holds::count(store, class) {
-        report.warnings.push(format!("it is held, but not counted: {error:#}"));
+        report
+            .warnings
+            .push(format!("it is held, but not counted: {error:#}"));
     }
     report.changed = true;
     report.held_seconds = Some(time.as_secs_f64());
@@ -119,21 +137,24 @@ fn hold(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Resu
 fn hold_and_evict(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Result<bool> {
     let class = &args.class;
     let mut driver = Driver::new(args.timeout);
-    driver
-        .check()
-        .map_err(|failure| anyhow!("evict class {class}: {failure}; without --evict it can still be held"))?;
+    driver.check().map_err(|failure| {
+        anyhow!("evict class {class}: {failure}; without --evict it can still be held")
+    })?;
     // It comes first, so that memory returns whenever we die.
     let _timer = eviction::start_timer()?;
     signal_and_wait(store, args, report);
 
-    let eviction = match Evictor::new(store, driver).and_then(|mut evictor| evictor.evict(class, time)) {
-        Ok(eviction) => eviction,
-        Err(error) if report.signalled.is_empty() => return Err(error),
-        Err(error) => return Err(error.context("the signal was sent, and then came a failure")),
-    };
+    let eviction =
+        match Evictor::new(store, driver).and_then(|mut evictor| evictor.evict(class, time)) {
+            Ok(eviction) => eviction,
+            Err(error) if report.signalled.is_empty() => return Err(error),
+            Err(error) => return Err(error.context("the signal was sent, and then came a failure")),
+        };
     report.warnings.extend(eviction.warnings);
     if eviction.processes.is_empty() {
-        report.warnings.push(format!("no governed process of class {class} uses CUDA, so no memory was freed"));
+        report.warnings.push(format!(
+            "no governed process of class {class} uses CUDA, so no memory was freed"
+        ));
     }
     report.evicted = eviction.processes;
     Ok(eviction.was_held)
@@ -150,7 +171,8 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
 
     // The class may have left the policy, and its processes still need their memory.
     let mut evictor = Evictor::new(store, Driver::new(args.timeout))?;
-    let _timer = eviction::start_timer().inspect_err(|error| report.warnings.push(format!("{error:#}")));
+    let _timer =
+        eviction::start_timer().inspect_err(|error| report.warnings.push(format!("{error:#}")));
     signal_and_wait(store, args, report);
     // The hold ends first, so that the timer finishes the work if we die.
     if holds::time_left(store, class).is_some() {
@@ -158,10 +180,18 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
     }
     let restoration = evictor.restore(class)?;
     if !restoration.left.is_empty() {
-        return Err(evict::still_evicted("the hold is over", class, &restoration.left));
+        return Err(evict::still_evicted(
+            "the hold is over",
+            class,
+            &restoration.left,
+        ));
     }
     report.changed = true;
-    report.restored = restoration.restored.iter().map(|process| process.pid).collect();
+    report.restored = restoration
+        .restored
+        .iter()
+        .map(|process| process.pid)
+        .collect();
     Ok(())
 }
 
@@ -170,7 +200,10 @@ fn signal_and_wait(store: &Store, args: &Args, report: &mut Report) {
     let mut signalled = programs::top_level(&args.class, &store.run_dir.join(control::FILE));
     signalled.retain(|program| program.signal(signal));
     if signalled.is_empty() {
-        report.warnings.push(format!("no top-level program of class {} was found to signal", args.class));
+        report.warnings.push(format!(
+            "no top-level program of class {} was found to signal",
+            args.class
+        ));
     }
     let deadline = Instant::now() + args.grace.unwrap_or(DEFAULT_GRACE);
     while Instant::now() < deadline && !signalled.iter().all(Program::has_ended) {
@@ -195,7 +228,9 @@ fn render(report: &Report, time: Option<Duration>) -> String {
         humantime::format_duration(time)
     );
     match evicted_table(&report.evicted) {
-        Some(table) => format!("{table}\n{held} Its memory comes back then. Its ranks on other nodes will stall."),
+        Some(table) => format!(
+            "{table}\n{held} Its memory comes back then. Its ranks on other nodes will stall."
+        ),
         None => format!("{held} It keeps its memory, and its ranks on other nodes will stall."),
     }
 }
@@ -213,5 +248,9 @@ pub fn evicted_table(processes: &[Evicted]) -> Option<String> {
             output::or_dash(process.total_bytes().map(output::bytes)),
         ]
     });
-    Some(output::table(&["Evicted process", "Class", "State", "GPU memory"], 3, rows))
+    Some(output::table(
+        &["Evicted process", "Class", "State", "GPU memory"],
+        3,
+        rows,
+    ))
 }

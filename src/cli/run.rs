@@ -2,8 +2,8 @@
 
 use super::output::{self, Output};
 use crate::gpu::probe;
-use crate::reconcile::store::Store;
 use crate::run::{self, programs};
+use crate::store::Store;
 use anyhow::{Result, anyhow};
 use clap::ValueHint;
 use std::ffi::OsString;
@@ -45,7 +45,11 @@ pub fn run(args: &Args, out: Output) -> u8 {
     let (code, error) = match start(args, out) {
         Ok(None) => return 0,
         Ok(Some(error)) => {
-            let code = if error.kind() == std::io::ErrorKind::NotFound { NOT_FOUND } else { CANNOT_RUN };
+            let code = if error.kind() == std::io::ErrorKind::NotFound {
+                NOT_FOUND
+            } else {
+                CANNOT_RUN
+            };
             (code, anyhow!("run {}: {error}", args.program[0].display()))
         }
         Err(error) => (OWN_FAILURE, error),
@@ -61,8 +65,13 @@ fn start(args: &Args, out: Output) -> Result<Option<std::io::Error>> {
     }
     let mut setting = run::prepare(&Store::from_env(), args.class.as_deref(), args.instance)?;
     if let Some(why) = &setting.ungoverned {
-        anyhow::ensure!(!args.strict, "{why}, and --strict forbids running ungoverned");
-        setting.warnings.push(format!("{why}, so the program runs ungoverned"));
+        anyhow::ensure!(
+            !args.strict,
+            "{why}, and --strict forbids running ungoverned"
+        );
+        setting
+            .warnings
+            .push(format!("{why}, so the program runs ungoverned"));
     }
     output::warn(&setting.warnings);
     let Some((program, arguments)) = args.program.split_first() else {
@@ -75,9 +84,23 @@ fn start(args: &Args, out: Output) -> Result<Option<std::io::Error>> {
             false => format!("export {name}='{}'", value.replace('\'', r"'\''")),
         };
         return out
-            .finish(&setting, || setting.environment.iter().map(line).collect::<Vec<_>>().join("\n"))
+            .finish(&setting, || {
+                setting
+                    .environment
+                    .iter()
+                    .map(line)
+                    .collect::<Vec<_>>()
+                    .join("\n")
+            })
             .map(|()| None);
     };
-    let started = programs::origin(std::process::id()).map(|(_, start)| (programs::STARTED_VARIABLE, start));
-    Ok(Some(Command::new(program).args(arguments).envs(setting.environment).envs(started).exec()))
+    let started =
+        programs::origin(std::process::id()).map(|(_, start)| (programs::STARTED_VARIABLE, start));
+    Ok(Some(
+        Command::new(program)
+            .args(arguments)
+            .envs(setting.environment)
+            .envs(started)
+            .exec(),
+    ))
 }

@@ -3,8 +3,8 @@
 use super::output::{self, Output, bytes, or_dash, rough_rate};
 use super::{change, gpu_tables, preempt};
 use crate::policy::units::{self, BitRate};
-use crate::reconcile::status::{Link, Status};
-use crate::reconcile::store::Store;
+use crate::status::{Link, Status};
+use crate::store::Store;
 use anyhow::Result;
 use std::io::{self, IsTerminal, Write};
 use std::thread::sleep;
@@ -58,11 +58,18 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
 
 fn render(status: &Status) -> String {
     let mut parts = match &status.policy {
-        Some(policy) => vec![format!("Policy {}, applied {}", policy.name, policy.applied_at), class_table(status)],
+        Some(policy) => vec![
+            format!("Policy {}, applied {}", policy.name, policy.applied_at),
+            class_table(status),
+        ],
         None => vec!["No policy is applied. Start with `gpuwfq plan POLICY`.".into()],
     };
     for (name, it) in &status.weights {
-        let until = it.until.as_ref().map(|until| format!(", until {until}")).unwrap_or_default();
+        let until = it
+            .until
+            .as_ref()
+            .map(|until| format!(", until {until}"))
+            .unwrap_or_default();
         let set = it.set_by.as_ref().zip(it.set_at.as_ref());
         parts.extend(set.map(|(by, at)| {
             format!(
@@ -74,8 +81,15 @@ fn render(status: &Status) -> String {
     parts.extend(member_table(status));
     parts.extend(status.links.iter().map(|link| link_table(status, link)));
     if let Some(marker) = &status.marker {
-        let (id, hooks, attach, cgroups) = (marker.program_id, marker.hooks, marker.attach, marker.cgroups);
-        parts.push(format!("Marker: program {id}; {attach} hooks: {hooks}; cgroups matched: {cgroups}"));
+        let (id, hooks, attach, cgroups) = (
+            marker.program_id,
+            marker.hooks,
+            marker.attach,
+            marker.cgroups,
+        );
+        parts.push(format!(
+            "Marker: program {id}; {attach} hooks: {hooks}; cgroups matched: {cgroups}"
+        ));
     }
     parts.extend(status.agent.as_ref().map(|agent| match agent.kubernetes {
         Some(true) => "Agent: running, and watching Kubernetes".into(),
@@ -87,12 +101,22 @@ fn render(status: &Status) -> String {
     parts.extend(preempt::evicted_table(&status.evicted));
     if status.drift {
         parts.push(
-            format!("Drift: the node differs from the policy\n{}", change::list(&status.changes)).trim_end().into(),
+            format!(
+                "Drift: the node differs from the policy\n{}",
+                change::list(&status.changes)
+            )
+            .trim_end()
+            .into(),
         );
     } else if status.policy.is_some() {
         parts.push("Drift: none".into());
     }
-    parts.extend(status.warnings.iter().map(|warning| format!("Warning: {warning}")));
+    parts.extend(
+        status
+            .warnings
+            .iter()
+            .map(|warning| format!("Warning: {warning}")),
+    );
     parts.join("\n")
 }
 
@@ -108,7 +132,19 @@ fn class_table(status: &Status) -> String {
             class.preemptions.to_string(),
         ]
     });
-    output::table(&["Class", "DSCP", "Weight", "SLO", "Packets marked out", "Packets marked in", "Preempted"], 2, rows)
+    output::table(
+        &[
+            "Class",
+            "DSCP",
+            "Weight",
+            "SLO",
+            "Packets marked out",
+            "Packets marked in",
+            "Preempted",
+        ],
+        2,
+        rows,
+    )
 }
 
 fn member_table(status: &Status) -> Option<String> {
@@ -116,15 +152,34 @@ fn member_table(status: &Status) -> Option<String> {
     for (class, members) in &status.classes {
         for pod in &members.pods {
             let addresses = pod.addresses.iter().map(ToString::to_string);
-            let known_by: Vec<String> = pod.cgroup.iter().map(|_| "cgroup".into()).chain(addresses).collect();
+            let known_by: Vec<String> = pod
+                .cgroup
+                .iter()
+                .map(|_| "cgroup".into())
+                .chain(addresses)
+                .collect();
             let by = format!("{:?}", pod.by).to_lowercase();
-            rows.push(vec![class.clone(), format!("{}/{}", pod.namespace, pod.name), by, known_by.join(", ")]);
+            rows.push(vec![
+                class.clone(),
+                format!("{}/{}", pod.namespace, pod.name),
+                by,
+                known_by.join(", "),
+            ]);
         }
         rows.extend(
-            members.assigned.iter().map(|it| vec![class.clone(), it.clone(), "assign".into(), "cgroup".into()]),
+            members
+                .assigned
+                .iter()
+                .map(|it| vec![class.clone(), it.clone(), "assign".into(), "cgroup".into()]),
         );
     }
-    (!rows.is_empty()).then(|| output::table(&["Class", "Pod or cgroup", "Classed by", "Known by"], 4, rows))
+    (!rows.is_empty()).then(|| {
+        output::table(
+            &["Class", "Pod or cgroup", "Classed by", "Known by"],
+            4,
+            rows,
+        )
+    })
 }
 
 fn link_table(status: &Status, link: &Link) -> String {
@@ -141,6 +196,18 @@ fn link_table(status: &Status, link: &Link) -> String {
             bytes(class.backlog_bytes),
         ]
     });
-    let table = output::table(&["Class", "Weight", "Rate", "Ceil", "Now", "Sent", "Drops", "ECN", "Backlog"], 1, rows);
-    format!("{} {}: {}, {} leaves\n{table}", link.interface, link.direction, BitRate(link.rate_bps), link.leaf)
+    let table = output::table(
+        &[
+            "Class", "Weight", "Rate", "Ceil", "Now", "Sent", "Drops", "ECN", "Backlog",
+        ],
+        1,
+        rows,
+    );
+    format!(
+        "{} {}: {}, {} leaves\n{table}",
+        link.interface,
+        link.direction,
+        BitRate(link.rate_bps),
+        link.leaf
+    )
 }

@@ -1,9 +1,9 @@
 //! `tune`.
 
 use super::output::{self, Output, or_dash};
-use crate::reconcile::store::Store;
-use crate::reconcile::tuned::Decision;
 use crate::reconcile::weights;
+use crate::store::Store;
+use crate::store::tuned::Decision;
 use anyhow::Result;
 use clap::ValueHint;
 use std::path::PathBuf;
@@ -26,27 +26,72 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     if args.history {
         let history = store.tuned()?.history;
         let row = |it: &Decision| {
-            vec![weights::spell(it.at), it.class.clone(), it.reason.clone(), it.from.to_string(), it.to.to_string()]
+            vec![
+                weights::spell(it.at),
+                it.class.clone(),
+                it.reason.clone(),
+                it.from.to_string(),
+                it.to.to_string(),
+            ]
         };
         return out.finish(&serde_json::json!({ "decisions": history }), || {
-            output::table(&["Time", "Class", "Why", "From", "To"], 3, history.iter().map(row))
+            output::table(
+                &["Time", "Class", "Why", "From", "To"],
+                3,
+                history.iter().map(row),
+            )
         });
     }
-    let report = crate::tune::step(&store, &crate::tune::node_name(), args.input.as_deref(), args.dry_run)?;
+    let report = crate::tune::step(
+        &store,
+        &crate::tune::node_name(),
+        args.input.as_deref(),
+        args.dry_run,
+    )?;
     output::warn(&report.outcome.warnings);
-    let shown = report.decisions.iter().filter(|it| args.dry_run || it.from != it.to);
-    let mut lines: Vec<String> = shown.map(|it| if args.dry_run { explain(it) } else { summary(it) }).collect();
+    let shown = report
+        .decisions
+        .iter()
+        .filter(|it| args.dry_run || it.from != it.to);
+    let mut lines: Vec<String> = shown
+        .map(|it| {
+            if args.dry_run {
+                explain(it)
+            } else {
+                summary(it)
+            }
+        })
+        .collect();
     lines.extend(report.skipped.iter().filter(|_| args.dry_run).cloned());
     // Cron mails whatever is printed.
-    if lines.is_empty() && !out.json { Ok(()) } else { out.finish(&report, || lines.join("\n")) }
+    if lines.is_empty() && !out.json {
+        Ok(())
+    } else {
+        out.finish(&report, || lines.join("\n"))
+    }
 }
 
-fn summary(Decision { class, from, to, reason, .. }: &Decision) -> String {
+fn summary(
+    Decision {
+        class,
+        from,
+        to,
+        reason,
+        ..
+    }: &Decision,
+) -> String {
     format!("{class}: weight {from} -> {to}; {reason}")
 }
 
 fn explain(decision: &Decision) -> String {
-    let Decision { latency, error, proportional, integral, derivative, .. } = decision;
+    let Decision {
+        latency,
+        error,
+        proportional,
+        integral,
+        derivative,
+        ..
+    } = decision;
     format!(
         "{} (dry run)\n  smoothed latency  {}\n  error             {error:+.3}  how far outside the dead band, as a logarithm\n  \
          proportional      {proportional:+.3}  for the change in error\n  integral          {integral:+.3}  for the error\n  \

@@ -3,9 +3,10 @@
 use super::output::{self, Output};
 use super::{Usage, change, confirm};
 use crate::policy::units::{self, Weight};
-use crate::reconcile::store::Store;
+use crate::reconcile;
+use crate::reconcile::Target;
 use crate::reconcile::weights::{self, Edit};
-use crate::reconcile::{self, Target};
+use crate::store::Store;
 use crate::tune::suggest;
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -43,14 +44,28 @@ pub enum Action {
 }
 
 fn pair(text: &str) -> Result<(String, u64), String> {
-    let (class, weight) = text.split_once('=').ok_or("write a class and a weight, as in inference=200")?;
-    let weight = Weight::new(weight.trim().parse().map_err(|_| "write a whole number from 1 to 10000")?);
-    Ok((class.trim().into(), weight.map_err(|fault| fault.remedy)?.get()))
+    let (class, weight) = text
+        .split_once('=')
+        .ok_or("write a class and a weight, as in inference=200")?;
+    let weight = Weight::new(
+        weight
+            .trim()
+            .parse()
+            .map_err(|_| "write a whole number from 1 to 10000")?,
+    );
+    Ok((
+        class.trim().into(),
+        weight.map_err(|fault| fault.remedy)?.get(),
+    ))
 }
 
 pub fn time(text: &str) -> Result<Duration, String> {
     let time = units::duration(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(366 * 24 * 3600) { Err("write at most a year".into()) } else { Ok(time) }
+    if time > Duration::from_secs(366 * 24 * 3600) {
+        Err("write at most a year".into())
+    } else {
+        Ok(time)
+    }
 }
 
 pub fn run(action: &Action, out: Output) -> Result<()> {
@@ -59,13 +74,25 @@ pub fn run(action: &Action, out: Output) -> Result<()> {
     let (changes, lasts): (Vec<(String, Option<u64>)>, _) = match action {
         Action::Suggest { classes } => return show_suggestions(classes, out),
         Action::Expire => return expire(&store),
-        Action::Set { weights, lasts } => {
-            (weights.iter().map(|(class, it)| (class.clone(), Some(*it))).collect(), *lasts)
-        }
-        Action::Reset { classes } if classes.is_empty() => {
-            (policy()?.classes.into_iter().map(|it| (it.name, None)).collect(), None)
-        }
-        Action::Reset { classes } => (classes.iter().map(|class| (class.clone(), None)).collect(), None),
+        Action::Set { weights, lasts } => (
+            weights
+                .iter()
+                .map(|(class, it)| (class.clone(), Some(*it)))
+                .collect(),
+            *lasts,
+        ),
+        Action::Reset { classes } if classes.is_empty() => (
+            policy()?
+                .classes
+                .into_iter()
+                .map(|it| (it.name, None))
+                .collect(),
+            None,
+        ),
+        Action::Reset { classes } => (
+            classes.iter().map(|class| (class.clone(), None)).collect(),
+            None,
+        ),
     };
     let policy = policy()?;
     changes
@@ -73,9 +100,16 @@ pub fn run(action: &Action, out: Output) -> Result<()> {
         .try_for_each(|(class, _)| policy.class_named(class).map(drop))
         .map_err(|error| Usage(error.to_string()))?;
     let uid = nix::unistd::getuid();
-    let by = std::env::var("SUDO_USER").ok().or_else(|| Some(nix::unistd::User::from_uid(uid).ok()??.name));
+    let by = std::env::var("SUDO_USER")
+        .ok()
+        .or_else(|| Some(nix::unistd::User::from_uid(uid).ok()??.name));
     let by = format!("user {}", by.unwrap_or(uid.to_string()));
-    let edits = changes.into_iter().map(|(class, weight)| Edit { class, weight, by: by.clone(), lasts });
+    let edits = changes.into_iter().map(|(class, weight)| Edit {
+        class,
+        weight,
+        by: by.clone(),
+        lasts,
+    });
     change::go_to(Target::Weights(edits.collect()), &[], out)
 }
 
@@ -91,7 +125,13 @@ fn show_suggestions(classes: &[String], out: Output) -> Result<()> {
 }
 
 fn next_expiry(store: &Store) -> Option<u64> {
-    store.state().ok()?.overrides.values().filter_map(|it| it.until).min()
+    store
+        .state()
+        .ok()?
+        .overrides
+        .values()
+        .filter_map(|it| it.until)
+        .min()
 }
 
 /// Leaves a process behind that lasts until no timed weight is left. If it dies, the next change does its work.
@@ -99,7 +139,10 @@ pub fn start_timer(store: &Store) -> std::io::Result<()> {
     if next_expiry(store).is_none() {
         return Ok(());
     }
-    confirm::detached(Command::new("/proc/self/exe").arg0("gpuwfq")).args(["weight", "expire"]).spawn().map(drop)
+    confirm::detached(Command::new("/proc/self/exe").arg0("gpuwfq"))
+        .args(["weight", "expire"])
+        .spawn()
+        .map(drop)
 }
 
 fn expire(store: &Store) -> Result<()> {

@@ -30,13 +30,22 @@ impl Ends<'_> {
     fn connect(&self) -> Result<(TcpStream, TcpStream)> {
         let address = (self.pod.address, self.port).into();
         let listener = self.pod.within(|| Ok(TcpListener::bind(address)?))?;
-        let client = self.client.within(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
+        let client = self
+            .client
+            .within(|| Ok(TcpStream::connect_timeout(&address, PATIENCE)?))?;
         let pod = listener.accept()?.0;
         for end in [&pod, &client] {
             end.set_nodelay(true)?;
             setsockopt(end, sockopt::Ipv4Tos, &(self.dscp << 2))?;
             // Closing then discards what is unsent, which would spill into the next measurement.
-            setsockopt(end, sockopt::Linger, &libc::linger { l_onoff: 1, l_linger: 0 })?;
+            setsockopt(
+                end,
+                sockopt::Linger,
+                &libc::linger {
+                    l_onoff: 1,
+                    l_linger: 0,
+                },
+            )?;
         }
         Ok((pod, client))
     }
@@ -51,7 +60,11 @@ pub struct Bulk {
 
 impl Bulk {
     pub fn start(ends: &Ends<'_>) -> Result<Self> {
-        let mut bulk = Self { sockets: Vec::new(), received: Arc::default(), since: Instant::now().into() };
+        let mut bulk = Self {
+            sockets: Vec::new(),
+            received: Arc::default(),
+            since: Instant::now().into(),
+        };
         for _ in 0..FLOWS {
             let (mut pod, mut client) = ends.connect()?;
             bulk.sockets.extend([pod.try_clone()?, client.try_clone()?]);
@@ -79,12 +92,18 @@ impl Bulk {
 
 impl Drop for Bulk {
     fn drop(&mut self) {
-        self.sockets.iter().for_each(|socket| _ = socket.shutdown(Shutdown::Both));
+        self.sockets
+            .iter()
+            .for_each(|socket| _ = socket.shutdown(Shutdown::Both));
     }
 }
 
 /// Sends requests for `time` and returns their round trips, sorted. With no `ends` it only waits.
-pub fn round_trips(ends: Option<&Ends<'_>>, time: Duration, tick: &mut dyn FnMut()) -> Result<Vec<Duration>> {
+pub fn round_trips(
+    ends: Option<&Ends<'_>>,
+    time: Duration,
+    tick: &mut dyn FnMut(),
+) -> Result<Vec<Duration>> {
     let mut connection = ends.map(Ends::connect).transpose()?;
     let (start, mut times, mut message) = (Instant::now(), Vec::new(), [0; REQUEST_BYTES]);
     while start.elapsed() < time {

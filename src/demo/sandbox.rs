@@ -1,7 +1,7 @@
 //! Two pods, a node and a client. Nothing here has a name outside the process, so it all ends when the process does.
 
 use crate::net::netlink::Netlink;
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use anyhow::{Context, Result};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL};
 use netlink_packet_route::RouteNetlinkMessage::{NewAddress, NewLink, NewRoute, SetLink};
@@ -33,16 +33,35 @@ impl Sandbox {
     pub fn enter() -> Result<Self> {
         let private = CloneFlags::CLONE_NEWNET | CloneFlags::CLONE_NEWNS;
         if unshare(private).is_err() {
-            enter_as_user(private)
-                .context("make namespaces without root (they may be disabled); use `sudo gpuwfq demo`")?;
+            enter_as_user(private).context(
+                "make namespaces without root (they may be disabled); use `sudo gpuwfq demo`",
+            )?;
         }
         let nothing = None::<&str>;
-        mount(nothing, "/", nothing, MsFlags::MS_REC | MsFlags::MS_PRIVATE, nothing)
-            .and_then(|()| mount(Some("tmpfs"), "/tmp", Some("tmpfs"), MsFlags::empty(), nothing))
-            .context("mount a private /tmp; use `sudo gpuwfq demo`")?;
-        fs::write("/proc/sys/net/ipv4/ip_forward", "1").context("turn on forwarding in the demo's namespace")?;
+        mount(
+            nothing,
+            "/",
+            nothing,
+            MsFlags::MS_REC | MsFlags::MS_PRIVATE,
+            nothing,
+        )
+        .and_then(|()| {
+            mount(
+                Some("tmpfs"),
+                "/tmp",
+                Some("tmpfs"),
+                MsFlags::empty(),
+                nothing,
+            )
+        })
+        .context("mount a private /tmp; use `sudo gpuwfq demo`")?;
+        fs::write("/proc/sys/net/ipv4/ip_forward", "1")
+            .context("turn on forwarding in the demo's namespace")?;
         Ok(Self {
-            store: Store { state_dir: "/tmp/state".into(), run_dir: "/tmp/run".into() },
+            store: Store {
+                state_dir: "/tmp/state".into(),
+                run_dir: "/tmp/run".into(),
+            },
             client: Host::behind("eth0", [10, 42, 0])?,
             inference: Host::behind("inference", [10, 42, 8])?,
             training: Host::behind("training", [10, 42, 7])?,
@@ -68,14 +87,24 @@ impl Host {
         })?;
         let host = Self { namespace, address };
         let mut netlink = Netlink::open()?;
-        netlink.request(NewLink(LinkVeth::new(veth, "peer").build()), CREATE).context("make a veth")?;
-        let peer = LinkUnspec::new_with_index(if_nametoindex("peer")?).setns_by_fd(host.namespace.as_raw_fd());
+        netlink
+            .request(NewLink(LinkVeth::new(veth, "peer").build()), CREATE)
+            .context("make a veth")?;
+        let peer = LinkUnspec::new_with_index(if_nametoindex("peer")?)
+            .setns_by_fd(host.namespace.as_raw_fd());
         netlink.request(SetLink(peer.build()), 0)?;
         configure(&mut netlink, veth, gateway)?;
         host.within(|| {
             let mut netlink = Netlink::open()?;
             configure(&mut netlink, "peer", address)?;
-            netlink.request(NewRoute(RouteMessageBuilder::<Ipv4Addr>::new().gateway(gateway).build()), CREATE)
+            netlink.request(
+                NewRoute(
+                    RouteMessageBuilder::<Ipv4Addr>::new()
+                        .gateway(gateway)
+                        .build(),
+                ),
+                CREATE,
+            )
         })?;
         Ok(host)
     }
@@ -90,12 +119,15 @@ impl Host {
 }
 
 fn on_own_thread<T: Send>(work: impl FnOnce() -> Result<T> + Send) -> Result<T> {
-    std::thread::scope(|scope| scope.spawn(work).join()).unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+    std::thread::scope(|scope| scope.spawn(work).join())
+        .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
 }
 
 fn configure(netlink: &mut Netlink, name: &str, address: Ipv4Addr) -> Result<()> {
     let index = if_nametoindex(name)?;
-    let address = AddressMessageBuilder::<Ipv4Addr>::new().index(index).address(address, 24);
+    let address = AddressMessageBuilder::<Ipv4Addr>::new()
+        .index(index)
+        .address(address, 24);
     netlink.request(NewAddress(address.build()), CREATE)?;
     netlink.request(SetLink(LinkUnspec::new_with_index(index).up().build()), 0)
 }

@@ -7,7 +7,7 @@ mod network;
 
 use crate::gpu::mps::Mps;
 use crate::policy::Policy;
-use crate::reconcile::store::Store;
+use crate::store::Store;
 use serde::Serialize;
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize)]
@@ -34,11 +34,27 @@ struct Checks(Vec<Check>);
 
 impl Checks {
     fn ok(&mut self, name: &'static str, detail: impl Into<String>) {
-        self.0.push(Check { name, status: Status::Ok, detail: detail.into(), remedy: None });
+        self.0.push(Check {
+            name,
+            status: Status::Ok,
+            detail: detail.into(),
+            remedy: None,
+        });
     }
 
-    fn add(&mut self, status: Status, name: &'static str, detail: impl Into<String>, remedy: impl Into<String>) {
-        self.0.push(Check { name, status, detail: detail.into(), remedy: Some(remedy.into()) });
+    fn add(
+        &mut self,
+        status: Status,
+        name: &'static str,
+        detail: impl Into<String>,
+        remedy: impl Into<String>,
+    ) {
+        self.0.push(Check {
+            name,
+            status,
+            detail: detail.into(),
+            remedy: Some(remedy.into()),
+        });
     }
 
     /// For a check that has found nothing to report.
@@ -51,14 +67,23 @@ impl Checks {
 
 /// A lack is a failure only if the policy needs what is lacking.
 fn severity(policy: Option<&Policy>, needs: impl FnOnce(&Policy) -> bool) -> Status {
-    if policy.is_some_and(needs) { Status::Fail } else { Status::Warn }
+    if policy.is_some_and(needs) {
+        Status::Fail
+    } else {
+        Status::Warn
+    }
 }
 
 pub fn examine(store: &Store, policy: Option<&Policy>) -> Vec<Check> {
     let mut checks = Checks::default();
     host::examine(&mut checks, store, policy);
     if let Err(error) = network::examine(&mut checks, policy) {
-        checks.add(Status::Fail, "links", format!("{error:#}"), "run it where netlink can be used");
+        checks.add(
+            Status::Fail,
+            "links",
+            format!("{error:#}"),
+            "run it where netlink can be used",
+        );
     }
     let mps = Mps::find();
     gpus::examine(&mut checks, policy, &mps);

@@ -28,16 +28,24 @@ impl Cuda {
     pub fn load() -> Result<Self, Failure> {
         // SAFETY: the driver's initialisers have no preconditions.
         let library = unsafe { Library::new("libcuda.so.1") };
-        let absent = |_| Failure::Other("there is no NVIDIA driver here (libcuda.so.1 does not load)".into());
+        let absent = |_| {
+            Failure::Other("there is no NVIDIA driver here (libcuda.so.1 does not load)".into())
+        };
         let cuda = Self(library.map_err(absent)?);
 
         let mut version = 0;
         // SAFETY: the signature is that of cuda.h, and the pointer is to a local.
         cuda.check(unsafe {
-            cuda.find::<unsafe extern "C" fn(*mut c_int) -> u32>("cuDriverGetVersion")?(&mut version)
+            cuda.find::<unsafe extern "C" fn(*mut c_int) -> u32>("cuDriverGetVersion")?(
+                &mut version,
+            )
         })?;
         if version < OLDEST {
-            return Err(too_old(&format!("has CUDA {}.{}", version / 1000, version % 1000 / 10)));
+            return Err(too_old(&format!(
+                "has CUDA {}.{}",
+                version / 1000,
+                version % 1000 / 10
+            )));
         }
         for name in [GET_STATE, LOCK, CHECKPOINT, RESTORE, UNLOCK] {
             // SAFETY: it is only looked for.
@@ -70,7 +78,10 @@ impl Cuda {
     pub fn change(&self, call: &str, pid: u32, timeout_ms: u32) -> Result<(), Failure> {
         type Change = unsafe extern "C" fn(c_int, *mut Arguments) -> u32;
         assert!([LOCK, CHECKPOINT, RESTORE, UNLOCK].contains(&call));
-        let mut arguments = Arguments { timeout_ms, ..Arguments::default() };
+        let mut arguments = Arguments {
+            timeout_ms,
+            ..Arguments::default()
+        };
         // SAFETY: those four share this signature, and the pointer is to a local.
         self.check(unsafe { self.find::<Change>(call)?(pid as c_int, &mut arguments) })
     }
@@ -86,7 +97,10 @@ impl Cuda {
         if code == 0 {
             return Ok(());
         }
-        Err(Failure::Cuda { code, name: self.error_name(code).unwrap_or("a CUDA error".into()) })
+        Err(Failure::Cuda {
+            code,
+            name: self.error_name(code).unwrap_or("a CUDA error".into()),
+        })
     }
 
     fn error_name(&self, code: u32) -> Option<String> {
@@ -94,7 +108,8 @@ impl Cuda {
         let mut name = std::ptr::null();
         // SAFETY: the signature is that of cuda.h. Its names are static and end in a NUL.
         unsafe {
-            if self.find::<GetName>("cuGetErrorName").ok()?(code, &mut name) != 0 || name.is_null() {
+            if self.find::<GetName>("cuGetErrorName").ok()?(code, &mut name) != 0 || name.is_null()
+            {
                 return None;
             }
             Some(CStr::from_ptr(name).to_string_lossy().into_owned())
@@ -103,5 +118,7 @@ impl Cuda {
 }
 
 fn too_old(what: &str) -> Failure {
-    Failure::Other(format!("the driver {what}, and checkpoints need driver 570 (CUDA 12.8) or later"))
+    Failure::Other(format!(
+        "the driver {what}, and checkpoints need driver 570 (CUDA 12.8) or later"
+    ))
 }

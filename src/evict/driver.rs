@@ -35,14 +35,19 @@ pub struct Driver {
 impl Driver {
     /// Starts nothing until the first call.
     pub fn new(timeout: Option<Duration>) -> Self {
-        Self { worker: None, timeout }
+        Self {
+            worker: None,
+            timeout,
+        }
     }
 
     /// Fails unless this driver could both take memory and give it back.
     pub fn check(&mut self) -> Result<(), Failure> {
         match &self.worker()?.initialised {
             Ok(()) => Ok(()),
-            Err(failure) => Err(Failure::Other(format!("the driver does not start: cuInit gives {failure}"))),
+            Err(failure) => Err(Failure::Other(format!(
+                "the driver does not start: cuInit gives {failure}"
+            ))),
         }
     }
 
@@ -54,19 +59,38 @@ impl Driver {
         let limit = self.timeout.unwrap_or(CALL_LIMIT);
         // To the driver, 0 means no limit.
         let timeout_ms = u32::try_from(limit.as_millis()).unwrap_or(u32::MAX).max(1);
-        self.ask_about(program, Request::Lock { pid: program.pid, timeout_ms }, limit + LOCK_MARGIN)
+        self.ask_about(
+            program,
+            Request::Lock {
+                pid: program.pid,
+                timeout_ms,
+            },
+            limit + LOCK_MARGIN,
+        )
     }
 
     pub fn checkpoint(&mut self, program: &Program, bytes: Option<u64>) -> Result<(), Failure> {
-        self.ask_about(program, Request::Checkpoint { pid: program.pid }, self.copy_limit(bytes))
+        self.ask_about(
+            program,
+            Request::Checkpoint { pid: program.pid },
+            self.copy_limit(bytes),
+        )
     }
 
     pub fn restore(&mut self, program: &Program, bytes: Option<u64>) -> Result<(), Failure> {
-        self.ask_about(program, Request::Restore { pid: program.pid }, self.copy_limit(bytes))
+        self.ask_about(
+            program,
+            Request::Restore { pid: program.pid },
+            self.copy_limit(bytes),
+        )
     }
 
     pub fn unlock(&mut self, program: &Program) -> Result<(), Failure> {
-        self.ask_about(program, Request::Unlock { pid: program.pid }, self.timeout.unwrap_or(CALL_LIMIT))
+        self.ask_about(
+            program,
+            Request::Unlock { pid: program.pid },
+            self.timeout.unwrap_or(CALL_LIMIT),
+        )
     }
 
     pub fn tenants(&mut self) -> Result<Vec<Tenant>, Failure> {
@@ -79,7 +103,9 @@ impl Driver {
 
     fn copy_limit(&self, bytes: Option<u64>) -> Duration {
         let for_size = |bytes| COPY_LIMIT + Duration::from_secs(bytes / SLOWEST_COPY);
-        self.timeout.or(bytes.map(for_size)).unwrap_or(UNSIZED_COPY_LIMIT)
+        self.timeout
+            .or(bytes.map(for_size))
+            .unwrap_or(UNSIZED_COPY_LIMIT)
     }
 
     /// The driver takes bare ids, so the process is checked last, after any slow start of a worker.
@@ -96,7 +122,11 @@ impl Driver {
         self.ask(request, limit)
     }
 
-    fn ask<T: DeserializeOwned>(&mut self, request: Request, limit: Duration) -> Result<T, Failure> {
+    fn ask<T: DeserializeOwned>(
+        &mut self,
+        request: Request,
+        limit: Duration,
+    ) -> Result<T, Failure> {
         match self.worker()?.exchange(&request, limit) {
             Ok(answer) => answer,
             Err(error) => {
@@ -117,7 +147,10 @@ impl Driver {
 
 fn no_answer(error: &io::Error, limit: Duration) -> Failure {
     Failure::Other(match error.kind() {
-        ErrorKind::WouldBlock => format!("the driver gave no answer in {}", humantime::format_duration(limit)),
+        ErrorKind::WouldBlock => format!(
+            "the driver gave no answer in {}",
+            humantime::format_duration(limit)
+        ),
         _ => "the process that called the driver died".into(),
     })
 }
@@ -144,15 +177,28 @@ impl Worker {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("gpuwfq").args(["eviction", "worker"]);
         // It must see every GPU, and be in no class, even when a job's shell runs `preempt`.
-        command.env_remove("CUDA_VISIBLE_DEVICES").env_remove(CLASS_VARIABLE);
+        command
+            .env_remove("CUDA_VISIBLE_DEVICES")
+            .env_remove(CLASS_VARIABLE);
         // An MPS daemon would make `cuInit` wait for the clients of other users to leave.
         command.env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null");
-        command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
-        Ok(Self { child: Some(command.spawn()?), socket: BufReader::new(ours), initialised: Ok(()) })
+        command
+            .stdin(OwnedFd::from(theirs))
+            .stdout(Stdio::null())
+            .stderr(Stdio::null());
+        Ok(Self {
+            child: Some(command.spawn()?),
+            socket: BufReader::new(ours),
+            initialised: Ok(()),
+        })
     }
 
     /// The outer error means that no answer came.
-    fn exchange<T: DeserializeOwned>(&mut self, request: &Request, limit: Duration) -> io::Result<Result<T, Failure>> {
+    fn exchange<T: DeserializeOwned>(
+        &mut self,
+        request: &Request,
+        limit: Duration,
+    ) -> io::Result<Result<T, Failure>> {
         self.socket.get_ref().set_read_timeout(Some(limit))?;
         writeln!(self.socket.get_ref(), "{}", serde_json::to_string(request)?)?;
         let mut line = String::new();
@@ -163,7 +209,9 @@ impl Worker {
 
 impl Drop for Worker {
     fn drop(&mut self) {
-        let Some(mut child) = self.child.take() else { return };
+        let Some(mut child) = self.child.take() else {
+            return;
+        };
         _ = child.kill();
         // One that is stuck in the kernel dies only when it comes out.
         _ = std::thread::Builder::new().spawn(move || child.wait());

@@ -19,7 +19,11 @@ struct Files {
 }
 
 const VERSIONS: [Files; 2] = [
-    Files { limit: "memory.max", used: "memory.current", cache: ["active_file", "inactive_file"] },
+    Files {
+        limit: "memory.max",
+        used: "memory.current",
+        cache: ["active_file", "inactive_file"],
+    },
     Files {
         limit: "memory.limit_in_bytes",
         used: "memory.usage_in_bytes",
@@ -30,8 +34,12 @@ const VERSIONS: [Files; 2] = [
 /// `copies` are process ids, each with the bytes that it will gain.
 pub fn check(copies: &[(u32, u64)]) -> Result<()> {
     let meminfo = fs::read_to_string("/proc/meminfo").context("read /proc/meminfo")?;
-    let available = figure(&meminfo, "MemAvailable:").context("/proc/meminfo has no MemAvailable")? * 1024;
-    let needed = copies.iter().map(|(_, bytes)| *bytes).fold(0, u64::saturating_add);
+    let available =
+        figure(&meminfo, "MemAvailable:").context("/proc/meminfo has no MemAvailable")? * 1024;
+    let needed = copies
+        .iter()
+        .map(|(_, bytes)| *bytes)
+        .fold(0, u64::saturating_add);
     if needed > available {
         bail!(
             "it has {} on the GPUs, and only {} of host memory is available; free some",
@@ -39,7 +47,11 @@ pub fn check(copies: &[(u32, u64)]) -> Result<()> {
             DecimalBytes(available)
         );
     }
-    check_cgroups(copies.iter().filter_map(|(pid, bytes)| Some((memory_cgroup(*pid)?, *bytes))))
+    check_cgroups(
+        copies
+            .iter()
+            .filter_map(|(pid, bytes)| Some((memory_cgroup(*pid)?, *bytes))),
+    )
 }
 
 fn check_cgroups(copies: impl IntoIterator<Item = (PathBuf, u64)>) -> Result<()> {
@@ -80,7 +92,11 @@ fn room_in(cgroup: &Path) -> Option<u64> {
     VERSIONS.iter().find_map(|files| {
         let limit = number(files.limit)?;
         let stat = read("memory.stat");
-        let cache = files.cache.iter().filter_map(|name| figure(&stat, name)).sum();
+        let cache = files
+            .cache
+            .iter()
+            .filter_map(|name| figure(&stat, name))
+            .sum();
         let kept = number(files.used)?.saturating_sub(cache);
         Some(limit.saturating_sub(kept))
     })
@@ -89,7 +105,13 @@ fn room_in(cgroup: &Path) -> Option<u64> {
 /// The number after `name`, on the line that starts with it.
 fn figure(table: &str, name: &str) -> Option<u64> {
     let mut lines = table.lines().map(str::split_whitespace);
-    lines.find_map(|mut words| if words.next()? == name { words.next()?.parse().ok() } else { None })
+    lines.find_map(|mut words| {
+        if words.next()? == name {
+            words.next()?.parse().ok()
+        } else {
+            None
+        }
+    })
 }
 
 #[cfg(test)]
@@ -99,7 +121,12 @@ mod tests {
     #[test]
     fn ranks_share_the_room_under_a_limit_above_them_and_cache_counts_as_room() {
         let layouts = [
-            ("memory.max", "max", "memory.current", "anon 400\ninactive_file 200\nactive_file 100\n"),
+            (
+                "memory.max",
+                "max",
+                "memory.current",
+                "anon 400\ninactive_file 200\nactive_file 100\n",
+            ),
             (
                 "memory.limit_in_bytes",
                 "9223372036854771712",
@@ -116,10 +143,15 @@ mod tests {
                 fs::write(cgroup.join(used_file), "700\n").unwrap();
                 fs::write(cgroup.join("memory.stat"), stat).unwrap();
             }
-            let each_gains = |bytes| check_cgroups(["rank0", "rank1"].map(|rank| (job.path().join(rank), bytes)));
+            let each_gains = |bytes| {
+                check_cgroups(["rank0", "rank1"].map(|rank| (job.path().join(rank), bytes)))
+            };
             each_gains(300).unwrap();
             let refusal = each_gains(301).unwrap_err().to_string();
-            assert!(refusal.contains(&format!("{} leaves only 600 B", job.path().display())), "{refusal}");
+            assert!(
+                refusal.contains(&format!("{} leaves only 600 B", job.path().display())),
+                "{refusal}"
+            );
         }
     }
 }

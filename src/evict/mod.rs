@@ -19,9 +19,10 @@ mod survey;
 pub mod timer;
 pub mod worker;
 
-use crate::reconcile::evictions::{self, Evicted, Stage};
-use crate::reconcile::store::Store;
-use crate::reconcile::{BetweenStates, holds};
+use crate::queue::holds;
+use crate::reconcile::BetweenStates;
+use crate::store::Store;
+use crate::store::evictions::{self, Evicted, Stage};
 use anyhow::{Error, Result, anyhow, bail};
 pub use driver::Driver;
 use process::Process;
@@ -57,7 +58,11 @@ pub struct Restoration {
 
 impl<'a> Evictor<'a> {
     pub fn new(store: &'a Store, driver: Driver) -> Result<Self> {
-        Ok(Self { store, driver, _lock: store.lock_within("eviction.lock", LOCK_PATIENCE)? })
+        Ok(Self {
+            store,
+            driver,
+            _lock: store.lock_within("eviction.lock", LOCK_PATIENCE)?,
+        })
     }
 
     /// Evicts the class, and holds it for `time` from then.
@@ -75,40 +80,73 @@ impl<'a> Evictor<'a> {
             return Err(explain(class, &failure, &left, unheld.err()));
         }
 
-        let Survey { mut resident, absent, mut warnings } = survey;
+        let Survey {
+            mut resident,
+            absent,
+            mut warnings,
+        } = survey;
         resident.extend(absent);
         resident.retain(|process| !process.program.has_ended());
         if let Err(error) = process::record(self.store, class, &resident) {
-            warnings.push(format!("`status` will show this eviction as unfinished: {error:#}"));
+            warnings.push(format!(
+                "`status` will show this eviction as unfinished: {error:#}"
+            ));
         }
         // Copying may have used up much of the hold.
         if let Err(error) = holds::set(self.store, class, Some(time)) {
             warnings.push(format!("the hold may end early: {error:#}"));
         }
         let processes = resident.into_iter().map(|process| process.entry).collect();
-        Ok(Eviction { processes, was_held: earlier_hold.is_some(), warnings })
+        Ok(Eviction {
+            processes,
+            was_held: earlier_hold.is_some(),
+            warnings,
+        })
     }
 
     /// On failure, `survey` has the processes that may have been touched.
-    fn take_memory(&mut self, class: &str, recorded: &[Evicted], survey: &mut Survey) -> Result<()> {
+    fn take_memory(
+        &mut self,
+        class: &str,
+        recorded: &[Evicted],
+        survey: &mut Survey,
+    ) -> Result<()> {
         let found = survey::take(self.store, &mut self.driver, class, recorded)?;
-        process::record(self.store, class, found.resident.iter().chain(&found.absent))?;
+        process::record(
+            self.store,
+            class,
+            found.resident.iter().chain(&found.absent),
+        )?;
         *survey = found;
 
-        for process in survey.resident.iter_mut().filter(|process| process.known == Some(State::Running)) {
+        for process in survey
+            .resident
+            .iter_mut()
+            .filter(|process| process.known == Some(State::Running))
+        {
             let result = self.driver.lock(&process.program);
             if let Err(failure) = process.note(result, State::Locked)
                 && !process.program.has_ended()
             {
-                bail!("lock {}: {failure}; {}", process.entry, likely_cause(&failure));
+                bail!(
+                    "lock {}: {failure}; {}",
+                    process.entry,
+                    likely_cause(&failure)
+                );
             }
         }
         for process in &mut survey.resident {
-            let result = self.driver.checkpoint(&process.program, process.entry.total_bytes());
+            let result = self
+                .driver
+                .checkpoint(&process.program, process.entry.total_bytes());
             if let Err(failure) = process.note(result, State::Checkpointed)
                 && !process.program.has_ended()
             {
-                bail!("checkpoint {}: {failure}; {}", process.entry, likely_cause(&failure));
+                bail!(
+                    "checkpoint {}: {failure}; {}",
+                    process.entry,
+                    likely_cause(&failure)
+                );
             }
             process.entry.state = Stage::Evicted;
         }
@@ -122,8 +160,17 @@ impl<'a> Evictor<'a> {
             return Vec::new();
         }
         resume::resume(&mut self.driver, &mut survey.resident);
-        let is_resident = |entry: &Evicted| survey.resident.iter().any(|process| process.entry.pid == entry.pid);
-        let mut entries: Vec<Evicted> = recorded.iter().filter(|entry| !is_resident(entry)).cloned().collect();
+        let is_resident = |entry: &Evicted| {
+            survey
+                .resident
+                .iter()
+                .any(|process| process.entry.pid == entry.pid)
+        };
+        let mut entries: Vec<Evicted> = recorded
+            .iter()
+            .filter(|entry| !is_resident(entry))
+            .cloned()
+            .collect();
         let left = Restoration::of(survey.resident).left;
         entries.extend(left.iter().cloned());
         // A record that names too many is harmless.
@@ -135,13 +182,19 @@ impl<'a> Evictor<'a> {
     pub fn restore(&mut self, class: &str) -> Result<Restoration> {
         let mut processes = Vec::new();
         for mut entry in evictions::of_class(self.store, class)? {
-            let Some(program) = entry.open() else { continue };
+            let Some(program) = entry.open() else {
+                continue;
+            };
             let known = (entry.state == Stage::Evicted).then_some(State::Checkpointed);
             // On a retry, `status` goes on saying what is in the way.
             if entry.problem.is_none() {
                 entry.state = Stage::Restoring;
             }
-            processes.push(Process { program, entry, known });
+            processes.push(Process {
+                program,
+                entry,
+                known,
+            });
         }
         // They are in the record already, so a full disk is no reason to leave them evicted.
         _ = process::record(self.store, class, &processes);
@@ -155,7 +208,10 @@ impl<'a> Evictor<'a> {
 impl Restoration {
     fn of(processes: Vec<Process>) -> Self {
         let mut restoration = Self::default();
-        for process in processes.into_iter().filter(|process| !process.program.has_ended()) {
+        for process in processes
+            .into_iter()
+            .filter(|process| !process.program.has_ended())
+        {
             match process.known {
                 Some(State::Running) => restoration.restored.push(process.entry),
                 _ => restoration.left.push(process.entry),
@@ -169,7 +225,10 @@ impl Restoration {
 pub fn still_evicted(done: &str, class: &str, left: &[Evicted]) -> Error {
     let mut message = format!("{done}, but these processes of class {class} are not running:");
     for process in left {
-        message += &format!("\n  {process}: {}", process.problem.as_deref().unwrap_or("it is still evicted"));
+        message += &format!(
+            "\n  {process}: {}",
+            process.problem.as_deref().unwrap_or("it is still evicted")
+        );
     }
     if left.iter().any(|process| process.state != Stage::Failed) {
         message += &format!(
@@ -183,22 +242,33 @@ pub fn still_evicted(done: &str, class: &str, left: &[Evicted]) -> Error {
 fn explain(class: &str, failure: &Error, left: &[Evicted], hold_failure: Option<Error>) -> Error {
     let failure = format!("evict class {class}: {failure:#}");
     if !left.is_empty() {
-        return still_evicted(&format!("{failure}. The eviction was called off"), class, left);
+        return still_evicted(
+            &format!("{failure}. The eviction was called off"),
+            class,
+            left,
+        );
     }
     match hold_failure {
         None => anyhow!("{failure}. The eviction was called off, and the class is as it was"),
         Some(error) => {
             let remedy = format!("run `gpuwfq preempt {class} --release`");
-            BetweenStates(format!("{failure}. The class may still be held ({error:#}); {remedy}")).into()
+            BetweenStates(format!(
+                "{failure}. The class may still be held ({error:#}); {remedy}"
+            ))
+            .into()
         }
     }
 }
 
 fn likely_cause(failure: &Failure) -> &'static str {
     match failure.code() {
-        Some(code::NOT_READY) => "its work did not finish in time, perhaps waiting for a peer; try a longer --timeout",
+        Some(code::NOT_READY) => {
+            "its work did not finish in time, perhaps waiting for a peer; try a longer --timeout"
+        }
         Some(code::OUT_OF_MEMORY) => "the host has too little memory for it; free some",
-        Some(_) => "the driver cannot checkpoint every program, such as one with managed or IPC memory; use --signal",
+        Some(_) => {
+            "the driver cannot checkpoint every program, such as one with managed or IPC memory; use --signal"
+        }
         None => "it may be stopped or waiting for a peer; try a longer --timeout",
     }
 }

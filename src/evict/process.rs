@@ -1,9 +1,9 @@
 //! A process that is being evicted or restored, and what is known of it.
 
 use super::protocol::{Failure, State};
-use crate::reconcile::evictions::{self, Evicted};
-use crate::reconcile::store::Store;
 use crate::run::programs::Program;
+use crate::store::Store;
+use crate::store::evictions::{self, Evicted};
 use anyhow::Result;
 
 pub struct Process {
@@ -23,6 +23,17 @@ impl Process {
 }
 
 /// Makes these the class's entries in the record.
-pub fn record<'a>(store: &Store, class: &str, processes: impl IntoIterator<Item = &'a Process>) -> Result<()> {
-    evictions::save(store, class, processes.into_iter().map(|process| process.entry.clone()).collect())
+pub fn record<'a>(
+    store: &Store,
+    class: &str,
+    processes: impl IntoIterator<Item = &'a Process>,
+) -> Result<()> {
+    evictions::save(
+        store,
+        class,
+        processes
+            .into_iter()
+            .map(|process| process.entry.clone())
+            .collect(),
+    )
 }

@@ -6,7 +6,7 @@
 use super::driver::Driver;
 use super::process::Process;
 use super::protocol::{State, code};
-use crate::reconcile::evictions::{Evicted, Stage};
+use crate::store::evictions::{Evicted, Stage};
 use anyhow::{Context, Result, bail};
 use indicatif::DecimalBytes;
 
@@ -16,8 +16,17 @@ const LOST: &str = "the driver cannot bring it back; end it and start it again";
 pub fn resume(driver: &mut Driver, processes: &mut [Process]) {
     let unanswered = round(driver, processes.iter_mut().collect());
     // A rank may not answer while its peer is locked, so it is asked again now that peers run.
-    if processes.iter().any(|process| process.known == Some(State::Running)) {
-        round(driver, processes.iter_mut().filter(|process| unanswered.contains(&process.entry.pid)).collect());
+    if processes
+        .iter()
+        .any(|process| process.known == Some(State::Running))
+    {
+        round(
+            driver,
+            processes
+                .iter_mut()
+                .filter(|process| unanswered.contains(&process.entry.pid))
+                .collect(),
+        );
     }
 }
 
@@ -39,12 +48,18 @@ fn round(driver: &mut Driver, mut processes: Vec<&mut Process>) -> Vec<u32> {
         }
     }
     // Ranks wait for each other, so all get their memory before any runs.
-    for process in processes.iter_mut().filter(|process| process.known == Some(State::Checkpointed)) {
+    for process in processes
+        .iter_mut()
+        .filter(|process| process.known == Some(State::Checkpointed))
+    {
         if let Err(error) = restore(driver, process) {
             give_up_for_now(driver, process, format!("{error:#}"));
         }
     }
-    for process in processes.iter_mut().filter(|process| process.known == Some(State::Locked)) {
+    for process in processes
+        .iter_mut()
+        .filter(|process| process.known == Some(State::Locked))
+    {
         let result = driver.unlock(&process.program);
         if let Err(failure) = process.note(result, State::Running) {
             give_up_for_now(driver, process, format!("unlock it: {failure}"));
@@ -104,7 +119,9 @@ fn describe(process: &mut Process) {
             entry.state = Stage::Failed;
             entry.problem = Some(LOST.into());
         }
-        Some(State::Other(state)) => entry.problem = Some(format!("the driver is busy with it (state {state})")),
+        Some(State::Other(state)) => {
+            entry.problem = Some(format!("the driver is busy with it (state {state})"))
+        }
         Some(State::Locked) | None => entry.state = Stage::Restoring,
     }
 }

@@ -4,10 +4,10 @@ use super::driver::Driver;
 use super::host_memory;
 use super::process::Process;
 use super::protocol::{Failure, State, Tenant, code};
-use crate::reconcile::evictions::{Evicted, Stage};
-use crate::reconcile::store::Store;
 use crate::run::programs::{self, Program};
 use crate::sched::control;
+use crate::store::Store;
+use crate::store::evictions::{Evicted, Stage};
 use anyhow::{Result, bail};
 
 #[derive(Default)]
@@ -20,7 +20,12 @@ pub struct Survey {
 }
 
 /// `recorded` are the class's entries from earlier evictions.
-pub fn take(store: &Store, driver: &mut Driver, class: &str, recorded: &[Evicted]) -> Result<Survey> {
+pub fn take(
+    store: &Store,
+    driver: &mut Driver,
+    class: &str,
+    recorded: &[Evicted],
+) -> Result<Survey> {
     let mut survey = Survey::default();
     // Without NVML the sizes are unknown, which is warned of below.
     let tenants = driver.tenants().unwrap_or_default();
@@ -30,26 +35,47 @@ pub fn take(store: &Store, driver: &mut Driver, class: &str, recorded: &[Evicted
     let newcomers = programs::governed(class, &control).filter(is_new);
     for program in recorded.iter().filter_map(Evicted::open).chain(newcomers) {
         let earlier = recorded.iter().find(|entry| entry.pid == program.pid);
-        let listed: Vec<&Tenant> = tenants.iter().filter(|tenant| tenant.pid == program.pid).collect();
-        let entry = earlier.cloned().unwrap_or_else(|| Evicted::new(class, &program));
+        let listed: Vec<&Tenant> = tenants
+            .iter()
+            .filter(|tenant| tenant.pid == program.pid)
+            .collect();
+        let entry = earlier
+            .cloned()
+            .unwrap_or_else(|| Evicted::new(class, &program));
         if listed.iter().any(|tenant| tenant.is_mps_client) {
             // A checkpoint that fails may wreck its process, so this is not left to the driver.
-            bail!("{entry} is an MPS client, for which checkpoints are not known to work; use --signal");
+            bail!(
+                "{entry} is an MPS client, for which checkpoints are not known to work; use --signal"
+            );
         }
         let state = match driver.state(&program) {
             Ok(state) => state,
             Err(_) if program.has_ended() => continue,
-            Err(failure) if means_no_cuda(&failure) && listed.is_empty() && earlier.is_none() => continue,
-            Err(failure) => bail!("read the state of {entry}: {failure}; it may be stopped, or beyond this driver"),
+            Err(failure) if means_no_cuda(&failure) && listed.is_empty() && earlier.is_none() => {
+                continue;
+            }
+            Err(failure) => bail!(
+                "read the state of {entry}: {failure}; it may be stopped, or beyond this driver"
+            ),
         };
-        survey.add(Process { program, entry, known: Some(state) }, earlier.is_some(), &listed)?;
+        survey.add(
+            Process {
+                program,
+                entry,
+                known: Some(state),
+            },
+            earlier.is_some(),
+            &listed,
+        )?;
     }
 
     let mut copies = Vec::new();
     for Process { entry, .. } in &survey.resident {
         match entry.total_bytes() {
             Some(bytes) => copies.push((entry.pid, bytes)),
-            None => survey.warnings.push(format!("NVML gives no size for {entry}, so room for it goes unchecked")),
+            None => survey.warnings.push(format!(
+                "NVML gives no size for {entry}, so room for it goes unchecked"
+            )),
         }
     }
     host_memory::check(&copies)?;
@@ -58,7 +84,10 @@ pub fn take(store: &Store, driver: &mut Driver, class: &str, recorded: &[Evicted
 
 /// A job's shells and data loaders are governed too. The header names no one error for them.
 fn means_no_cuda(failure: &Failure) -> bool {
-    matches!(failure.code(), Some(code::NOT_INITIALIZED | code::INVALID_VALUE | code::NOT_FOUND))
+    matches!(
+        failure.code(),
+        Some(code::NOT_INITIALIZED | code::INVALID_VALUE | code::NOT_FOUND)
+    )
 }
 
 impl Survey {
@@ -68,7 +97,9 @@ impl Survey {
         match process.known {
             Some(State::Checkpointed) => {
                 if !is_recorded {
-                    self.warnings.push(format!("{entry} was checkpointed already, and will be restored with the rest"));
+                    self.warnings.push(format!(
+                        "{entry} was checkpointed already, and will be restored with the rest"
+                    ));
                 }
                 entry.state = Stage::Evicted;
                 self.absent.push(process);
@@ -77,11 +108,16 @@ impl Survey {
             Some(State::Running) => {}
             // An eviction that was interrupted left it so.
             Some(State::Locked) if is_recorded => {}
-            Some(State::Failed) => bail!("an earlier checkpoint of {entry} failed for good; end that process"),
+            Some(State::Failed) => {
+                bail!("an earlier checkpoint of {entry} failed for good; end that process")
+            }
             _ => bail!("another tool is checkpointing {entry}; try again when it is done"),
         }
         entry.state = Stage::Evicting;
-        entry.memory_bytes = listed.iter().filter_map(|tenant| Some((tenant.device.clone(), tenant.bytes?))).collect();
+        entry.memory_bytes = listed
+            .iter()
+            .filter_map(|tenant| Some((tenant.device.clone(), tenant.bytes?)))
+            .collect();
         self.resident.push(process);
         Ok(())
     }

@@ -4,9 +4,9 @@
 //! cut short, or dropped with its class.
 
 use super::{Driver, Evictor};
-use crate::reconcile::evictions::{self, Stage};
-use crate::reconcile::holds;
-use crate::reconcile::store::Store;
+use crate::queue::holds;
+use crate::store::Store;
+use crate::store::evictions::{self, Stage};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
@@ -28,14 +28,18 @@ pub fn keep_watch(store: &Store) -> Result<()> {
     // The record is read again after the lock is let go, since a timer that started just before
     // then has left its work to us.
     while !evicted_classes(store)?.is_empty() {
-        let Ok(_only) = store.lock_within(&lock_name, Duration::ZERO) else { break };
+        let Ok(_only) = store.lock_within(&lock_name, Duration::ZERO) else {
+            break;
+        };
         watch(store);
     }
     Ok(())
 }
 
 fn evicted_classes(store: &Store) -> Result<BTreeSet<String>> {
-    let restorable = evictions::current(store)?.into_iter().filter(|process| process.state != Stage::Failed);
+    let restorable = evictions::current(store)?
+        .into_iter()
+        .filter(|process| process.state != Stage::Failed);
     Ok(restorable.map(|process| process.class).collect())
 }
 
@@ -54,7 +58,13 @@ fn watch(store: &Store) {
             };
             // What is in the way goes into the record, for `status`.
             _ = restore_unless_held(store, &class);
-            retries.insert(class, Retry { at: Instant::now() + pause, pause });
+            retries.insert(
+                class,
+                Retry {
+                    at: Instant::now() + pause,
+                    pause,
+                },
+            );
         }
         sleep(GLANCE);
     }

@@ -42,7 +42,9 @@ impl Libraries {
         Ok(match request {
             Request::Open => json!(self.cuda.insert(Cuda::load()?).init()),
             Request::State { pid } => json!(self.cuda()?.state(pid)?),
-            Request::Lock { pid, timeout_ms } => json!(self.cuda()?.change(cuda::LOCK, pid, timeout_ms)?),
+            Request::Lock { pid, timeout_ms } => {
+                json!(self.cuda()?.change(cuda::LOCK, pid, timeout_ms)?)
+            }
             Request::Checkpoint { pid } => json!(self.cuda()?.change(cuda::CHECKPOINT, pid, 0)?),
             Request::Restore { pid } => json!(self.cuda()?.change(cuda::RESTORE, pid, 0)?),
             Request::Unlock { pid } => json!(self.cuda()?.change(cuda::UNLOCK, pid, 0)?),
@@ -69,27 +71,37 @@ impl Libraries {
 fn devices(nvml: &Nvml) -> Result<BTreeMap<String, Device<'_>>> {
     let mut devices = Vec::new();
     for index in 0..nvml.device_count().context("count the GPUs")? {
-        let Ok(gpu) = nvml.device_by_index(index) else { continue };
+        let Ok(gpu) = nvml.device_by_index(index) else {
+            continue;
+        };
         match observe::mode(&gpu) {
             Ok(Some(mode)) if mode.on => devices.extend(observe::mig_devices(&gpu)?),
             _ => devices.push(gpu),
         }
     }
-    Ok(devices.into_iter().filter_map(|device| Some((device.uuid().ok()?, device))).collect())
+    Ok(devices
+        .into_iter()
+        .filter_map(|device| Some((device.uuid().ok()?, device)))
+        .collect())
 }
 
 fn tenants(nvml: &Nvml) -> Result<Vec<Tenant>> {
     let mut tenants = Vec::new();
     for (uuid, device) in devices(nvml)? {
-        let Ok(Some(processes)) = nvml::processes(&device) else { continue };
-        let mps_clients = device.mps_running_compute_processes().unwrap_or_default();
+        let Ok(Some(processes)) = nvml::processes(&device) else {
+            continue;
+        };
         for process in processes {
-            let bytes = match process.used_gpu_memory {
+            let bytes = match process.info.used_gpu_memory {
                 UsedGpuMemory::Used(bytes) => Some(bytes),
                 UsedGpuMemory::Unavailable => None,
             };
-            let is_mps_client = mps_clients.iter().any(|client| client.pid == process.pid);
-            tenants.push(Tenant { pid: process.pid, device: uuid.clone(), bytes, is_mps_client });
+            tenants.push(Tenant {
+                pid: process.info.pid,
+                device: uuid.clone(),
+                bytes,
+                is_mps_client: process.mps_client,
+            });
         }
     }
     Ok(tenants)
@@ -97,5 +109,7 @@ fn tenants(nvml: &Nvml) -> Result<Vec<Tenant>> {
 
 fn free_memory(nvml: &Nvml) -> Result<BTreeMap<String, u64>> {
     let devices = devices(nvml)?.into_iter();
-    Ok(devices.filter_map(|(uuid, device)| Some((uuid, device.memory_info().ok()?.free))).collect())
+    Ok(devices
+        .filter_map(|(uuid, device)| Some((uuid, device.memory_info().ok()?.free)))
+        .collect())
 }

@@ -27,12 +27,21 @@ pub struct Bench {
 
 impl Bench {
     /// All classes share the one device, whatever partitions the policy has.
-    pub fn calibrate(policy: &Policy, ordinal: usize, request: Nanos, workload: &Workload) -> Result<Self> {
-        let policy = Policy { gpus: Vec::new(), ..policy.clone() };
+    pub fn calibrate(
+        policy: &Policy,
+        ordinal: usize,
+        request: Nanos,
+        workload: &Workload,
+    ) -> Result<Self> {
+        let policy = Policy {
+            gpus: Vec::new(),
+            ..policy.clone()
+        };
         let router = Router::private(policy.clone(), Mode::Priority)?;
         let opened = Connection::open(Server::InProcess(&router), None, ordinal);
-        let mut connection =
-            opened.map_err(|error| anyhow::anyhow!("{error:#}. `gpuwfq simulate` runs this experiment with no GPU"))?;
+        let mut connection = opened.map_err(|error| {
+            anyhow::anyhow!("{error:#}. `gpuwfq simulate` runs this experiment with no GPU")
+        })?;
         let mut bench = Self {
             policy,
             ordinal,
@@ -48,9 +57,16 @@ impl Bench {
         while !last {
             passes += 1;
             last = passes > 4 && start.elapsed() > Duration::from_secs(1);
-            for (kind, spec, wanted) in [(0, bench.request(), request), (1, bench.step(probe, wave), probe * wave)] {
+            for (kind, spec, wanted) in [
+                (0, bench.request(), request),
+                (1, bench.step(probe, wave), probe * wave),
+            ] {
                 let job = connection.load(spec, &[BURN])?;
-                let fastest = (0..3).map(|_| time(&mut connection, job)).collect::<Result<Vec<_>>>()?.into_iter().min();
+                let fastest = (0..3)
+                    .map(|_| time(&mut connection, job))
+                    .collect::<Result<Vec<_>>>()?
+                    .into_iter()
+                    .min();
                 let error = fastest.unwrap_or(wanted).max(1) as f64 / wanted as f64;
                 if last {
                     bench.costs[kind] = (bench.costs[kind] as f64 * error) as Nanos;
@@ -71,11 +87,18 @@ impl Bench {
             grid: Size::Line((u64::from(wave) * waves).try_into().unwrap_or(u32::MAX)),
             block: Size::Line(BLOCK),
             shared_bytes: 0,
-            args: args.into_iter().chain([Argument::Number(Number::U32(rounds))]).collect(),
+            args: args
+                .into_iter()
+                .chain([Argument::Number(Number::U32(rounds))])
+                .collect(),
             after: None,
             divisible: waves > 1,
         };
-        let buffers = vec![spec::Buffer { name: "sink".into(), bytes: 4, ..spec::Buffer::default() }];
+        let buffers = vec![spec::Buffer {
+            name: "sink".into(),
+            bytes: 4,
+            ..spec::Buffer::default()
+        }];
         Spec {
             name: name.into(),
             code_bytes: BURN.len() as u64,
@@ -90,13 +113,19 @@ impl Bench {
     }
 
     fn step(&self, waves: u64, micro_step: Nanos) -> Spec {
-        Spec { micro_step_us: Some(micro_step / 1000), ..self.spec("step", 1, waves, self.rounds[1]) }
+        Spec {
+            micro_step_us: Some(micro_step / 1000),
+            ..self.spec("step", 1, waves, self.rounds[1])
+        }
     }
 
     pub fn run(&self, workload: &Workload, scheduler: Scheduler) -> Result<Results> {
         let mode = match scheduler {
             Scheduler::Alone if workload.classes.len() > 1 => {
-                let apart = workload.apart().map(|alone| self.run(&alone, scheduler)).collect::<Result<Vec<_>>>()?;
+                let apart = workload
+                    .apart()
+                    .map(|alone| self.run(&alone, scheduler))
+                    .collect::<Result<Vec<_>>>()?;
                 return Ok(apart.into_iter().flatten().collect());
             }
             Scheduler::Alone | Scheduler::Priority => Mode::Priority,
@@ -107,12 +136,33 @@ impl Bench {
         let router = Router::private(self.policy.clone(), mode)?;
         let mut clients = Vec::new();
         for class in &workload.classes {
-            let mut connection = Connection::open(Server::InProcess(&router), Some(class.name.clone()), self.ordinal)?;
-            let step = || self.step(workload.step.div_ceil(workload.micro_step), workload.micro_step);
-            let job = connection.load(if class.requests.is_some() { self.request() } else { step() }, &[BURN])?;
+            let mut connection = Connection::open(
+                Server::InProcess(&router),
+                Some(class.name.clone()),
+                self.ordinal,
+            )?;
+            let step = || {
+                self.step(
+                    workload.step.div_ceil(workload.micro_step),
+                    workload.micro_step,
+                )
+            };
+            let job = connection.load(
+                if class.requests.is_some() {
+                    self.request()
+                } else {
+                    step()
+                },
+                &[BURN],
+            )?;
             // The first run teaches the launcher its cost.
             time(&mut connection, job)?;
-            clients.push((class, connection, job, self.costs[usize::from(class.requests.is_none())]));
+            clients.push((
+                class,
+                connection,
+                job,
+                self.costs[usize::from(class.requests.is_none())],
+            ));
         }
         let start = Barrier::new(clients.len());
         std::thread::scope(|scope| {
@@ -120,18 +170,31 @@ impl Bench {
                 let start = &start;
                 scope.spawn(move || {
                     start.wait();
-                    anyhow::Ok(drive(connection, job, class, workload.duration, cost)?.figures(workload, class))
+                    anyhow::Ok(
+                        drive(connection, job, class, workload.duration, cost)?
+                            .figures(workload, class),
+                    )
                 })
             };
             let threads: Vec<_> = clients.into_iter().map(drive).collect();
-            threads.into_iter().map(|thread| thread.join().ok().context("a client panicked")?).collect()
+            threads
+                .into_iter()
+                .map(|thread| thread.join().ok().context("a client panicked")?)
+                .collect()
         })
     }
 }
 
 /// The GPU time of one run.
 fn time(connection: &mut Connection, job: u64) -> Result<Nanos> {
-    connection.asks.send(&Ask::Run { id: 0, job, read: Vec::new() }, &[])?;
+    connection.asks.send(
+        &Ask::Run {
+            id: 0,
+            job,
+            read: Vec::new(),
+        },
+        &[],
+    )?;
     loop {
         if let (Answer::Done { gpu_us, .. }, _) = connection.answers.next()? {
             return Ok(gpu_us * 1000);
@@ -141,21 +204,37 @@ fn time(connection: &mut Connection, job: u64) -> Result<Nanos> {
 
 /// Requests go at their times whatever has come back. A trainer sends each step when the last has ended.
 fn drive(
-    Connection { asks, mut answers, .. }: Connection,
+    Connection {
+        asks, mut answers, ..
+    }: Connection,
     job: u64,
     class: &Class,
     duration: Nanos,
     cost: Nanos,
 ) -> Result<Tally> {
     let (start, mut ends) = (Instant::now(), Vec::new());
-    let (now, run) =
-        (|| start.elapsed().as_nanos() as Nanos, || asks.send(&Ask::Run { id: 0, job, read: Vec::new() }, &[]));
-    let sleep_until = |time: Nanos| std::thread::sleep(Duration::from_nanos(time.saturating_sub(now())));
+    let (now, run) = (
+        || start.elapsed().as_nanos() as Nanos,
+        || {
+            asks.send(
+                &Ask::Run {
+                    id: 0,
+                    job,
+                    read: Vec::new(),
+                },
+                &[],
+            )
+        },
+    );
+    let sleep_until =
+        |time: Nanos| std::thread::sleep(Duration::from_nanos(time.saturating_sub(now())));
     std::thread::scope(|scope| {
         scope.spawn(|| {
             _ = nix::sys::prctl::set_timerslack(1000);
             match &class.requests {
-                Some(requests) => requests.iter().try_for_each(|request| (sleep_until(request.arrival), run()).1),
+                Some(requests) => requests
+                    .iter()
+                    .try_for_each(|request| (sleep_until(request.arrival), run()).1),
                 None => run(),
             }
         });
@@ -172,6 +251,13 @@ fn drive(
         }
     })?;
     // The step that was cut off counts at the rate of those before it.
-    let span = if class.requests.is_some() { duration } else { ends.last().copied().unwrap_or(duration) };
-    Ok(Tally { used: (ends.len() as f64 * cost as f64 * duration as f64 / span as f64) as Nanos, ends })
+    let span = if class.requests.is_some() {
+        duration
+    } else {
+        ends.last().copied().unwrap_or(duration)
+    };
+    Ok(Tally {
+        used: (ends.len() as f64 * cost as f64 * duration as f64 / span as f64) as Nanos,
+        ends,
+    })
 }

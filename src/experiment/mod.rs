@@ -71,14 +71,23 @@ impl Class {
 impl Workload {
     /// One workload for each class, with the others left out.
     pub fn apart(&self) -> impl Iterator<Item = Self> {
-        self.classes.iter().map(|class| Self { classes: vec![class.clone()], ..*self })
+        self.classes.iter().map(|class| Self {
+            classes: vec![class.clone()],
+            ..*self
+        })
     }
 
     /// The GPU time of one request or step, and the number of kernels in it.
     fn unit(&self, class: &Class, number: usize) -> Option<(Request, u64)> {
         match &class.requests {
             Some(requests) => Some((*requests.get(number)?, KERNELS_IN_A_REQUEST)),
-            None => Some((Request { arrival: 0, cost: self.step }, self.step.div_ceil(self.micro_step))),
+            None => Some((
+                Request {
+                    arrival: 0,
+                    cost: self.step,
+                },
+                self.step.div_ceil(self.micro_step),
+            )),
         }
     }
 }
@@ -112,19 +121,39 @@ impl Tally {
     fn figures(&self, workload: &Workload, class: &Class) -> (String, Figures) {
         let seconds = workload.duration as f64 / SECOND as f64;
         // A request that never ended counts with the time that it had waited, or overload would look good.
-        let ends = self.ends.iter().copied().chain(std::iter::repeat(workload.duration));
+        let ends = self
+            .ends
+            .iter()
+            .copied()
+            .chain(std::iter::repeat(workload.duration));
         let requests = class.requests.iter().flatten().zip(ends);
-        let mut times: Vec<Nanos> = requests.map(|(request, end)| end.saturating_sub(request.arrival)).collect();
+        let mut times: Vec<Nanos> = requests
+            .map(|(request, end)| end.saturating_sub(request.arrival))
+            .collect();
         times.sort_unstable();
-        let percentile =
-            |percent: usize| Some(*times.get((times.len() * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e6);
-        let whole_steps = |last: &Nanos| self.ends.len() as f64 * workload.duration as f64 / *last as f64;
-        let steps = self.ends.last().map_or(self.used as f64 / workload.step as f64, whole_steps);
-        let done = if class.requests.is_some() { self.ends.len() as f64 } else { steps };
+        let percentile = |percent: usize| {
+            Some(*times.get((times.len() * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e6)
+        };
+        let whole_steps =
+            |last: &Nanos| self.ends.len() as f64 * workload.duration as f64 / *last as f64;
+        let steps = self
+            .ends
+            .last()
+            .map_or(self.used as f64 / workload.step as f64, whole_steps);
+        let done = if class.requests.is_some() {
+            self.ends.len() as f64
+        } else {
+            steps
+        };
         let gpu_share = self.used as f64 / workload.duration as f64;
         (
             class.name.clone(),
-            Figures { gpu_share, per_second: done / seconds, p50_ms: percentile(50), p99_ms: percentile(99) },
+            Figures {
+                gpu_share,
+                per_second: done / seconds,
+                p50_ms: percentile(50),
+                p99_ms: percentile(99),
+            },
         )
     }
 }
@@ -146,15 +175,36 @@ pub fn sweep(
 ) -> anyhow::Result<Vec<Point>> {
     let point = |(urgent, other): (u64, u64)| {
         let mut workload = workload.clone();
-        workload.classes.iter_mut().for_each(|class| class.weight = if class.urgent { urgent } else { other });
+        workload
+            .classes
+            .iter_mut()
+            .for_each(|class| class.weight = if class.urgent { urgent } else { other });
         let results = run(&workload)?;
-        let training = workload.classes.iter().filter(|class| class.requests.is_none());
+        let training = workload
+            .classes
+            .iter()
+            .filter(|class| class.requests.is_none());
         Ok(Point {
             ratio: format!("{urgent}:{other}"),
-            p99_ms: results.values().filter_map(|figures| figures.p99_ms).fold(0.0, f64::max),
+            p99_ms: results
+                .values()
+                .filter_map(|figures| figures.p99_ms)
+                .fold(0.0, f64::max),
             training_per_second: training.map(|class| results[&class.name].per_second).sum(),
             results,
         })
     };
-    [(1, 4), (1, 2), (2, 3), (1, 1), (2, 1), (4, 1), (10, 1), (100, 1)].into_iter().map(point).collect()
+    [
+        (1, 4),
+        (1, 2),
+        (2, 3),
+        (1, 1),
+        (2, 1),
+        (4, 1),
+        (10, 1),
+        (100, 1),
+    ]
+    .into_iter()
+    .map(point)
+    .collect()
 }

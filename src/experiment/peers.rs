@@ -14,31 +14,56 @@ struct Client {
 }
 
 pub(super) fn run(workload: &Workload, scheduler: Scheduler, switch: Nanos) -> Vec<Tally> {
-    let (mut clients, count) = (vec![Client::default(); workload.classes.len()], workload.classes.len());
+    let (mut clients, count) = (
+        vec![Client::default(); workload.classes.len()],
+        workload.classes.len(),
+    );
     let (mut now, mut last, mut slice_left) = (0, None::<usize>, 0);
     while now < workload.duration {
         let head = |index: usize| {
             let (class, ends) = (&workload.classes[index], &clients[index].tally.ends);
             let (mut unit, kernels) = workload.unit(class, ends.len())?;
             // A trainer submits each step when the last has ended.
-            unit.arrival = if class.requests.is_none() { ends.last().copied().unwrap_or(0) } else { unit.arrival };
+            unit.arrival = if class.requests.is_none() {
+                ends.last().copied().unwrap_or(0)
+            } else {
+                unit.arrival
+            };
             Some((index, unit, kernels))
         };
-        let ready = || (0..count).filter_map(head).filter(|(_, unit, _)| unit.arrival <= now);
+        let ready = || {
+            (0..count)
+                .filter_map(head)
+                .filter(|(_, unit, _)| unit.arrival <= now)
+        };
         let first = last.map_or(0, |last| last + usize::from(slice_left == 0));
         let chosen = match scheduler {
-            Scheduler::TimeSlice => ready().min_by_key(|(index, ..)| (index + count - first % count) % count),
+            Scheduler::TimeSlice => {
+                ready().min_by_key(|(index, ..)| (index + count - first % count) % count)
+            }
             Scheduler::Priority => ready().max_by_key(|(index, unit, _)| {
-                (workload.classes[*index].urgent, workload.classes[*index].weight, !unit.arrival)
+                (
+                    workload.classes[*index].urgent,
+                    workload.classes[*index].weight,
+                    !unit.arrival,
+                )
             }),
             _ => ready().min_by_key(|(_, unit, _)| unit.arrival),
         };
         let Some((index, unit, kernels)) = chosen else {
-            now = (0..count).filter_map(head).map(|(_, unit, _)| unit.arrival).min().unwrap_or(workload.duration);
+            now = (0..count)
+                .filter_map(head)
+                .map(|(_, unit, _)| unit.arrival)
+                .min()
+                .unwrap_or(workload.duration);
             continue;
         };
         if last != Some(index) || slice_left == 0 {
-            now += if last.is_some_and(|last| last != index) { switch } else { 0 };
+            now += if last.is_some_and(|last| last != index) {
+                switch
+            } else {
+                0
+            };
             (last, slice_left) = (Some(index), SLICE);
         }
         let client = &mut clients[index];

@@ -20,16 +20,26 @@ pub struct Model {
 }
 
 impl Model {
-    pub const USUAL: Self = Self { context_switch: 50 * MICROSECOND, wake_up: 50 * MICROSECOND };
+    pub const USUAL: Self = Self {
+        context_switch: 50 * MICROSECOND,
+        wake_up: 50 * MICROSECOND,
+    };
 }
 
 pub fn run(workload: &Workload, scheduler: Scheduler, model: Model) -> Result<Results> {
     let tallies = match scheduler {
-        Scheduler::Alone => workload.apart().flat_map(|alone| peers::run(&alone, scheduler, 0)).collect(),
+        Scheduler::Alone => workload
+            .apart()
+            .flat_map(|alone| peers::run(&alone, scheduler, 0))
+            .collect(),
         Scheduler::Wfq => fair(workload, model)?,
         _ => peers::run(workload, scheduler, model.context_switch),
     };
-    Ok(tallies.iter().zip(&workload.classes).map(|(tally, class)| tally.figures(workload, class)).collect())
+    Ok(tallies
+        .iter()
+        .zip(&workload.classes)
+        .map(|(tally, class)| tally.figures(workload, class))
+        .collect())
 }
 
 struct Client<'a> {
@@ -52,11 +62,22 @@ fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
     // A time of 0 means "never" on a board.
     const ORIGIN: Nanos = SECOND;
     let (control, table) = (Mapped::<Control>::private()?, Mapped::<Table>::private()?);
-    let classes: Vec<_> =
-        workload.classes.iter().map(|it| control::Class::new(&it.name, it.weight, it.urgent)).collect();
+    let classes: Vec<_> = workload
+        .classes
+        .iter()
+        .map(|it| control::Class::new(&it.name, it.weight, it.urgent))
+        .collect();
     control.publish(&classes);
-    let seats = (1..).zip(&classes).map(|(owner, class)| Seat::new(&control, &table, [1; 16], class.key, owner));
-    let client = |seat| Client { pieces: Pieces::new(seat), cost: Cost::default(), unit: 0, kernel: 0, tally: Tally::default() };
+    let seats = (1..)
+        .zip(&classes)
+        .map(|(owner, class)| Seat::new(&control, &table, [1; 16], class.key, owner));
+    let client = |seat| Client {
+        pieces: Pieces::new(seat),
+        cost: Cost::default(),
+        unit: 0,
+        kernel: 0,
+        tally: Tally::default(),
+    };
     let mut clients: Vec<Client> = seats.map(client).collect();
     let (mut gpu, mut free_at, mut last) = (VecDeque::<Kernel>::new(), 0, None);
 
@@ -70,26 +91,39 @@ fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
         }
         for (index, (client, class)) in clients.iter_mut().zip(&workload.classes).enumerate() {
             loop {
-                let Some((unit, kernels)) = workload.unit(class, client.unit).filter(|(unit, _)| unit.arrival <= now)
+                let Some((unit, kernels)) = workload
+                    .unit(class, client.unit)
+                    .filter(|(unit, _)| unit.arrival <= now)
                 else {
                     break client.pieces.set_waiting(ORIGIN + now, false);
                 };
                 if !client.pieces.may_launch(ORIGIN + now) {
                     break;
                 }
-                client.pieces.launched(ORIGIN + now, client.cost.predicted());
-                let switch =
-                    if last.replace(index).is_some_and(|last| last != index) { model.context_switch } else { 0 };
+                client
+                    .pieces
+                    .launched(ORIGIN + now, client.cost.predicted());
+                let switch = if last.replace(index).is_some_and(|last| last != index) {
+                    model.context_switch
+                } else {
+                    0
+                };
                 let cost = kernel_cost(unit.cost, kernels, client.kernel);
                 free_at = free_at.max(now) + switch + cost;
                 client.kernel = (client.kernel + 1) % kernels;
                 client.unit += usize::from(client.kernel == 0);
-                gpu.push_back(Kernel { client: index, cost, end: free_at, last: client.kernel == 0 });
+                gpu.push_back(Kernel {
+                    client: index,
+                    cost,
+                    end: free_at,
+                    last: client.kernel == 0,
+                });
             }
         }
     }
     if let Some(running) = gpu.front() {
-        clients[running.client].tally.used += workload.duration.saturating_sub(running.end - running.cost);
+        clients[running.client].tally.used +=
+            workload.duration.saturating_sub(running.end - running.cost);
     }
     Ok(clients.into_iter().map(|client| client.tally).collect())
 }

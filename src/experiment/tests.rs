@@ -12,7 +12,10 @@ use crate::sched::shared::Mapped;
 use crate::sched::{MICROSECOND, MILLISECOND};
 use proptest::prelude::*;
 
-const FREE: Model = Model { context_switch: 0, ..Model::USUAL };
+const FREE: Model = Model {
+    context_switch: 0,
+    ..Model::USUAL
+};
 
 fn workload(classes: &[(u64, bool)], seconds: u64) -> Workload {
     let class = |(index, (weight, urgent)): (usize, &(u64, bool))| Class {
@@ -22,30 +25,51 @@ fn workload(classes: &[(u64, bool)], seconds: u64) -> Workload {
         requests: None,
     };
     let classes = classes.iter().enumerate().map(class).collect();
-    Workload { classes, step: 100 * MILLISECOND, micro_step: 500 * MICROSECOND, duration: seconds * SECOND }
+    Workload {
+        classes,
+        step: 100 * MILLISECOND,
+        micro_step: 500 * MICROSECOND,
+        duration: seconds * SECOND,
+    }
 }
 
 #[test]
 fn the_reference_workload_meets_its_targets() {
     for seed in 1..=3 {
         let mut workload = workload(&[(100, true), (10, false)], 20);
-        arrivals::poisson(&mut workload.classes, 100.0, 4 * MILLISECOND, workload.duration, seed);
-        let [alone, fifo, wfq] =
-            [Scheduler::Alone, Scheduler::Fifo, Scheduler::Wfq].map(|it| run(&workload, it, Model::USUAL).unwrap());
+        arrivals::poisson(
+            &mut workload.classes,
+            100.0,
+            4 * MILLISECOND,
+            workload.duration,
+            seed,
+        );
+        let [alone, fifo, wfq] = [Scheduler::Alone, Scheduler::Fifo, Scheduler::Wfq]
+            .map(|it| run(&workload, it, Model::USUAL).unwrap());
         let p99 = |results: &Results| results[0].p99_ms.unwrap();
-        assert!(p99(&wfq) <= 1.1 * p99(&alone) && p99(&fifo) > 10.0 * p99(&alone), "{alone:?} {wfq:?}");
+        assert!(
+            p99(&wfq) <= 1.1 * p99(&alone) && p99(&fifo) > 10.0 * p99(&alone),
+            "{alone:?} {wfq:?}"
+        );
         assert!(wfq[1].gpu_share >= 0.9 * (1.0 - wfq[0].gpu_share));
     }
 }
 
 #[test]
 fn backlogged_classes_get_their_weights_within_a_point() {
-    for (weights, urgent) in [&[10, 1][..], &[3, 1], &[5, 3, 2]].into_iter().flat_map(|it| [(it, false), (it, true)]) {
-        let classes: Vec<_> = weights.iter().map(|weight| (*weight, urgent && *weight == weights[0])).collect();
+    for (weights, urgent) in [&[10, 1][..], &[3, 1], &[5, 3, 2]]
+        .into_iter()
+        .flat_map(|it| [(it, false), (it, true)])
+    {
+        let classes: Vec<_> = weights
+            .iter()
+            .map(|weight| (*weight, urgent && *weight == weights[0]))
+            .collect();
         let results = run(&workload(&classes, 10), Scheduler::Wfq, Model::USUAL).unwrap();
         for (weight, figures) in weights.iter().zip(results.values()) {
             assert!(
-                (figures.gpu_share - *weight as f64 / weights.iter().sum::<u64>() as f64).abs() < 0.01,
+                (figures.gpu_share - *weight as f64 / weights.iter().sum::<u64>() as f64).abs()
+                    < 0.01,
                 "{results:?}"
             );
         }
@@ -55,17 +79,34 @@ fn backlogged_classes_get_their_weights_within_a_point() {
 #[test]
 fn overload_starves_training_under_priority_and_not_under_wfq() {
     let mut workload = workload(&[(100, true), (10, false)], 10);
-    arrivals::poisson(&mut workload.classes, 1000.0, 4 * MILLISECOND, workload.duration, 1);
+    arrivals::poisson(
+        &mut workload.classes,
+        1000.0,
+        4 * MILLISECOND,
+        workload.duration,
+        1,
+    );
     let training = |scheduler| run(&workload, scheduler, Model::USUAL).unwrap()[1].gpu_share;
     assert!(training(Scheduler::Priority) < 0.001 && training(Scheduler::Wfq) > 0.085);
 }
 
 /// Two backlogged seats of equal weight, given as guess and true cost. Returns the GPU time of each.
 fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
-    let (control, table) = (Mapped::<Control>::private().unwrap(), Mapped::<Table>::private().unwrap());
+    let (control, table) = (
+        Mapped::<Control>::private().unwrap(),
+        Mapped::<Table>::private().unwrap(),
+    );
     let classes = classes.map(|name| control::Class::new(name, 5, false));
     control.publish(&classes);
-    let mut seats = [0, 1].map(|index| Pieces::new(Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64)));
+    let mut seats = [0, 1].map(|index| {
+        Pieces::new(Seat::new(
+            &control,
+            &table,
+            [1; 16],
+            classes[index].key,
+            1 + index as u64,
+        ))
+    });
     let (mut now, mut used) = (SECOND, [0; 2]);
     while now < 3 * SECOND {
         (0..2).for_each(|index| seats[index].set_waiting(now, true));
@@ -81,11 +122,24 @@ fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
 
 #[test]
 fn a_silent_client_holds_others_back_for_one_lease() {
-    let (control, table) = (Mapped::<Control>::private().unwrap(), Mapped::<Table>::private().unwrap());
-    let classes = [control::Class::new("a", 100, true), control::Class::new("b", 1, false)];
+    let (control, table) = (
+        Mapped::<Control>::private().unwrap(),
+        Mapped::<Table>::private().unwrap(),
+    );
+    let classes = [
+        control::Class::new("a", 100, true),
+        control::Class::new("b", 1, false),
+    ];
     control.publish(&classes);
-    let [mut silent, mut other] =
-        [0, 1].map(|index| Pieces::new(Seat::new(&control, &table, [1; 16], classes[index].key, 1 + index as u64)));
+    let [mut silent, mut other] = [0, 1].map(|index| {
+        Pieces::new(Seat::new(
+            &control,
+            &table,
+            [1; 16],
+            classes[index].key,
+            1 + index as u64,
+        ))
+    });
     silent.set_waiting(SECOND, true);
     assert!(!other.may_launch(SECOND + LEASE) && other.may_launch(SECOND + LEASE + 1));
 }
@@ -98,14 +152,21 @@ fn short_jobs_go_in_order_and_do_not_starve_a_long_one() {
     (0..2).for_each(|job| jobs.insert(job, &mut short[job as usize]));
     while let Some(job) = jobs.first().filter(|job| *job != 990) {
         order.push(job);
-        jobs.charge(job, short.get_mut(job as usize).unwrap_or(&mut long), MILLISECOND as i64);
+        jobs.charge(
+            job,
+            short.get_mut(job as usize).unwrap_or(&mut long),
+            MILLISECOND as i64,
+        );
         if job < 1000 {
             jobs.remove(job, &mut short[job as usize]);
             jobs.insert(job + 2, &mut short[job as usize + 2]);
         }
     }
     assert!(order.iter().filter(|job| **job < 1000).is_sorted());
-    assert!((400..600).contains(&order.iter().filter(|job| **job == 1000).count()), "a third of the time is its due");
+    assert!(
+        (400..600).contains(&order.iter().filter(|job| **job == 1000).count()),
+        "a third of the time is its due"
+    );
 }
 
 proptest! {

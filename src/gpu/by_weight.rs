@@ -14,12 +14,29 @@ use std::cmp::Reverse;
 pub fn requests(gpu: &Gpu, classes: &[(String, u64)]) -> Result<Vec<Request>, Fault> {
     let mut classes = classes.to_vec();
     classes.sort_by_key(|(_, weight)| Reverse(*weight));
-    let plain: Vec<&Profile> = gpu.profiles.iter().filter(|profile| profile.name.ends_with("gb")).collect();
-    let mut search = Search { gpu, plain, classes: &classes, chosen: Vec::new(), best: None };
+    let plain: Vec<&Profile> = gpu
+        .profiles
+        .iter()
+        .filter(|profile| profile.name.ends_with("gb"))
+        .collect();
+    let mut search = Search {
+        gpu,
+        plain,
+        classes: &classes,
+        chosen: Vec::new(),
+        best: None,
+    };
     search.extend(0, 0, gpu.compute_slices());
     let (_, chosen) = search.best.ok_or_else(|| {
-        let cause = format!("has {} compute slices, too few for {} classes", gpu.compute_slices(), classes.len());
-        fault(cause, "`reserve` it for fewer classes, or write the instances out")
+        let cause = format!(
+            "has {} compute slices, too few for {} classes",
+            gpu.compute_slices(),
+            classes.len()
+        );
+        fault(
+            cause,
+            "`reserve` it for fewer classes, or write the instances out",
+        )
     })?;
     let request = |(class, profile): (usize, &Profile)| Request {
         profile: profile.name.clone(),
@@ -47,13 +64,16 @@ impl Search<'_> {
         if class == self.classes.len() {
             let rank = self.rank(free);
             let profiles: Vec<&Profile> = self.chosen.iter().map(|(_, profile)| *profile).collect();
-            if self.best.as_ref().is_none_or(|(best, _)| rank < *best) && fits(self.gpu, &profiles) {
+            if self.best.as_ref().is_none_or(|(best, _)| rank < *best) && fits(self.gpu, &profiles)
+            {
                 self.best = Some((rank, self.chosen.clone()));
             }
             return;
         }
         for index in from..self.plain.len() {
-            let Some(free) = free.checked_sub(self.plain[index].slices) else { continue };
+            let Some(free) = free.checked_sub(self.plain[index].slices) else {
+                continue;
+            };
             self.chosen.push((class, self.plain[index]));
             self.extend(class + 1, 0, free);
             self.extend(class, index, free);
@@ -64,17 +84,39 @@ impl Search<'_> {
     fn rank(&self, free: u32) -> Rank {
         let by_class = |of: fn(&Profile) -> u32| {
             let mut sums = vec![0; self.classes.len()];
-            self.chosen.iter().for_each(|(class, profile)| sums[*class] += of(profile));
+            self.chosen
+                .iter()
+                .for_each(|(class, profile)| sums[*class] += of(profile));
             sums
         };
-        let (slices, memory) = (by_class(|profile| profile.slices), by_class(|profile| profile.size));
-        let (total, whole) = (self.classes.iter().map(|(_, weight)| weight).sum::<u64>(), self.gpu.compute_slices());
+        let (slices, memory) = (
+            by_class(|profile| profile.slices),
+            by_class(|profile| profile.size),
+        );
+        let (total, whole) = (
+            self.classes.iter().map(|(_, weight)| weight).sum::<u64>(),
+            self.gpu.compute_slices(),
+        );
         let distance = self
             .classes
             .iter()
             .zip(&slices)
-            .map(|((_, weight), slices)| (u64::from(*slices) * total).abs_diff(weight * u64::from(whole)).pow(2));
-        let largest = self.chosen.iter().map(|(_, profile)| profile.slices).max().unwrap_or(0);
-        (free, distance.sum(), self.chosen.len(), Reverse((memory.iter().sum(), slices, memory, largest)))
+            .map(|((_, weight), slices)| {
+                (u64::from(*slices) * total)
+                    .abs_diff(weight * u64::from(whole))
+                    .pow(2)
+            });
+        let largest = self
+            .chosen
+            .iter()
+            .map(|(_, profile)| profile.slices)
+            .max()
+            .unwrap_or(0);
+        (
+            free,
+            distance.sum(),
+            self.chosen.len(),
+            Reverse((memory.iter().sum(), slices, memory, largest)),
+        )
     }
 }

@@ -24,7 +24,10 @@ pub fn execute(nvml: &Nvml, step: &Step) -> Result<Done> {
         Action::SetMode { on, .. } => {
             ensure_idle(&device, None, None)?;
             let activation = nvml::set_mode(&device, *on)?;
-            return match (observe::mode(&find()?)?.context("the GPU has no MIG")?, activation) {
+            return match (
+                observe::mode(&find()?)?.context("the GPU has no MIG")?,
+                activation,
+            ) {
                 (mode, _) if mode.on == *on => Ok(Done::Fully),
                 (mode, _) if mode.pending == *on => Ok(Done::UntilReset),
                 (_, Err(error)) => Err(Error::new(error).context("nvmlDeviceSetMigMode")),
@@ -36,7 +39,10 @@ pub fn execute(nvml: &Nvml, step: &Step) -> Result<Done> {
         Action::Destroy { spot, .. } => destroy(&device, spot, None)?,
         Action::DestroyPart { spot, id, .. } => destroy(&device, spot, Some(*id))?,
         Action::Create { spot, parts } => {
-            create_parts(&GpuInstance::create(&device, &kind(&device, spot)?, (spot.start, spot.size))?, parts)?;
+            create_parts(
+                &GpuInstance::create(&device, &kind(&device, spot)?, (spot.start, spot.size))?,
+                parts,
+            )?;
         }
         Action::CreateParts { spot, parts } => create_parts(&instance(&device, spot)?.0, parts)?,
     }
@@ -47,7 +53,10 @@ fn kind(device: &Device, spot: &Spot) -> Result<Kind> {
     let kinds = nvml::kinds(device)?;
     let found = kinds.iter().find(|kind| kind.name == spot.profile).cloned();
     found.with_context(|| {
-        format!("the driver has no such profile; it offers {}", listed(kinds.iter().map(|it| &it.name)))
+        format!(
+            "the driver has no such profile; it offers {}",
+            listed(kinds.iter().map(|it| &it.name))
+        )
     })
 }
 
@@ -63,8 +72,13 @@ fn instance<'a>(device: &Device<'a>, spot: &Spot) -> Result<(GpuInstance<'a>, u3
 
 /// A process may have started since the plan was made.
 fn ensure_idle(device: &Device, instance: Option<u32>, part: Option<u32>) -> Result<()> {
-    let gpu = Gpu { processes: observe::processes(device)?, ..Gpu::default() };
-    let users: Vec<_> = instance.map_or(gpu.processes.iter().collect(), |id| gpu.processes_on(id, part).collect());
+    let gpu = Gpu {
+        processes: observe::processes(device)?,
+        ..Gpu::default()
+    };
+    let users: Vec<_> = instance.map_or(gpu.processes.iter().collect(), |id| {
+        gpu.processes_on(id, part).collect()
+    });
     ensure!(users.is_empty(), "it is in use by {}", listed(users));
     Ok(())
 }
@@ -73,13 +87,18 @@ fn ensure_idle(device: &Device, instance: Option<u32>, part: Option<u32>) -> Res
 fn destroy(device: &Device, spot: &Spot, part: Option<u32>) -> Result<()> {
     let (live, id) = instance(device, spot)?;
     ensure_idle(device, Some(id), part)?;
-    let mut parts = live.parts()?.into_iter().filter(|found| part.is_none_or(|part| part == found.id));
+    let mut parts = live
+        .parts()?
+        .into_iter()
+        .filter(|found| part.is_none_or(|part| part == found.id));
     let mut result = parts.try_for_each(nvml::ComputeInstance::destroy);
     if part.is_none() {
         result = result.and_then(|()| live.destroy());
     }
     result.map_err(|error| match nvml::cause(&error) {
-        Some(NvmlError::InUse) => anyhow!("it is in use, by a new process or by a client such as DCGM or nvidia_drm"),
+        Some(NvmlError::InUse) => {
+            anyhow!("it is in use, by a new process or by a client such as DCGM or nvidia_drm")
+        }
         _ => error,
     })
 }
@@ -91,9 +110,19 @@ fn create_parts(instance: &GpuInstance, parts: &[Share]) -> Result<()> {
     for part in parts {
         // One size can have several profiles. A part that is the whole instance should get all its multiprocessors.
         let alike = kinds.iter().filter(|kind| kind.slices == part.slices);
-        let kind =
-            alike.min_by_key(|kind| Reverse(if Some(kind.slices) == whole { kind.multiprocessors } else { kind.max }));
-        wanted.push(kind.with_context(|| format!("the driver offers no {}c compute instance in it", part.slices))?);
+        let kind = alike.min_by_key(|kind| {
+            Reverse(if Some(kind.slices) == whole {
+                kind.multiprocessors
+            } else {
+                kind.max
+            })
+        });
+        wanted.push(kind.with_context(|| {
+            format!(
+                "the driver offers no {}c compute instance in it",
+                part.slices
+            )
+        })?);
     }
     wanted.sort_by_key(|kind| Reverse(kind.slices));
 
@@ -101,13 +130,24 @@ fn create_parts(instance: &GpuInstance, parts: &[Share]) -> Result<()> {
     let mut options = Vec::new();
     for kind in wanted.iter().filter(|_| wanted.len() > 1) {
         let runs = supported(instance.part_placements(kind))?.unwrap_or_default();
-        options.extend(runs.first().map(|(_, size)| (*size, runs.iter().map(|(start, _)| *start).collect())));
+        options.extend(
+            runs.first()
+                .map(|(_, size)| (*size, runs.iter().map(|(start, _)| *start).collect())),
+        );
     }
     if options.len() < wanted.len() {
-        return wanted.iter().try_for_each(|kind| instance.create_part(kind, None));
+        return wanted
+            .iter()
+            .try_for_each(|kind| instance.create_part(kind, None));
     }
     let taken: Vec<_> = instance.parts()?.iter().map(|part| part.run).collect();
-    let starts = layout::place_around(&taken, &options).context("the driver's placements leave no room for them")?;
-    let runs = starts.into_iter().zip(options.iter().map(|(size, _)| *size));
-    wanted.iter().zip(runs).try_for_each(|(kind, run)| instance.create_part(kind, Some(run)))
+    let starts = layout::place_around(&taken, &options)
+        .context("the driver's placements leave no room for them")?;
+    let runs = starts
+        .into_iter()
+        .zip(options.iter().map(|(size, _)| *size));
+    wanted
+        .iter()
+        .zip(runs)
+        .try_for_each(|(kind, run)| instance.create_part(kind, Some(run)))
 }

@@ -26,19 +26,36 @@ pub fn renumber(seen: &mut Observed, policy: &Policy, ledger: &Ledger) {
     if seen.gpus.is_empty() {
         return;
     }
-    let requested = std::env::var(RUNTIME_VARIABLE).ok().filter(|list| list != "all");
-    let confined = !seen.denied.is_empty() || seen.gpus.iter().any(|gpu| ledger.has_devices_hidden_on(gpu));
+    let requested = std::env::var(RUNTIME_VARIABLE)
+        .ok()
+        .filter(|list| list != "all");
+    let confined = !seen.denied.is_empty()
+        || seen
+            .gpus
+            .iter()
+            .any(|gpu| ledger.has_devices_hidden_on(gpu));
     let in_sight = seen.gpus.len() + seen.unreadable.len();
 
     if let Some(host) = recorded(seen, ledger).or_else(|| by_pci_address(seen)) {
         assign(seen, &host.indices);
-        seen.view = if confined || host.count > in_sight { View::Part } else { View::Whole };
-    } else if let Some(indices) = requested.as_deref().and_then(|list| requested_indices(seen, list)) {
+        seen.view = if confined || host.count > in_sight {
+            View::Part
+        } else {
+            View::Whole
+        };
+    } else if let Some(indices) = requested
+        .as_deref()
+        .and_then(|list| requested_indices(seen, list))
+    {
         assign(seen, &indices);
         seen.view = View::Part;
     } else if requested.is_some() || needs_more_than(policy, in_sight) {
         let uses_indices = policy.gpus.iter().any(names_an_index);
-        seen.view = if uses_indices { View::Unplaced } else { View::Part };
+        seen.view = if uses_indices {
+            View::Unplaced
+        } else {
+            View::Part
+        };
     } else {
         seen.view = if confined { View::Part } else { View::Assumed };
     }
@@ -53,7 +70,10 @@ fn assign(seen: &mut Observed, indices: &[u32]) {
 fn recorded(seen: &Observed, ledger: &Ledger) -> Option<HostIndices> {
     let index_of = |gpu: &Gpu| ledger.indices.get(&gpu.id.uuid).copied();
     let indices = seen.gpus.iter().map(index_of).collect::<Option<_>>()?;
-    Some(HostIndices { indices, count: ledger.indices.len() })
+    Some(HostIndices {
+        indices,
+        count: ledger.indices.len(),
+    })
 }
 
 /// NVML numbers a host's GPUs in the order of their addresses.
@@ -62,21 +82,34 @@ fn by_pci_address(seen: &Observed) -> Option<HostIndices> {
     let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
     let mut addresses: Vec<_> = names.filter_map(|name| parse_address(&name)).collect();
     addresses.sort();
-    let index_of = |gpu: &Gpu| addresses.binary_search(&gpu.pci_address).ok().map(|index| index as u32);
+    let index_of = |gpu: &Gpu| {
+        addresses
+            .binary_search(&gpu.pci_address)
+            .ok()
+            .map(|index| index as u32)
+    };
     let indices = seen.gpus.iter().map(index_of).collect::<Option<_>>()?;
-    Some(HostIndices { indices, count: addresses.len() })
+    Some(HostIndices {
+        indices,
+        count: addresses.len(),
+    })
 }
 
 /// Reads `0000:17:00.0`. The folder's other entries, such as `bind`, give `None`.
 fn parse_address(name: &str) -> Option<[u32; 3]> {
     let (address, _function) = name.split_once('.')?;
-    let parts = address.split(':').map(|part| u32::from_str_radix(part, 16).ok());
+    let parts = address
+        .split(':')
+        .map(|part| u32::from_str_radix(part, 16).ok());
     parts.collect::<Option<Vec<_>>>()?.try_into().ok()
 }
 
 /// The container's GPUs keep the host's order, whatever order they were asked for in.
 fn requested_indices(seen: &Observed, list: &str) -> Option<Vec<u32>> {
-    let mut indices: Vec<u32> = list.split(',').map(|name| name.trim().parse().ok()).collect::<Option<_>>()?;
+    let mut indices: Vec<u32> = list
+        .split(',')
+        .map(|name| name.trim().parse().ok())
+        .collect::<Option<_>>()?;
     indices.sort();
     indices.dedup();
     (indices.len() == seen.gpus.len()).then_some(indices)

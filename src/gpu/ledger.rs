@@ -45,9 +45,11 @@ struct Owner {
 impl Entry {
     fn describes(&self, instance: &Instance) -> bool {
         match instance.size {
-            0 => {
-                instance.parts.iter().any(|part| self.parts.iter().any(|it| it.uuid.is_some() && it.uuid == part.uuid))
-            }
+            0 => instance.parts.iter().any(|part| {
+                self.parts
+                    .iter()
+                    .any(|it| it.uuid.is_some() && it.uuid == part.uuid)
+            }),
             _ => (&self.profile, self.start) == (&instance.profile, instance.start),
         }
     }
@@ -59,25 +61,50 @@ impl Ledger {
         if self.boot_id != boot_id {
             self.boot_id = boot_id.into();
             self.indices.clear();
-            self.gpus.values_mut().for_each(|record| record.instances.clear());
-            self.gpus.retain(|_, record| record.enabled_by_us && record.mode_outlives_boot);
+            self.gpus
+                .values_mut()
+                .for_each(|record| record.instances.clear());
+            self.gpus
+                .retain(|_, record| record.enabled_by_us && record.mode_outlives_boot);
         }
         self
     }
 
     pub fn annotate(&self, gpu: &mut Gpu) {
-        let Some(record) = self.gpus.get(&gpu.id.uuid) else { return };
-        gpu.enabled_by_us = record.enabled_by_us && gpu.mode.is_some_and(|mode| mode.on || mode.pending);
+        let Some(record) = self.gpus.get(&gpu.id.uuid) else {
+            return;
+        };
+        gpu.enabled_by_us =
+            record.enabled_by_us && gpu.mode.is_some_and(|mode| mode.on || mode.pending);
         for instance in &mut gpu.instances {
-            let Some(entry) = record.instances.iter().find(|entry| entry.describes(instance)) else { continue };
-            (instance.profile, instance.start, instance.size) = (entry.profile.clone(), entry.start, entry.size);
+            let Some(entry) = record
+                .instances
+                .iter()
+                .find(|entry| entry.describes(instance))
+            else {
+                continue;
+            };
+            (instance.profile, instance.start, instance.size) =
+                (entry.profile.clone(), entry.start, entry.size);
             instance.ours = entry.ours;
             let mut owners = entry.parts.clone();
             for by_uuid in [true, false] {
-                for part in instance.parts.iter_mut().filter(|part| part.class.is_none()) {
-                    let fits =
-                        |owner: &Owner| if by_uuid { owner.uuid == part.uuid } else { owner.slices == part.slices };
-                    part.class = owners.iter().position(fits).and_then(|index| owners.remove(index).class);
+                for part in instance
+                    .parts
+                    .iter_mut()
+                    .filter(|part| part.class.is_none())
+                {
+                    let fits = |owner: &Owner| {
+                        if by_uuid {
+                            owner.uuid == part.uuid
+                        } else {
+                            owner.slices == part.slices
+                        }
+                    };
+                    part.class = owners
+                        .iter()
+                        .position(fits)
+                        .and_then(|index| owners.remove(index).class);
                 }
             }
         }
@@ -85,7 +112,9 @@ impl Ledger {
 
     /// Whether the driver shows us only some of a GPU's MIG devices, as it does in a container.
     pub fn has_devices_hidden_on(&self, gpu: &Gpu) -> bool {
-        let Some(record) = self.gpus.get(&gpu.id.uuid) else { return false };
+        let Some(record) = self.gpus.get(&gpu.id.uuid) else {
+            return false;
+        };
         let owners = record.instances.iter().flat_map(|entry| &entry.parts);
         let mut recorded = owners.filter_map(|owner| owner.uuid.as_deref());
         gpu.hidden && recorded.any(|uuid| gpu.mig_uuids().all(|seen| seen != uuid))
@@ -97,22 +126,37 @@ impl Ledger {
             let record = self
                 .gpus
                 .entry(course.gpu.id.uuid.clone())
-                .or_insert(Record { since: generation, ..Record::default() });
-            let enables = course.actions.iter().any(|action| matches!(action, Action::SetMode { on: true, .. }));
+                .or_insert(Record {
+                    since: generation,
+                    ..Record::default()
+                });
+            let enables = course
+                .actions
+                .iter()
+                .any(|action| matches!(action, Action::SetMode { on: true, .. }));
             record.enabled_by_us = course.gpu.enabled_by_us || enables && !course.gpu.mig_on();
             record.mode_outlives_boot = course.gpu.resets;
             for placed in &course.layout {
-                let there = course.gpu.instances.iter().find(|instance| placed.kept == Some(instance.id));
+                let there = course
+                    .gpu
+                    .instances
+                    .iter()
+                    .find(|instance| placed.kept == Some(instance.id));
                 let parts = placed.parts.iter().map(|share| {
-                    let part = there.and_then(|there| there.parts.iter().find(|part| share.kept == Some(part.id)));
+                    let part = there.and_then(|there| {
+                        there.parts.iter().find(|part| share.kept == Some(part.id))
+                    });
                     Owner {
                         slices: share.slices,
                         class: share.class.clone(),
                         uuid: part.and_then(|part| part.uuid.clone()),
                     }
                 });
-                let (profile, ours) = (placed.profile.clone(), there.is_none_or(|there| there.ours));
-                record.instances.retain(|entry| (&entry.profile, entry.start) != (&profile, placed.start));
+                let (profile, ours) =
+                    (placed.profile.clone(), there.is_none_or(|there| there.ours));
+                record
+                    .instances
+                    .retain(|entry| (&entry.profile, entry.start) != (&profile, placed.start));
                 record.instances.push(Entry {
                     profile,
                     start: placed.start,
@@ -129,20 +173,47 @@ impl Ledger {
         self.record_indices(seen);
         for gpu in seen.gpus.iter().filter(|gpu| !gpu.hidden) {
             let mut gpu = gpu.clone();
-            gpu.instances.iter_mut().flat_map(|instance| &mut instance.parts).for_each(|part| part.class = None);
+            gpu.instances
+                .iter_mut()
+                .flat_map(|instance| &mut instance.parts)
+                .for_each(|part| part.class = None);
             self.annotate(&mut gpu);
-            let Some(record) = self.gpus.get_mut(&gpu.id.uuid) else { continue };
-            let known = |instance: &Instance| record.instances.iter().any(|entry| entry.describes(instance));
+            let Some(record) = self.gpus.get_mut(&gpu.id.uuid) else {
+                continue;
+            };
+            let known = |instance: &Instance| {
+                record
+                    .instances
+                    .iter()
+                    .any(|entry| entry.describes(instance))
+            };
             let entries = gpu.instances.into_iter().filter(known).map(
-                |Instance { profile, start, size, ours, parts, .. }| {
-                    let parts =
-                        parts.into_iter().map(|part| Owner { slices: part.slices, class: part.class, uuid: part.uuid });
-                    Entry { profile, start, size, ours, parts: parts.collect() }
+                |Instance {
+                     profile,
+                     start,
+                     size,
+                     ours,
+                     parts,
+                     ..
+                 }| {
+                    let parts = parts.into_iter().map(|part| Owner {
+                        slices: part.slices,
+                        class: part.class,
+                        uuid: part.uuid,
+                    });
+                    Entry {
+                        profile,
+                        start,
+                        size,
+                        ours,
+                        parts: parts.collect(),
+                    }
                 },
             );
             (record.instances, record.enabled_by_us) = (entries.collect(), gpu.enabled_by_us);
         }
-        self.gpus.retain(|_, record| record.enabled_by_us || !record.instances.is_empty());
+        self.gpus
+            .retain(|_, record| record.enabled_by_us || !record.instances.is_empty());
     }
 
     /// A reading that left the GPUs out changes nothing, and a GPU that cannot be read keeps its
@@ -151,7 +222,15 @@ impl Ledger {
         if seen.gpus.is_empty() {
             return;
         }
-        self.indices.retain(|_, index| seen.unreadable.iter().any(|(unreadable, _)| unreadable == index));
-        self.indices.extend(seen.gpus.iter().map(|gpu| (gpu.id.uuid.clone(), gpu.id.index)));
+        self.indices.retain(|_, index| {
+            seen.unreadable
+                .iter()
+                .any(|(unreadable, _)| unreadable == index)
+        });
+        self.indices.extend(
+            seen.gpus
+                .iter()
+                .map(|gpu| (gpu.id.uuid.clone(), gpu.id.index)),
+        );
     }
 }

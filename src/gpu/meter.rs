@@ -47,30 +47,61 @@ struct Sample<'a> {
 
 /// A reading for each GPU.
 pub fn measure(nvml: &Nvml, gpus: &[Gpu]) -> Vec<Reading> {
-    let start = |gpu: &Gpu| nvml::find(nvml, &gpu.id.uuid).ok().map(|device| (sample(&device, gpu), device));
+    let start = |gpu: &Gpu| {
+        nvml::find(nvml, &gpu.id.uuid)
+            .ok()
+            .map(|device| (sample(&device, gpu), device))
+    };
     let started: Vec<_> = gpus.iter().map(start).collect();
-    if started.iter().flatten().any(|(first, _)| first.nvlink.is_some() || !first.counters.is_empty()) {
+    if started
+        .iter()
+        .flatten()
+        .any(|(first, _)| first.nvlink.is_some() || !first.counters.is_empty())
+    {
         std::thread::sleep(SAMPLE);
     }
-    let finish =
-        |(gpu, started): (_, Option<(Sample, Device)>)| started.map(|(first, device)| read(&device, gpu, &first));
-    gpus.iter().zip(started).map(finish).map(Option::unwrap_or_default).collect()
+    let finish = |(gpu, started): (_, Option<(Sample, Device)>)| {
+        started.map(|(first, device)| read(&device, gpu, &first))
+    };
+    gpus.iter()
+        .zip(started)
+        .map(finish)
+        .map(Option::unwrap_or_default)
+        .collect()
 }
 
 fn sample<'a>(device: &Device<'a>, gpu: &Gpu) -> Sample<'a> {
     let mut counters = BTreeMap::new();
     if device.gpm_support().unwrap_or(false) {
         counters.extend(device.gpm_sample().map(|sample| (None, sample)));
-        counters.extend(gpu.instances.iter().filter_map(|it| Some((Some(it.id), device.gpm_mig_sample(it.id).ok()?))));
+        counters.extend(
+            gpu.instances
+                .iter()
+                .filter_map(|it| Some((Some(it.id), device.gpm_mig_sample(it.id).ok()?))),
+        );
     }
-    Sample { taken: Instant::now(), nvlink: nvml::nvlink_bytes(device), counters }
+    Sample {
+        taken: Instant::now(),
+        nvlink: nvml::nvlink_bytes(device),
+        counters,
+    }
 }
 
 fn read(device: &Device, gpu: &Gpu, first: &Sample) -> Reading {
     let second = sample(device, gpu);
     let metric = |of: Option<u32>, metric| {
-        let found = gpm_metrics_get(device.nvml(), first.counters.get(&of)?, second.counters.get(&of)?, &[metric]);
-        found.ok()?.pop()?.ok().map(|found| found.value).filter(|value| value.is_finite())
+        let found = gpm_metrics_get(
+            device.nvml(),
+            first.counters.get(&of)?,
+            second.counters.get(&of)?,
+            &[metric],
+        );
+        found
+            .ok()?
+            .pop()?
+            .ok()
+            .map(|found| found.value)
+            .filter(|value| value.is_finite())
     };
     let load = |device: Option<&Device>, of| {
         let memory = device.and_then(|device| device.memory_info().ok());
@@ -83,20 +114,37 @@ fn read(device: &Device, gpu: &Gpu, first: &Sample) -> Reading {
         }
     };
 
-    let mut reading = Reading { load: load(Some(device), None), ..Reading::default() };
+    let mut reading = Reading {
+        load: load(Some(device), None),
+        ..Reading::default()
+    };
     if let Ok(rates) = device.utilization_rates() {
         reading.load.utilization_percent = Some(rates.gpu.into());
-        reading.load.memory_bandwidth_percent.get_or_insert(rates.memory.into());
+        reading
+            .load
+            .memory_bandwidth_percent
+            .get_or_insert(rates.memory.into());
     }
-    let migs = if gpu.mig_on() { observe::mig_devices(device).unwrap_or_default() } else { Vec::new() };
+    let migs = if gpu.mig_on() {
+        observe::mig_devices(device).unwrap_or_default()
+    } else {
+        Vec::new()
+    };
     for instance in &gpu.instances {
-        let mig = migs.iter().find(|mig| nvml::ids(mig).is_ok_and(|(id, _)| id == instance.id));
-        reading.instances.insert(instance.id, load(mig, Some(instance.id)));
+        let mig = migs
+            .iter()
+            .find(|mig| nvml::ids(mig).is_ok_and(|(id, _)| id == instance.id));
+        reading
+            .instances
+            .insert(instance.id, load(mig, Some(instance.id)));
     }
 
     let pcie = |counted, counter| {
         let bytes = metric(None, counted).map(|mebibytes| mebibytes * 1024.0 * 1024.0);
-        Some((bytes.or_else(|| Some(f64::from(device.pcie_throughput(counter).ok()?) * 1024.0))? * 8.0) as u64)
+        Some(
+            (bytes.or_else(|| Some(f64::from(device.pcie_throughput(counter).ok()?) * 1024.0))?
+                * 8.0) as u64,
+        )
     };
     let nvlink = |side: usize| {
         let bytes = second.nvlink?[side].checked_sub(first.nvlink?[side])?;

@@ -127,18 +127,28 @@ pub struct Process {
 
 impl Observed {
     pub fn without_driver(why: &anyhow::Error) -> Self {
-        Self { absent: Some(format!("{why:#}")), broken: !why.is::<nvml::NoDriver>(), ..Self::default() }
+        Self {
+            absent: Some(format!("{why:#}")),
+            broken: !why.is::<nvml::NoDriver>(),
+            ..Self::default()
+        }
     }
 
     pub fn has_mixed_models(&self) -> bool {
-        self.gpus.iter().any(|gpu| gpu.id.name != self.gpus[0].id.name)
+        self.gpus
+            .iter()
+            .any(|gpu| gpu.id.name != self.gpus[0].id.name)
     }
 
     pub fn warnings(&self) -> impl Iterator<Item = String> {
-        let unreadable = self.unreadable.iter().map(|(index, why)| format!("GPU {index} cannot be read: {why}"));
-        let contained =
-            "in a PID namespace, other GPU processes go unseen and only the driver protects them; use hostPID";
-        unreadable.chain(self.absent.clone().filter(|_| self.broken)).chain(self.contained.then(|| contained.into()))
+        let unreadable = self
+            .unreadable
+            .iter()
+            .map(|(index, why)| format!("GPU {index} cannot be read: {why}"));
+        let contained = "in a PID namespace, other GPU processes go unseen and only the driver protects them; use hostPID";
+        unreadable
+            .chain(self.absent.clone().filter(|_| self.broken))
+            .chain(self.contained.then(|| contained.into()))
     }
 }
 
@@ -148,7 +158,10 @@ impl Gpu {
     }
 
     pub fn mig_uuids(&self) -> impl Iterator<Item = &str> {
-        self.instances.iter().flat_map(|instance| &instance.parts).filter_map(|part| part.uuid.as_deref())
+        self.instances
+            .iter()
+            .flat_map(|instance| &instance.parts)
+            .filter_map(|part| part.uuid.as_deref())
     }
 
     pub fn profile(&self, name: &str) -> Option<&Profile> {
@@ -156,7 +169,11 @@ impl Gpu {
     }
 
     pub fn compute_slices(&self) -> u32 {
-        self.profiles.iter().map(|profile| profile.slices).max().unwrap_or(0)
+        self.profiles
+            .iter()
+            .map(|profile| profile.slices)
+            .max()
+            .unwrap_or(0)
     }
 
     pub fn memory_slices(&self) -> u32 {
@@ -170,7 +187,8 @@ impl Gpu {
     /// A process that the driver does not place may be anywhere, so it counts for every instance and part.
     pub fn processes_on(&self, instance: u32, part: Option<u32>) -> impl Iterator<Item = &Process> {
         self.processes.iter().filter(move |process| {
-            process.instance.is_none_or(|id| id == instance) && process.part.zip(part).is_none_or(|(a, b)| a == b)
+            process.instance.is_none_or(|id| id == instance)
+                && process.part.zip(part).is_none_or(|(a, b)| a == b)
         })
     }
 }
@@ -189,15 +207,28 @@ impl fmt::Display for Gpu {
 
 impl fmt::Display for Process {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} (pid {})", self.name.as_deref().unwrap_or("a process"), self.pid)
+        write!(
+            f,
+            "{} (pid {})",
+            self.name.as_deref().unwrap_or("a process"),
+            self.pid
+        )
     }
 }
 
 fn listed(items: impl IntoIterator<Item = impl ToString>) -> String {
-    items.into_iter().map(|item| item.to_string()).collect::<Vec<_>>().join(", ")
+    items
+        .into_iter()
+        .map(|item| item.to_string())
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// `slice 4` or `slices 4-7`.
 pub fn span(start: u32, size: u32) -> String {
-    if size <= 1 { format!("slice {start}") } else { format!("slices {start}-{}", start + size - 1) }
+    if size <= 1 {
+        format!("slice {start}")
+    } else {
+        format!("slices {start}-{}", start + size - 1)
+    }
 }

@@ -41,7 +41,10 @@ pub enum Daemon {
 impl Mps {
     pub fn find() -> Self {
         let directory = directory(std::env::var_os(DIRECTORY_VARIABLE));
-        Self { daemon: daemon_in(&directory), directory }
+        Self {
+            daemon: daemon_in(&directory),
+            directory,
+        }
     }
 
     pub fn is_running(&self) -> bool {
@@ -58,7 +61,11 @@ impl Mps {
         let bytes = fs::read(format!("/proc/{}/environ", self.pid()?)).ok()?;
         let text = String::from_utf8_lossy(&bytes);
         let pairs = text.split('\0').filter_map(|pair| pair.split_once('='));
-        Some(pairs.map(|(name, value)| (name.into(), value.into())).collect())
+        Some(
+            pairs
+                .map(|(name, value)| (name.into(), value.into()))
+                .collect(),
+        )
     }
 
     /// Why programs do not become clients, or `None` if they do.
@@ -68,7 +75,9 @@ impl Mps {
             Daemon::Running => None,
             Daemon::Absent => Some(format!("no MPS daemon listens in {directory}")),
             Daemon::Stale => Some(format!("the MPS daemon of {directory} has stopped")),
-            Daemon::Denied => Some(format!("this user may not reach an MPS daemon in {directory}")),
+            Daemon::Denied => Some(format!(
+                "this user may not reach an MPS daemon in {directory}"
+            )),
         }
     }
 }
@@ -113,7 +122,11 @@ fn behind_socket(path: &Path) -> Daemon {
 }
 
 fn has_reader(pipe: &Path) -> bool {
-    OpenOptions::new().write(true).custom_flags(libc::O_NONBLOCK).open(pipe).is_ok()
+    OpenOptions::new()
+        .write(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(pipe)
+        .is_ok()
 }
 
 fn daemon_pid(directory: &Path) -> Option<u32> {
@@ -121,7 +134,11 @@ fn daemon_pid(directory: &Path) -> Option<u32> {
     if !path.is_file() {
         return None;
     }
-    let file = OpenOptions::new().read(true).custom_flags(libc::O_NONBLOCK).open(path).ok()?;
+    let file = OpenOptions::new()
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)
+        .ok()?;
     let mut text = String::new();
     file.take(PID_FILE_LIMIT).read_to_string(&mut text).ok()?;
     let pid = text.trim_end_matches('\0').trim().parse().ok()?;

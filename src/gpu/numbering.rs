@@ -29,14 +29,24 @@ enum Trust {
 
 impl Numbering {
     pub fn find(seen: &Observed, order: Order, mps: &Mps) -> Self {
-        let (gpus, trust) = if mps.is_running() { through_daemon(seen, order, mps) } else { direct(seen, order) };
-        let expected = Self { uuids: gpus.iter().map(|gpu| Some(gpu.id.uuid.clone())).collect(), doubt: None };
+        let (gpus, trust) = if mps.is_running() {
+            through_daemon(seen, order, mps)
+        } else {
+            direct(seen, order)
+        };
+        let expected = Self {
+            uuids: gpus.iter().map(|gpu| Some(gpu.id.uuid.clone())).collect(),
+            doubt: None,
+        };
         if matches!(trust, Trust::Sure) {
             return expected;
         }
         match (ask_cuda(seen, order), trust) {
             (Ok(uuids), _) => Self { uuids, doubt: None },
-            (Err(error), Trust::Guess(why)) => Self { doubt: Some(format!("{why}, and {error:#}")), ..expected },
+            (Err(error), Trust::Guess(why)) => Self {
+                doubt: Some(format!("{why}, and {error:#}")),
+                ..expected
+            },
             (Err(_), _) => expected,
         }
     }
@@ -46,7 +56,9 @@ impl Numbering {
     }
 
     pub fn number_of(&self, uuid: &str) -> Option<usize> {
-        self.uuids.iter().position(|known| known.as_deref() == Some(uuid))
+        self.uuids
+            .iter()
+            .position(|known| known.as_deref() == Some(uuid))
     }
 
     pub fn uuids(&self) -> impl Iterator<Item = &str> {
@@ -71,8 +83,15 @@ fn direct(seen: &Observed, order: Order) -> (Vec<&Gpu>, Trust) {
 }
 
 fn through_daemon<'a>(seen: &'a Observed, order: Order, mps: &Mps) -> (Vec<&'a Gpu>, Trust) {
-    let guess = || (direct(seen, order).0, Trust::Guess("an MPS daemon may number the GPUs anew"));
-    let Some(environment) = mps.environment() else { return guess() };
+    let guess = || {
+        (
+            direct(seen, order).0,
+            Trust::Guess("an MPS daemon may number the GPUs anew"),
+        )
+    };
+    let Some(environment) = mps.environment() else {
+        return guess();
+    };
     let served = Selection::read(|wanted| {
         let pair = environment.iter().find(|(name, _)| name == wanted);
         pair.map(|(_, value)| value.clone())
@@ -88,7 +107,10 @@ fn through_daemon<'a>(seen: &'a Observed, order: Order, mps: &Mps) -> (Vec<&'a G
     }
     let named = |name: &str| match name.parse::<usize>() {
         Ok(number) => all.get(number).copied(),
-        Err(_) => all.iter().copied().find(|gpu| abbreviates(name, &gpu.id.uuid)),
+        Err(_) => all
+            .iter()
+            .copied()
+            .find(|gpu| abbreviates(name, &gpu.id.uuid)),
     };
     match served.names().map(named).collect() {
         Some(gpus) => (gpus, trust),
@@ -101,20 +123,36 @@ fn ask_cuda(seen: &Observed, order: Order) -> Result<Vec<Option<String>>> {
     if seen.gpus.iter().any(Gpu::mig_on) {
         // One MIG device hides every whole GPU, so each number is asked about alone.
         let numbers = 0..seen.gpus.len() + seen.unreadable.len();
-        let start = |number: usize| Probe::start(&Selection { list: Some(number.to_string()), order });
+        let start = |number: usize| {
+            Probe::start(&Selection {
+                list: Some(number.to_string()),
+                order,
+            })
+        };
         for probe in numbers.map(start).collect::<Result<Vec<_>>>()? {
-            uuids.push(probe.finish()?.first().and_then(|found| gpu_behind(seen, found)));
+            uuids.push(
+                probe
+                    .finish()?
+                    .first()
+                    .and_then(|found| gpu_behind(seen, found)),
+            );
         }
     } else {
         let devices = Probe::start(&Selection { list: None, order })?.finish()?;
         uuids.extend(devices.iter().map(|found| gpu_behind(seen, found)));
     }
-    ensure!(uuids.iter().any(Option::is_some), "CUDA lists none of NVML's GPUs");
+    ensure!(
+        uuids.iter().any(Option::is_some),
+        "CUDA lists none of NVML's GPUs"
+    );
     Ok(uuids)
 }
 
 /// The UUID of the GPU that is this device, or has it as a MIG device.
 fn gpu_behind(seen: &Observed, found: &Found) -> Option<String> {
-    let gpu = seen.gpus.iter().find(|gpu| found.is(&gpu.id.uuid) || gpu.mig_uuids().any(|uuid| found.is(uuid)))?;
+    let gpu = seen
+        .gpus
+        .iter()
+        .find(|gpu| found.is(&gpu.id.uuid) || gpu.mig_uuids().any(|uuid| found.is(uuid)))?;
     Some(gpu.id.uuid.clone())
 }

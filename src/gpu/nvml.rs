@@ -22,7 +22,9 @@ macro_rules! call {
 pub fn open() -> Result<Nvml> {
     Nvml::init().map_err(|error| match error {
         NvmlError::LibloadingError(_) => anyhow!(NoDriver("libnvidia-ml.so.1 is not installed")),
-        NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound => anyhow!(NoDriver("the NVIDIA driver is not loaded")),
+        NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound => {
+            anyhow!(NoDriver("the NVIDIA driver is not loaded"))
+        }
         other => anyhow!("NVML does not start: {other}"),
     })
 }
@@ -47,7 +49,12 @@ pub fn cause(error: &anyhow::Error) -> Option<&NvmlError> {
 pub fn supported<T>(result: Result<T>) -> Result<Option<T>> {
     use NvmlError::{FailedToLoadSymbol, FunctionNotFound, NotSupported};
     match result {
-        Err(error) if matches!(cause(&error), Some(NotSupported | FailedToLoadSymbol(_) | FunctionNotFound)) => {
+        Err(error)
+            if matches!(
+                cause(&error),
+                Some(NotSupported | FailedToLoadSymbol(_) | FunctionNotFound)
+            ) =>
+        {
             Ok(None)
         }
         other => other.map(Some),
@@ -71,7 +78,11 @@ fn version<T>(number: u32) -> u32 {
 }
 
 fn profile_name(name: &[c_char]) -> String {
-    let name: String = name.iter().take_while(|byte| **byte != 0).map(|byte| char::from(*byte as u8)).collect();
+    let name: String = name
+        .iter()
+        .take_while(|byte| **byte != 0)
+        .map(|byte| char::from(*byte as u8))
+        .collect();
     name.trim_start_matches("MIG").trim().to_ascii_lowercase()
 }
 
@@ -80,7 +91,11 @@ fn each_profile(known: u32, ask: impl Fn(u32) -> Result<Kind>) -> Result<Vec<Kin
     let mut kinds = Vec::new();
     for number in 0..PLENTY {
         match ask(number) {
-            Err(error) if matches!(cause(&error), Some(NvmlError::InvalidArg)) && number >= known => break,
+            Err(error)
+                if matches!(cause(&error), Some(NvmlError::InvalidArg)) && number >= known =>
+            {
+                break;
+            }
             Err(error) if matches!(cause(&error), Some(NvmlError::InvalidArg)) => {}
             answer => kinds.extend(supported(answer)?),
         }
@@ -98,8 +113,11 @@ fn filled<T: Copy>(empty: T, fill: impl FnOnce(*mut T, &mut u32) -> Result<()>) 
 
 /// NVML's own look-up fails for every GPU once any has fallen off the bus.
 pub fn find<'a>(nvml: &'a Nvml, uuid: &str) -> Result<Device<'a>> {
-    let mut devices = (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
-    devices.find(|device| device.uuid().is_ok_and(|found| found == uuid)).context("the GPU no longer answers")
+    let mut devices =
+        (0..nvml.device_count()?).filter_map(|index| nvml.device_by_index(index).ok());
+    devices
+        .find(|device| device.uuid().is_ok_and(|found| found == uuid))
+        .context("the GPU no longer answers")
 }
 
 /// An entry in one of the driver's lists of processes. A process can be in several.
@@ -117,8 +135,20 @@ pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
     const MPS: u8 = 2;
     let (nvml, mut found) = (device.nvml(), Vec::new());
     // These write longer entries than any header has.
-    let early_535 = |version: String| version.strip_prefix("535.")?.split('.').next()?.parse::<u32>().ok();
-    if nvml.sys_driver_version().ok().and_then(early_535).is_some_and(|minor| minor < 104) {
+    let early_535 = |version: String| {
+        version
+            .strip_prefix("535.")?
+            .split('.')
+            .next()?
+            .parse::<u32>()
+            .ok()
+    };
+    if nvml
+        .sys_driver_version()
+        .ok()
+        .and_then(early_535)
+        .is_some_and(|minor| minor < 104)
+    {
         return Ok(None);
     }
     for kind in [COMPUTE, GRAPHICS, MPS] {
@@ -127,11 +157,23 @@ pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
             let (mut entries, mut count) = (vec![zeroed::<nvmlProcessInfo_t>(); ROOM], ROOM as u32);
             let (handle, to) = (device.handle(), entries.as_mut_ptr());
             let answer = match kind {
-                COMPUTE => call!(nvml, nvmlDeviceGetComputeRunningProcesses_v3(handle, &mut count, to)),
-                GRAPHICS => call!(nvml, nvmlDeviceGetGraphicsRunningProcesses_v3(handle, &mut count, to)),
-                _ => call!(nvml, nvmlDeviceGetMPSComputeRunningProcesses_v3(handle, &mut count, to)),
+                COMPUTE => call!(
+                    nvml,
+                    nvmlDeviceGetComputeRunningProcesses_v3(handle, &mut count, to)
+                ),
+                GRAPHICS => call!(
+                    nvml,
+                    nvmlDeviceGetGraphicsRunningProcesses_v3(handle, &mut count, to)
+                ),
+                _ => call!(
+                    nvml,
+                    nvmlDeviceGetMPSComputeRunningProcesses_v3(handle, &mut count, to)
+                ),
             };
-            let listed = |entry| Listed { info: ProcessInfo::from(entry), mps_client: kind == MPS };
+            let listed = |entry| Listed {
+                info: ProcessInfo::from(entry),
+                mps_client: kind == MPS,
+            };
             match supported(answer)? {
                 Some(()) => found.extend(entries.into_iter().take(count as usize).map(listed)),
                 None if kind == COMPUTE => return Ok(None),
@@ -145,19 +187,41 @@ pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
 pub fn kinds(device: &Device) -> Result<Vec<Kind>> {
     // SAFETY: the handle is live, and the struct is plain data of the size that its version states.
     each_profile(NVML_GPU_INSTANCE_PROFILE_COUNT, |number| unsafe {
-        let mut info =
-            nvmlGpuInstanceProfileInfo_v2_t { version: version::<nvmlGpuInstanceProfileInfo_v2_t>(2), ..zeroed() };
-        call!(device.nvml(), nvmlDeviceGetGpuInstanceProfileInfoV(device.handle(), number, &mut info))?;
+        let mut info = nvmlGpuInstanceProfileInfo_v2_t {
+            version: version::<nvmlGpuInstanceProfileInfo_v2_t>(2),
+            ..zeroed()
+        };
+        call!(
+            device.nvml(),
+            nvmlDeviceGetGpuInstanceProfileInfoV(device.handle(), number, &mut info)
+        )?;
         let (name, multiprocessors) = (profile_name(&info.name), info.multiprocessorCount);
-        Ok(Kind { id: info.id, name, slices: info.sliceCount, max: info.instanceCount, multiprocessors })
+        Ok(Kind {
+            id: info.id,
+            name,
+            slices: info.sliceCount,
+            max: info.instanceCount,
+            multiprocessors,
+        })
     })
 }
 
 pub fn placements(device: &Device, kind: &Kind) -> Result<Vec<Run>> {
     // SAFETY: the handle is live and the buffer is ample.
-    let found = filled(nvmlGpuInstancePlacement_t { start: 0, size: 0 }, |buffer, count| unsafe {
-        call!(device.nvml(), nvmlDeviceGetGpuInstancePossiblePlacements_v2(device.handle(), kind.id, buffer, count))
-    });
+    let found = filled(
+        nvmlGpuInstancePlacement_t { start: 0, size: 0 },
+        |buffer, count| unsafe {
+            call!(
+                device.nvml(),
+                nvmlDeviceGetGpuInstancePossiblePlacements_v2(
+                    device.handle(),
+                    kind.id,
+                    buffer,
+                    count
+                )
+            )
+        },
+    );
     Ok(found?.iter().map(|it| (it.start, it.size)).collect())
 }
 
@@ -165,7 +229,12 @@ pub fn placements(device: &Device, kind: &Kind) -> Result<Vec<Run>> {
 pub fn set_mode(device: &Device, on: bool) -> Result<Result<(), NvmlError>> {
     let mut activation = 0;
     // SAFETY: the handle is live, and the pointer is to a local.
-    unsafe { call!(device.nvml(), nvmlDeviceSetMigMode(device.handle(), on.into(), &mut activation)) }?;
+    unsafe {
+        call!(
+            device.nvml(),
+            nvmlDeviceSetMigMode(device.handle(), on.into(), &mut activation)
+        )
+    }?;
     Ok(nvml_try(activation))
 }
 
@@ -174,21 +243,39 @@ pub fn ids(mig: &Device) -> Result<(u32, u32)> {
     let (mut instance, mut part) = (0, 0);
     // SAFETY: the handle is live, and the pointers are to locals.
     unsafe {
-        call!(mig.nvml(), nvmlDeviceGetGpuInstanceId(mig.handle(), &mut instance))?;
-        call!(mig.nvml(), nvmlDeviceGetComputeInstanceId(mig.handle(), &mut part))?;
+        call!(
+            mig.nvml(),
+            nvmlDeviceGetGpuInstanceId(mig.handle(), &mut instance)
+        )?;
+        call!(
+            mig.nvml(),
+            nvmlDeviceGetComputeInstanceId(mig.handle(), &mut part)
+        )?;
     }
     Ok((instance, part))
 }
 
 /// Payload bytes sent and received so far over all NVLinks. The wrapper can only ask for link 0.
 pub fn nvlink_bytes(device: &Device) -> Option<[u64; 2]> {
-    use field_id::{NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX as TX};
+    use field_id::{
+        NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX as RX, NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX as TX,
+    };
     // SAFETY: the handle is live, the structs are plain data, and the union is read as the type that NVML states.
     unsafe {
-        let mut fields = [TX, RX].map(|id| nvmlFieldValue_t { fieldId: id, scopeId: u32::MAX, ..zeroed() });
-        call!(device.nvml(), nvmlDeviceGetFieldValues(device.handle(), 2, fields.as_mut_ptr())).ok()?;
+        let mut fields = [TX, RX].map(|id| nvmlFieldValue_t {
+            fieldId: id,
+            scopeId: u32::MAX,
+            ..zeroed()
+        });
+        call!(
+            device.nvml(),
+            nvmlDeviceGetFieldValues(device.handle(), 2, fields.as_mut_ptr())
+        )
+        .ok()?;
         let wide = nvmlValueType_enum_NVML_VALUE_TYPE_UNSIGNED_LONG_LONG;
-        let valid = fields.iter().all(|field| field.nvmlReturn == 0 && field.valueType == wide);
+        let valid = fields
+            .iter()
+            .all(|field| field.nvmlReturn == 0 && field.valueType == wide);
         valid.then(|| fields.map(|field| field.value.ullVal.wrapping_mul(1024)))
     }
 }
@@ -204,16 +291,34 @@ impl<'a> GpuInstance<'a> {
         let nvml = device.nvml();
         // SAFETY: the handle is live and the buffer is ample.
         let handles = filled(null_mut(), |buffer, count| unsafe {
-            call!(nvml, nvmlDeviceGetGpuInstances(device.handle(), kind.id, buffer, count))
+            call!(
+                nvml,
+                nvmlDeviceGetGpuInstances(device.handle(), kind.id, buffer, count)
+            )
         });
-        Ok(handles?.into_iter().map(|handle| Self { nvml, handle }).collect())
+        Ok(handles?
+            .into_iter()
+            .map(|handle| Self { nvml, handle })
+            .collect())
     }
 
     pub fn create(device: &Device<'a>, kind: &Kind, (start, size): Run) -> Result<Self> {
-        let (nvml, place, mut handle) = (device.nvml(), nvmlGpuInstancePlacement_t { start, size }, null_mut());
+        let (nvml, place, mut handle) = (
+            device.nvml(),
+            nvmlGpuInstancePlacement_t { start, size },
+            null_mut(),
+        );
         // SAFETY: the handle is live, and the pointers are to locals.
         unsafe {
-            call!(nvml, nvmlDeviceCreateGpuInstanceWithPlacement(device.handle(), kind.id, &place, &mut handle))
+            call!(
+                nvml,
+                nvmlDeviceCreateGpuInstanceWithPlacement(
+                    device.handle(),
+                    kind.id,
+                    &place,
+                    &mut handle
+                )
+            )
         }?;
         Ok(Self { nvml, handle })
     }
@@ -239,17 +344,42 @@ impl<'a> GpuInstance<'a> {
         each_profile(NVML_COMPUTE_INSTANCE_PROFILE_COUNT, |number| unsafe {
             let mut info: nvmlComputeInstanceProfileInfo_v2_t = zeroed();
             info.version = version::<nvmlComputeInstanceProfileInfo_v2_t>(2);
-            call!(self.nvml, nvmlGpuInstanceGetComputeInstanceProfileInfoV(self.handle, number, ENGINES, &mut info))?;
+            call!(
+                self.nvml,
+                nvmlGpuInstanceGetComputeInstanceProfileInfoV(
+                    self.handle,
+                    number,
+                    ENGINES,
+                    &mut info
+                )
+            )?;
             let (name, multiprocessors) = (profile_name(&info.name), info.multiprocessorCount);
-            Ok(Kind { id: info.id, name, slices: info.sliceCount, max: info.instanceCount, multiprocessors })
+            Ok(Kind {
+                id: info.id,
+                name,
+                slices: info.sliceCount,
+                max: info.instanceCount,
+                multiprocessors,
+            })
         })
     }
 
     pub fn part_placements(&self, kind: &Kind) -> Result<Vec<Run>> {
         // SAFETY: the handle is live and the buffer is ample.
-        let found = filled(nvmlComputeInstancePlacement_t { start: 0, size: 0 }, |buffer, count| unsafe {
-            call!(self.nvml, nvmlGpuInstanceGetComputeInstancePossiblePlacements(self.handle, kind.id, buffer, count))
-        });
+        let found = filled(
+            nvmlComputeInstancePlacement_t { start: 0, size: 0 },
+            |buffer, count| unsafe {
+                call!(
+                    self.nvml,
+                    nvmlGpuInstanceGetComputeInstancePossiblePlacements(
+                        self.handle,
+                        kind.id,
+                        buffer,
+                        count
+                    )
+                )
+            },
+        );
         Ok(found?.iter().map(|it| (it.start, it.size)).collect())
     }
 
@@ -258,7 +388,10 @@ impl<'a> GpuInstance<'a> {
         for kind in self.part_kinds()? {
             // SAFETY: the handle is live and the buffer is ample.
             let handles = filled(null_mut(), |buffer, count| unsafe {
-                call!(nvml, nvmlGpuInstanceGetComputeInstances(self.handle, kind.id, buffer, count))
+                call!(
+                    nvml,
+                    nvmlGpuInstanceGetComputeInstances(self.handle, kind.id, buffer, count)
+                )
             });
             for handle in handles? {
                 // SAFETY: NVML has just given us the handle, and the struct is plain data.
@@ -268,7 +401,13 @@ impl<'a> GpuInstance<'a> {
                 };
                 let run = (info.placement.start, info.placement.size);
                 if parts.iter().all(|part| part.id != info.id) {
-                    parts.push(ComputeInstance { nvml, handle, id: info.id, slices: kind.slices, run });
+                    parts.push(ComputeInstance {
+                        nvml,
+                        handle,
+                        id: info.id,
+                        slices: kind.slices,
+                        run,
+                    });
                 }
             }
         }
@@ -282,9 +421,20 @@ impl<'a> GpuInstance<'a> {
         unsafe {
             match run.map(|(start, size)| nvmlComputeInstancePlacement_t { start, size }) {
                 Some(at) => {
-                    call!(nvml, nvmlGpuInstanceCreateComputeInstanceWithPlacement(self.handle, kind.id, &at, &mut made))
+                    call!(
+                        nvml,
+                        nvmlGpuInstanceCreateComputeInstanceWithPlacement(
+                            self.handle,
+                            kind.id,
+                            &at,
+                            &mut made
+                        )
+                    )
                 }
-                None => call!(nvml, nvmlGpuInstanceCreateComputeInstance(self.handle, kind.id, &mut made)),
+                None => call!(
+                    nvml,
+                    nvmlGpuInstanceCreateComputeInstance(self.handle, kind.id, &mut made)
+                ),
             }
         }
     }

@@ -32,23 +32,44 @@ pub struct Device {
 
 impl Picture {
     /// `None` where there is nothing to draw, or it cannot be known yet.
-    pub fn of(Course { gpu, on, layout, actions, .. }: &Course) -> Option<Self> {
-        let block = |profile: &str, start, size, id: Option<u32>, parts: Vec<(u32, Option<String>)>| {
-            let mut devices: Vec<_> = parts
-                .into_iter()
-                .map(|(slices, class)| Device { profile: device_name(profile, slices), class })
-                .collect();
-            devices.sort();
-            let busy = id.is_some_and(|id| gpu.processes_on(id, None).next().is_some());
-            Block { profile: profile.into(), start, size, busy, devices }
-        };
+    pub fn of(
+        Course {
+            gpu,
+            on,
+            layout,
+            actions,
+            ..
+        }: &Course,
+    ) -> Option<Self> {
+        let block =
+            |profile: &str, start, size, id: Option<u32>, parts: Vec<(u32, Option<String>)>| {
+                let mut devices: Vec<_> = parts
+                    .into_iter()
+                    .map(|(slices, class)| Device {
+                        profile: device_name(profile, slices),
+                        class,
+                    })
+                    .collect();
+                devices.sort();
+                let busy = id.is_some_and(|id| gpu.processes_on(id, None).next().is_some());
+                Block {
+                    profile: profile.into(),
+                    start,
+                    size,
+                    busy,
+                    devices,
+                }
+            };
         let before = gpu.instances.iter().map(|it| {
             block(
                 &it.profile,
                 it.start,
                 it.size,
                 Some(it.id),
-                it.parts.iter().map(|it| (it.slices, it.class.clone())).collect(),
+                it.parts
+                    .iter()
+                    .map(|it| (it.slices, it.class.clone()))
+                    .collect(),
             )
         });
         let after = layout.iter().map(|it| {
@@ -57,7 +78,10 @@ impl Picture {
                 it.start,
                 it.size,
                 it.kept,
-                it.parts.iter().map(|it| (it.slices, it.class.clone())).collect(),
+                it.parts
+                    .iter()
+                    .map(|it| (it.slices, it.class.clone()))
+                    .collect(),
             )
         });
         (gpu.memory_slices() > 0 && !actions.contains(&Action::PlanAgain)).then(|| Self {

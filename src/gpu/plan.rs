@@ -84,9 +84,16 @@ pub struct Plan {
 impl Plan {
     pub fn new(wanted: &Wanted, seen: &Observed) -> Self {
         let mut plan = Self::default();
-        let lost = wanted.goals.keys().filter(|uuid| seen.gpus.iter().all(|gpu| gpu.id.uuid != **uuid));
+        let lost = wanted
+            .goals
+            .keys()
+            .filter(|uuid| seen.gpus.iter().all(|gpu| gpu.id.uuid != **uuid));
         plan.unseen.extend(lost.cloned());
-        for (gpu, goal) in seen.gpus.iter().filter_map(|gpu| Some((gpu, wanted.goals.get(&gpu.id.uuid)?))) {
+        for (gpu, goal) in seen
+            .gpus
+            .iter()
+            .filter_map(|gpu| Some((gpu, wanted.goals.get(&gpu.id.uuid)?)))
+        {
             if gpu.hidden {
                 plan.unseen.push(gpu.to_string());
                 continue;
@@ -103,15 +110,16 @@ impl Plan {
     }
 
     pub fn steps(&self, irreversible: bool) -> impl Iterator<Item = Step> {
-        self.courses.iter().filter(move |course| course.irreversible == irreversible).flat_map(
-            |Course { gpu, actions, .. }| {
+        self.courses
+            .iter()
+            .filter(move |course| course.irreversible == irreversible)
+            .flat_map(|Course { gpu, actions, .. }| {
                 actions.iter().map(|action| Step {
                     index: gpu.id.index,
                     uuid: gpu.id.uuid.clone(),
                     action: action.clone(),
                 })
-            },
-        )
+            })
     }
 }
 
@@ -125,18 +133,28 @@ fn course(gpu: &Gpu, goal: &Goal, disruptive: bool, warnings: &mut Vec<String>) 
             let needs_leave = ours_to_switch && gpu.resets && !disruptive;
             if needs_leave {
                 let why = "since switching it off may reset the GPU; CUDA can use it again after";
-                warnings.push(format!("{gpu}: MIG stays on, {why} `gpuwfq remove --disruptive mig`"));
+                warnings.push(format!(
+                    "{gpu}: MIG stays on, {why} `gpuwfq remove --disruptive mig`"
+                ));
             }
-            (gpu.mig_on() && (needs_leave || !ours_to_switch), Some(theirs))
+            (
+                gpu.mig_on() && (needs_leave || !ours_to_switch),
+                Some(theirs),
+            )
         }
         Goal::Instances(..) | Goal::ByWeight(..) => (true, lay_out(gpu, goal, disruptive)?),
     };
 
     let mut actions = destructions(gpu, layout.as_deref().unwrap_or_default());
-    let set = Action::SetMode { on, resets: gpu.resets };
+    let set = Action::SetMode {
+        on,
+        resets: gpu.resets,
+    };
     match (gpu.mode, goal) {
-        (Some(mode), Goal::AsSeen { pending, .. }) if (mode.on, mode.pending) == (on, *pending) => {}
-        (Some(mode), Goal::Released) if mode.on == on && !(gpu.enabled_by_us && (disruptive || !gpu.resets)) => {}
+        (Some(mode), Goal::AsSeen { pending, .. }) if (mode.on, mode.pending) == (on, *pending) => {
+        }
+        (Some(mode), Goal::Released)
+            if mode.on == on && !(gpu.enabled_by_us && (disruptive || !gpu.resets)) => {}
         (Some(mode), _) if mode.on != on && mode.pending == on && gpu.resets && !disruptive => {
             actions.push(Action::AwaitReset { on });
         }
@@ -148,11 +166,23 @@ fn course(gpu: &Gpu, goal: &Goal, disruptive: bool, warnings: &mut Vec<String>) 
     for placed in &layout {
         actions.extend(creations(gpu, placed));
         if layout::mixes_classes(&placed.parts) {
-            warnings.push(format!("{gpu}: several classes share the memory of {}", Spot::of(placed)));
+            warnings.push(format!(
+                "{gpu}: several classes share the memory of {}",
+                Spot::of(placed)
+            ));
         }
     }
-    let mut course = Course { gpu: gpu.clone(), on, layout, actions, irreversible: false };
-    course.irreversible = course.actions.iter().any(|action| course.disruption(action).is_some());
+    let mut course = Course {
+        gpu: gpu.clone(),
+        on,
+        layout,
+        actions,
+        irreversible: false,
+    };
+    course.irreversible = course
+        .actions
+        .iter()
+        .any(|action| course.disruption(action).is_some());
     Ok(course)
 }
 
@@ -172,24 +202,47 @@ fn lay_out(gpu: &Gpu, goal: &Goal, disruptive: bool) -> Result<Option<Vec<Placed
             place.key
         );
     }
-    if gpu.profiles.is_empty() && requests.as_ref().map_or(true, |requests| !requests.is_empty()) {
+    if gpu.profiles.is_empty()
+        && requests
+            .as_ref()
+            .map_or(true, |requests| !requests.is_empty())
+    {
         return Ok(None);
     }
-    requests.and_then(|requests| layout::solve(gpu, &requests, !disruptive)).map(Some).map_err(|why| {
-        let ask =
-            if gpu.from_table { " (by gpuwfq's table; apply `mig = {}` first to have the driver asked)" } else { "" };
-        Invalid(vec![place.problem(fault(format!("{named} {}", why.cause), why.remedy + ask))]).into()
-    })
+    requests
+        .and_then(|requests| layout::solve(gpu, &requests, !disruptive))
+        .map(Some)
+        .map_err(|why| {
+            let ask = if gpu.from_table {
+                " (by gpuwfq's table; apply `mig = {}` first to have the driver asked)"
+            } else {
+                ""
+            };
+            Invalid(vec![place.problem(fault(
+                format!("{named} {}", why.cause),
+                why.remedy + ask,
+            ))])
+            .into()
+        })
 }
 
 fn pinned<'a>(gpu: &Gpu, instances: impl Iterator<Item = &'a Instance>) -> Vec<Placed> {
     let place = |instance: &Instance| {
-        let parts =
-            instance.parts.iter().map(|part| Share { slices: part.slices, class: part.class.clone(), kept: None });
+        let parts = instance.parts.iter().map(|part| Share {
+            slices: part.slices,
+            class: part.class.clone(),
+            kept: None,
+        });
         let (profile, start, size) = (instance.profile.clone(), instance.start, instance.size);
         match gpu.profile(&profile) {
             Some(profile) => layout::at(gpu, profile, start, parts.collect()),
-            None => Placed { profile, start, size, kept: None, parts: parts.collect() },
+            None => Placed {
+                profile,
+                start,
+                size,
+                kept: None,
+                parts: parts.collect(),
+            },
         }
     };
     instances.map(place).collect()
@@ -198,42 +251,91 @@ fn pinned<'a>(gpu: &Gpu, instances: impl Iterator<Item = &'a Instance>) -> Vec<P
 fn destructions(gpu: &Gpu, layout: &[Placed]) -> Vec<Action> {
     let mut actions = Vec::new();
     for instance in &gpu.instances {
-        let spot = Spot { profile: instance.profile.clone(), start: instance.start, size: instance.size };
-        let Some(placed) = layout.iter().find(|placed| placed.kept == Some(instance.id)) else {
-            actions.push(Action::Destroy { spot, class: instance.parts.iter().find_map(|part| part.class.clone()) });
+        let spot = Spot {
+            profile: instance.profile.clone(),
+            start: instance.start,
+            size: instance.size,
+        };
+        let Some(placed) = layout
+            .iter()
+            .find(|placed| placed.kept == Some(instance.id))
+        else {
+            actions.push(Action::Destroy {
+                spot,
+                class: instance.parts.iter().find_map(|part| part.class.clone()),
+            });
             continue;
         };
-        let gone = instance.parts.iter().filter(|part| placed.parts.iter().all(|share| share.kept != Some(part.id)));
-        actions.extend(gone.map(|part| Action::DestroyPart { spot: spot.clone(), id: part.id, slices: part.slices }));
+        let gone = instance
+            .parts
+            .iter()
+            .filter(|part| placed.parts.iter().all(|share| share.kept != Some(part.id)));
+        actions.extend(gone.map(|part| Action::DestroyPart {
+            spot: spot.clone(),
+            id: part.id,
+            slices: part.slices,
+        }));
     }
     actions
 }
 
 fn creations(gpu: &Gpu, placed: &Placed) -> Vec<Action> {
     let spot = Spot::of(placed);
-    let parts: Vec<Share> = placed.parts.iter().filter(|share| share.kept.is_none()).cloned().collect();
-    let Some(there) = gpu.instances.iter().find(|instance| placed.kept == Some(instance.id)) else {
+    let parts: Vec<Share> = placed
+        .parts
+        .iter()
+        .filter(|share| share.kept.is_none())
+        .cloned()
+        .collect();
+    let Some(there) = gpu
+        .instances
+        .iter()
+        .find(|instance| placed.kept == Some(instance.id))
+    else {
         return vec![Action::Create { spot, parts }];
     };
     let reassigned = placed.parts.iter().filter_map(|share| {
-        let from = there.parts.iter().find(|part| share.kept == Some(part.id))?.class.clone()?;
+        let from = there
+            .parts
+            .iter()
+            .find(|part| share.kept == Some(part.id))?
+            .class
+            .clone()?;
         let to = share.class.clone().filter(|to| *to != from)?;
-        Some(Action::Assign { spot: spot.clone(), slices: share.slices, from, to })
+        Some(Action::Assign {
+            spot: spot.clone(),
+            slices: share.slices,
+            from,
+            to,
+        })
     });
-    reassigned.chain((!parts.is_empty()).then(|| Action::CreateParts { spot: spot.clone(), parts })).collect()
+    reassigned
+        .chain((!parts.is_empty()).then(|| Action::CreateParts {
+            spot: spot.clone(),
+            parts,
+        }))
+        .collect()
 }
 
 impl Course {
     fn instance(&self, action: &Action) -> Option<&Instance> {
-        let (Action::Destroy { spot, .. } | Action::DestroyPart { spot, .. }) = action else { return None };
-        self.gpu.instances.iter().find(|instance| (&instance.profile, instance.start) == (&spot.profile, spot.start))
+        let (Action::Destroy { spot, .. } | Action::DestroyPart { spot, .. }) = action else {
+            return None;
+        };
+        self.gpu
+            .instances
+            .iter()
+            .find(|instance| (&instance.profile, instance.start) == (&spot.profile, spot.start))
     }
 
     /// Why an action needs `--disruptive mig`.
     fn disruption(&self, action: &Action) -> Option<&'static str> {
         match action {
             Action::SetMode { resets: true, .. } => Some("that may reset this GPU"),
-            _ => self.instance(action).filter(|instance| !instance.ours).map(|_| "gpuwfq did not make that instance"),
+            _ => self
+                .instance(action)
+                .filter(|instance| !instance.ours)
+                .map(|_| "gpuwfq did not make that instance"),
         }
     }
 
@@ -242,16 +344,32 @@ impl Course {
         let blocked = self.actions.iter().filter_map(|action| {
             let users: Vec<&Process> = match (action, self.instance(action)) {
                 (Action::SetMode { .. }, _) => gpu.processes.iter().collect(),
-                (Action::DestroyPart { id, .. }, Some(instance)) => gpu.processes_on(instance.id, Some(*id)).collect(),
+                (Action::DestroyPart { id, .. }, Some(instance)) => {
+                    gpu.processes_on(instance.id, Some(*id)).collect()
+                }
                 (_, Some(instance)) => gpu.processes_on(instance.id, None).collect(),
                 _ => Vec::new(),
             };
-            (!users.is_empty())
-                .then(|| format!("cannot {} {action}, which is in use by {}", action.verb(), listed(users)))
+            (!users.is_empty()).then(|| {
+                format!(
+                    "cannot {} {action}, which is in use by {}",
+                    action.verb(),
+                    listed(users)
+                )
+            })
         });
         let blocked: Vec<String> = blocked.collect();
-        ensure!(blocked.is_empty(), "{gpu}: {}; stop or move those processes first", blocked.join("; "));
-        match self.actions.iter().find_map(|action| Some((action, self.disruption(action)?))).filter(|_| !disruptive) {
+        ensure!(
+            blocked.is_empty(),
+            "{gpu}: {}; stop or move those processes first",
+            blocked.join("; ")
+        );
+        match self
+            .actions
+            .iter()
+            .find_map(|action| Some((action, self.disruption(action)?)))
+            .filter(|_| !disruptive)
+        {
             Some((action, why)) => Err(anyhow!(
                 "{gpu}: this would {} {action}, and {why}; allow it with `--disruptive mig`",
                 action.verb()
@@ -263,7 +381,11 @@ impl Course {
 
 impl Spot {
     fn of(placed: &Placed) -> Self {
-        Self { profile: placed.profile.clone(), start: placed.start, size: placed.size }
+        Self {
+            profile: placed.profile.clone(),
+            start: placed.start,
+            size: placed.size,
+        }
     }
 }
 
@@ -286,16 +408,30 @@ impl Action {
 impl fmt::Display for Action {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let mode = |on: &bool| if *on { "on" } else { "off" };
-        let owner = |class: &Option<String>| class.as_ref().map_or(String::new(), |class| format!(" for {class}"));
+        let owner = |class: &Option<String>| {
+            class
+                .as_ref()
+                .map_or(String::new(), |class| format!(" for {class}"))
+        };
         let shares = |spot: &Spot, parts: &[Share]| {
-            listed(parts.iter().map(|part| device_name(&spot.profile, part.slices) + &owner(&part.class)))
+            listed(
+                parts
+                    .iter()
+                    .map(|part| device_name(&spot.profile, part.slices) + &owner(&part.class)),
+            )
         };
         match self {
             Self::SetMode { on, .. } => write!(f, "MIG mode to {}", mode(on)),
-            Self::AwaitReset { on } => write!(f, "MIG mode to {}, which waits for a reset", mode(on)),
-            Self::PlanAgain => f.write_str("instances, placed once the driver lists this board's profiles"),
+            Self::AwaitReset { on } => {
+                write!(f, "MIG mode to {}, which waits for a reset", mode(on))
+            }
+            Self::PlanAgain => {
+                f.write_str("instances, placed once the driver lists this board's profiles")
+            }
             Self::Destroy { spot, class } => write!(f, "instance {spot}{}", owner(class)),
-            Self::DestroyPart { spot, slices, .. } => write!(f, "a {slices}c compute instance of {spot}"),
+            Self::DestroyPart { spot, slices, .. } => {
+                write!(f, "a {slices}c compute instance of {spot}")
+            }
             Self::Create { spot, parts } => match &parts[..] {
                 [] => write!(f, "instance {spot}"),
                 [only] if device_name(&spot.profile, only.slices) == spot.profile => {
@@ -303,8 +439,15 @@ impl fmt::Display for Action {
                 }
                 _ => write!(f, "instance {spot}, with {}", shares(spot, parts)),
             },
-            Self::CreateParts { spot, parts } => write!(f, "compute instance {} in {spot}", shares(spot, parts)),
-            Self::Assign { spot, slices, from, to } => {
+            Self::CreateParts { spot, parts } => {
+                write!(f, "compute instance {} in {spot}", shares(spot, parts))
+            }
+            Self::Assign {
+                spot,
+                slices,
+                from,
+                to,
+            } => {
                 write!(
                     f,
                     "class of {} at {}: {from} -> {to}",

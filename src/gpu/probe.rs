@@ -26,7 +26,8 @@ pub struct Found {
 impl Found {
     /// Whether NVML's `GPU-…` or `MIG-…` names this device.
     pub fn is(&self, uuid: &str) -> bool {
-        uuid.split_once('-').is_some_and(|(_, digits)| digits.replace('-', "").eq_ignore_ascii_case(&self.uuid))
+        uuid.split_once('-')
+            .is_some_and(|(_, digits)| digits.replace('-', "").eq_ignore_ascii_case(&self.uuid))
     }
 }
 
@@ -40,25 +41,40 @@ impl Probe {
     pub fn start(selection: &Selection) -> Result<Self> {
         let mut command = Command::new("/proc/self/exe");
         command.arg0("gpuwfq").args(["run", "--probe"]);
-        command.stdin(Stdio::null()).stdout(Stdio::piped()).stderr(Stdio::null());
+        command
+            .stdin(Stdio::null())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null());
         command.env(ORDER_VARIABLE, selection.order.as_str());
         match &selection.list {
             Some(list) => command.env(LIST_VARIABLE, list),
             None => command.env_remove(LIST_VARIABLE),
         };
         let child = command.spawn().context("start a process to ask CUDA")?;
-        Ok(Self { child, deadline: Instant::now() + PATIENCE })
+        Ok(Self {
+            child,
+            deadline: Instant::now() + PATIENCE,
+        })
     }
 
     /// The devices, by ordinal.
     pub fn finish(mut self) -> Result<Vec<Found>> {
         // An answer is far smaller than a pipe, so the child never waits for us.
-        while self.child.try_wait().context("wait for CUDA's answer")?.is_none() {
-            ensure!(Instant::now() < self.deadline, "CUDA did not list its devices within {PATIENCE:?}");
+        while self
+            .child
+            .try_wait()
+            .context("wait for CUDA's answer")?
+            .is_none()
+        {
+            ensure!(
+                Instant::now() < self.deadline,
+                "CUDA did not list its devices within {PATIENCE:?}"
+            );
             std::thread::sleep(POLL);
         }
         let output = self.child.stdout.take().context("read CUDA's answer")?;
-        let answer: Result<Vec<Found>, String> = serde_json::from_reader(output).context("read CUDA's answer")?;
+        let answer: Result<Vec<Found>, String> =
+            serde_json::from_reader(output).context("read CUDA's answer")?;
         answer.map_err(anyhow::Error::msg)
     }
 }
@@ -83,10 +99,15 @@ fn list_devices() -> Result<Vec<Found>> {
         ensure!(sys::is_culib_present(), "libcuda.so.1 is missing");
         let library = sys::culib();
         let init = library.get::<unsafe extern "C" fn(u32) -> i32>(b"cuInit")?;
-        let get_count = library.get::<unsafe extern "C" fn(*mut i32) -> i32>(b"cuDeviceGetCount")?;
-        let get_device = library.get::<unsafe extern "C" fn(*mut i32, i32) -> i32>(b"cuDeviceGet")?;
-        let get_uuid = library.get::<unsafe extern "C" fn(*mut [u8; 16], i32) -> i32>(b"cuDeviceGetUuid_v2")?;
-        let get_memory = library.get::<unsafe extern "C" fn(*mut u64, i32) -> i32>(b"cuDeviceTotalMem_v2").ok();
+        let get_count =
+            library.get::<unsafe extern "C" fn(*mut i32) -> i32>(b"cuDeviceGetCount")?;
+        let get_device =
+            library.get::<unsafe extern "C" fn(*mut i32, i32) -> i32>(b"cuDeviceGet")?;
+        let get_uuid = library
+            .get::<unsafe extern "C" fn(*mut [u8; 16], i32) -> i32>(b"cuDeviceGetUuid_v2")?;
+        let get_memory = library
+            .get::<unsafe extern "C" fn(*mut u64, i32) -> i32>(b"cuDeviceTotalMem_v2")
+            .ok();
 
         match init(0) {
             NO_DEVICE => return Ok(Vec::new()),
@@ -101,9 +122,14 @@ fn list_devices() -> Result<Vec<Found>> {
             let mut uuid = [0; 16];
             check("cuDeviceGetUuid", get_uuid(&mut uuid, device))?;
             let mut bytes = 0;
-            let has_memory = get_memory.as_ref().is_some_and(|get| get(&mut bytes, device) == 0);
+            let has_memory = get_memory
+                .as_ref()
+                .is_some_and(|get| get(&mut bytes, device) == 0);
             let uuid = format!("{:032x}", u128::from_be_bytes(uuid));
-            devices.push(Found { uuid, memory_bytes: has_memory.then_some(bytes) });
+            devices.push(Found {
+                uuid,
+                memory_bytes: has_memory.then_some(bytes),
+            });
         }
         Ok(devices)
     }

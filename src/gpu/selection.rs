@@ -34,11 +34,21 @@ impl Selection {
 
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
         let by_bus = variable(ORDER_VARIABLE).is_some_and(|order| order == Order::PciBus.as_str());
-        Self { list: variable(LIST_VARIABLE), order: if by_bus { Order::PciBus } else { Order::FastestFirst } }
+        Self {
+            list: variable(LIST_VARIABLE),
+            order: if by_bus {
+                Order::PciBus
+            } else {
+                Order::FastestFirst
+            },
+        }
     }
 
     pub fn names(&self) -> impl Iterator<Item = &str> {
-        self.list.iter().flat_map(|list| list.split(',')).map(str::trim)
+        self.list
+            .iter()
+            .flat_map(|list| list.split(','))
+            .map(str::trim)
     }
 
     pub fn has_numbers(&self) -> bool {
@@ -48,5 +58,8 @@ impl Selection {
 
 /// CUDA takes the start of a UUID, with its `GPU-` or `MIG-`, for the whole.
 pub fn abbreviates(name: &str, uuid: &str) -> bool {
-    name.len() > "GPU-".len() && uuid.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name))
+    name.len() > "GPU-".len()
+        && uuid
+            .get(..name.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(name))
 }

@@ -18,10 +18,21 @@ pub fn place(items: &[Item]) -> Option<(u64, Vec<u32>)> {
     for item in items {
         let mut next = BTreeMap::<u64, (u64, Vec<u32>)>::new();
         for (filled, (worth, starts)) in &best {
-            for (start, gain) in item.starts.iter().filter(|(start, _)| start.saturating_add(item.size) < u64::BITS) {
+            for (start, gain) in item
+                .starts
+                .iter()
+                .filter(|(start, _)| start.saturating_add(item.size) < u64::BITS)
+            {
                 let run = ((1 << item.size) - 1) << start;
-                if filled & run == 0 && next.get(&(filled | run)).is_none_or(|(known, _)| worth + gain > *known) {
-                    next.insert(filled | run, (worth + gain, [starts, &[*start][..]].concat()));
+                if filled & run == 0
+                    && next
+                        .get(&(filled | run))
+                        .is_none_or(|(known, _)| worth + gain > *known)
+                {
+                    next.insert(
+                        filled | run,
+                        (worth + gain, [starts, &[*start][..]].concat()),
+                    );
                 }
             }
         }

@@ -52,14 +52,21 @@ pub fn for_each_class(policy: &Policy, ledger: &Ledger) -> Vec<Choice> {
     }
     let mps = Mps::find();
     match Survey::take(policy, ledger, &mps) {
-        Ok(survey) => (0..count).map(|class| survey.choose(class, &Selection::from_env())).collect(),
+        Ok(survey) => (0..count)
+            .map(|class| survey.choose(class, &Selection::from_env()))
+            .collect(),
         Err(error) => vec![Choice::ignoring_partitions(&error); count],
     }
 }
 
 impl Choice {
     pub fn ignoring_partitions(cause: &anyhow::Error) -> Self {
-        Self { devices: None, warning: Some(format!("the policy's GPU partitions are ignored, since {cause:#}")) }
+        Self {
+            devices: None,
+            warning: Some(format!(
+                "the policy's GPU partitions are ignored, since {cause:#}"
+            )),
+        }
     }
 }
 
@@ -94,9 +101,26 @@ impl<'a> Survey<'a> {
             ledger.annotate(gpu);
         }
         host::renumber(&mut seen, policy, ledger);
-        let device = |partition: Partition| Some(Device { uuid: partition.uuid.clone()?, given_name: None, partition });
-        let devices = partition::all(policy, &seen).into_iter().filter_map(device).collect();
-        Ok(Self { policy, mps, nvml, seen, devices, by_bus: OnceCell::new(), by_speed: OnceCell::new() })
+        let device = |partition: Partition| {
+            Some(Device {
+                uuid: partition.uuid.clone()?,
+                given_name: None,
+                partition,
+            })
+        };
+        let devices = partition::all(policy, &seen)
+            .into_iter()
+            .filter_map(device)
+            .collect();
+        Ok(Self {
+            policy,
+            mps,
+            nvml,
+            seen,
+            devices,
+            by_bus: OnceCell::new(),
+            by_speed: OnceCell::new(),
+        })
     }
 
     pub fn numbering(&self, order: Order) -> &Numbering {
@@ -137,7 +161,10 @@ impl<'a> Survey<'a> {
     fn choose_among(&self, offered: Vec<Device>, class: usize, given: &Selection) -> Choice {
         let name = &self.policy.classes[class].name;
         let preferred = partition::preferred(offered.iter().map(|device| &device.partition), class);
-        let (kept, left): (Vec<_>, Vec<_>) = offered.iter().cloned().partition(|device| preferred(&device.partition));
+        let (kept, left): (Vec<_>, Vec<_>) = offered
+            .iter()
+            .cloned()
+            .partition(|device| preferred(&device.partition));
         let giver = match &given.list {
             Some(list) => Some(format!("{LIST_VARIABLE}={list}")),
             None if self.seen.view == View::Part => Some("this container or job".into()),
@@ -148,53 +175,104 @@ impl<'a> Survey<'a> {
             None => None,
         };
         let Some(giver) = giver.filter(|_| !left.is_empty()) else {
-            return Choice { devices: Some(kept), warning: None };
+            return Choice {
+                devices: Some(kept),
+                warning: None,
+            };
         };
         if kept.is_empty() {
-            let warning = format!("{giver} holds only other classes' devices, so class {name} uses those");
-            return Choice { devices: Some(left), warning: Some(warning) };
+            let warning =
+                format!("{giver} holds only other classes' devices, so class {name} uses those");
+            return Choice {
+                devices: Some(left),
+                warning: Some(warning),
+            };
         }
         let warning = format!(
             "{giver} is narrowed to {}: under the policy's [[gpu]] entries, class {name} does not use {}",
             listed(&kept),
             listed(&left)
         );
-        Choice { devices: Some(kept), warning: Some(warning) }
+        Choice {
+            devices: Some(kept),
+            warning: Some(warning),
+        }
     }
 
     /// The devices that a selection gives, in its order. A GPU with MIG on stands for its MIG
     /// devices.
     pub fn selected(&self, selection: &Selection) -> Vec<Device> {
         if selection.list.is_none() {
-            return self.numbering(selection.order).uuids().flat_map(|uuid| self.devices_on(uuid)).collect();
+            return self
+                .numbering(selection.order)
+                .uuids()
+                .flat_map(|uuid| self.devices_on(uuid))
+                .collect();
         }
-        let meanings = selection.names().map(|name| self.meaning(name, selection.order));
+        let meanings = selection
+            .names()
+            .map(|name| self.meaning(name, selection.order));
         // As CUDA does, stop at the first name that means nothing.
         meanings.map_while(|meaning| meaning).flatten().collect()
     }
 
     fn meaning(&self, name: &str, order: Order) -> Option<Vec<Device>> {
-        let named = |device: Device| Device { given_name: Some(name.into()), ..device };
+        let named = |device: Device| Device {
+            given_name: Some(name.into()),
+            ..device
+        };
         let gpu_uuid = match name.parse() {
             Ok(number) => self.numbering(order).uuid_of(number),
-            Err(_) => self.seen.gpus.iter().map(|gpu| gpu.id.uuid.as_str()).find(|uuid| abbreviates(name, uuid)),
+            Err(_) => self
+                .seen
+                .gpus
+                .iter()
+                .map(|gpu| gpu.id.uuid.as_str())
+                .find(|uuid| abbreviates(name, uuid)),
         };
         if let Some(uuid) = gpu_uuid {
             let devices = self.devices_on(uuid).into_iter();
-            return Some(devices.map(|device| if device.is_mig() { device } else { named(device) }).collect());
+            return Some(
+                devices
+                    .map(|device| {
+                        if device.is_mig() {
+                            device
+                        } else {
+                            named(device)
+                        }
+                    })
+                    .collect(),
+            );
         }
-        let on_gpu = |uuid: &str| self.devices_on(uuid).into_iter().find(|device| device.answers_to(name, uuid));
+        let on_gpu = |uuid: &str| {
+            self.devices_on(uuid)
+                .into_iter()
+                .find(|device| device.answers_to(name, uuid))
+        };
         let device = self.seen.gpus.iter().find_map(|gpu| on_gpu(&gpu.id.uuid))?;
         Some(vec![named(device)])
     }
 
     fn devices_on(&self, gpu_uuid: &str) -> Vec<Device> {
-        let index = self.seen.gpus.iter().find(|gpu| gpu.id.uuid == gpu_uuid).map(|gpu| gpu.id.index);
-        self.devices.iter().filter(|device| Some(device.partition.gpu) == index).cloned().collect()
+        let index = self
+            .seen
+            .gpus
+            .iter()
+            .find(|gpu| gpu.id.uuid == gpu_uuid)
+            .map(|gpu| gpu.id.index);
+        self.devices
+            .iter()
+            .filter(|device| Some(device.partition.gpu) == index)
+            .cloned()
+            .collect()
     }
 
     pub fn memory_bytes(&self, device: &Device) -> Option<u64> {
-        let gpu = self.seen.gpus.iter().find(|gpu| gpu.id.index == device.partition.gpu)?;
+        let gpu = self
+            .seen
+            .gpus
+            .iter()
+            .find(|gpu| gpu.id.index == device.partition.gpu)?;
         let mut handle = nvml::find(&self.nvml, &gpu.id.uuid).ok()?;
         if device.is_mig() {
             let mut migs = observe::mig_devices(&handle).ok()?.into_iter();

@@ -39,8 +39,16 @@ pub struct Memory {
 }
 
 impl Arenas {
-    pub fn new(context: &Context, control: &'static Control, table: &'static Table) -> Result<Self> {
-        let (total, room, frees) = (context.memory_total, context.memory_free / 20 * 19, Stream::new(0)?);
+    pub fn new(
+        context: &Context,
+        control: &'static Control,
+        table: &'static Table,
+    ) -> Result<Self> {
+        let (total, room, frees) = (
+            context.memory_total,
+            context.memory_free / 20 * 19,
+            Stream::new(0)?,
+        );
         Ok(Self {
             control,
             total,
@@ -57,26 +65,48 @@ impl Arenas {
     pub fn share_among(&self, classes: &[u64]) {
         let mut held = lock(&self.held);
         held.retain(|_, bytes| *bytes > 0);
-        classes.iter().for_each(|class| _ = held.entry(*class).or_default());
+        classes
+            .iter()
+            .for_each(|class| _ = held.entry(*class).or_default());
     }
 
     /// Must be repeated within `PRESENCE`. Returns what the class holds in all processes.
     fn publish(&self, class: u64, bytes: u64) -> u64 {
-        let seat = || Seat::new(self.control, self.table, self.device, class, fastrand::u64(1..));
-        lock(&self.seats).entry(class).or_insert_with(seat).hold_memory(now(), bytes)
+        let seat = || {
+            Seat::new(
+                self.control,
+                self.table,
+                self.device,
+                class,
+                fastrand::u64(1..),
+            )
+        };
+        lock(&self.seats)
+            .entry(class)
+            .or_insert_with(seat)
+            .hold_memory(now(), bytes)
     }
 
     pub fn publish_all(&self) {
         let held = lock(&self.held);
         lock(&self.seats).retain(|class, _| held.get(class) > Some(&0));
-        held.iter().filter(|(_, bytes)| **bytes > 0).for_each(|(class, bytes)| _ = self.publish(*class, *bytes));
+        held.iter()
+            .filter(|(_, bytes)| **bytes > 0)
+            .for_each(|(class, bytes)| _ = self.publish(*class, *bytes));
     }
 
     /// A class with no `gpu_memory` gets an equal part of what the others' limits leave.
     fn limit(&self, class: u64, held: &BTreeMap<u64, u64>) -> u64 {
-        let written = |class: &u64| self.control.find(*class)?.memory.map(|limit: Limit| limit.of(self.total));
-        let (taken, others) =
-            (held.keys().filter_map(written).sum(), held.keys().filter(|it| written(it).is_none()).count());
+        let written = |class: &u64| {
+            self.control
+                .find(*class)?
+                .memory
+                .map(|limit: Limit| limit.of(self.total))
+        };
+        let (taken, others) = (
+            held.keys().filter_map(written).sum(),
+            held.keys().filter(|it| written(it).is_none()).count(),
+        );
         written(&class).unwrap_or(self.room.saturating_sub(taken) / others.max(1) as u64)
     }
 
@@ -86,15 +116,28 @@ impl Arenas {
         let mut held = lock(&self.held);
         let (limit, used) = (self.limit(class, &held), held.entry(class).or_default());
         // Only a written limit binds other processes.
-        let written = self.control.find(class).is_some_and(|class| class.memory.is_some());
-        let all = Some(self.publish(class, *used + charged)).filter(|_| written).unwrap_or(*used + charged);
+        let written = self
+            .control
+            .find(class)
+            .is_some_and(|class| class.memory.is_some());
+        let all = Some(self.publish(class, *used + charged))
+            .filter(|_| written)
+            .unwrap_or(*used + charged);
         self.publish(class, *used + if all <= limit { charged } else { 0 });
         let [asked, holds, may] = [bytes, all - charged, limit].map(BinaryBytes);
-        ensure!(all <= limit, "{asked} is too much: the class holds {holds} of its {may}; see `gpu_memory`");
+        ensure!(
+            all <= limit,
+            "{asked} is too much: the class holds {holds} of its {may}; see `gpu_memory`"
+        );
         *used += charged;
         self.pool.keep(held.values().sum::<u64>() + SPARE);
         drop(held);
-        let mut memory = Memory { address: 0, bytes, class, arenas: self.clone() };
+        let mut memory = Memory {
+            address: 0,
+            bytes,
+            class,
+            arenas: self.clone(),
+        };
         memory.address = stream.allocate(charged)?;
         Ok(memory)
     }

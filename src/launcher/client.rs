@@ -26,38 +26,60 @@ pub struct Answers(BufReader<UnixStream>);
 
 impl Connection {
     pub fn open(server: Server, class: Option<String>, instance: usize) -> Result<Self> {
-        let hello = Ask::Hello { version: protocol::VERSION, class, instance };
+        let hello = Ask::Hello {
+            version: protocol::VERSION,
+            class,
+            instance,
+        };
         let socket = match server {
             Server::InProcess(router) => router.connect(&hello)?,
             Server::At(path) => {
                 let remedy = |error: &io::Error| match error.kind() {
-                    io::ErrorKind::PermissionDenied => "only the server's user and its --group may submit",
+                    io::ErrorKind::PermissionDenied => {
+                        "only the server's user and its --group may submit"
+                    }
                     _ => "start `gpuwfq launch --serve`, or give its --socket",
                 };
                 let socket = UnixStream::connect(path);
-                let socket = socket
-                    .map_err(|error| anyhow::anyhow!("connect to {}: {error}; {}", path.display(), remedy(&error)))?;
+                let socket = socket.map_err(|error| {
+                    anyhow::anyhow!("connect to {}: {error}; {}", path.display(), remedy(&error))
+                })?;
                 protocol::send(&socket, &hello, 0).map(|()| socket)?
             }
         };
         let mut answers = Answers(BufReader::new(socket.try_clone()?));
-        let (Answer::Ready { class, device, .. }, _) = answers.next()? else { bail!("the server did not say ready") };
-        Ok(Self { class, device, asks: Asks(socket), answers })
+        let (Answer::Ready { class, device, .. }, _) = answers.next()? else {
+            bail!("the server did not say ready")
+        };
+        Ok(Self {
+            class,
+            device,
+            asks: Asks(socket),
+            answers,
+        })
     }
 
     /// `payload` is the code and then the inputs. Returns the job's number.
     pub fn load(&mut self, job: Spec, payload: &[&[u8]]) -> Result<u64> {
         // If the server has hung up, it has said why.
         _ = self.asks.send(&Ask::Load { id: 0, job }, payload);
-        let (Answer::Loaded { job, .. }, _) = self.answers.next()? else { bail!("the server did not say loaded") };
+        let (Answer::Loaded { job, .. }, _) = self.answers.next()? else {
+            bail!("the server did not say loaded")
+        };
         Ok(job)
     }
 }
 
 impl Asks {
     pub fn send(&self, ask: &Ask, payload: &[&[u8]]) -> io::Result<()> {
-        protocol::send(&self.0, ask, payload.iter().map(|part| part.len() as u64).sum())?;
-        payload.iter().try_for_each(|part| (&self.0).write_all(part))
+        protocol::send(
+            &self.0,
+            ask,
+            payload.iter().map(|part| part.len() as u64).sum(),
+        )?;
+        payload
+            .iter()
+            .try_for_each(|part| (&self.0).write_all(part))
     }
 
     /// Ends the connection for every thread that uses it.
@@ -70,9 +92,14 @@ impl Answers {
     /// A failure of any kind is an error.
     pub fn next(&mut self) -> Result<(Answer, Vec<u8>)> {
         const GONE: &str = "the launcher ended before the job did";
-        let (answer, length) = protocol::receive(&mut self.0).context(GONE)?.context(GONE)?;
+        let (answer, length) = protocol::receive(&mut self.0)
+            .context(GONE)?
+            .context(GONE)?;
         let mut payload = Vec::new();
-        anyhow::ensure!(self.0.by_ref().take(length).read_to_end(&mut payload)? as u64 == length, GONE);
+        anyhow::ensure!(
+            self.0.by_ref().take(length).read_to_end(&mut payload)? as u64 == length,
+            GONE
+        );
         match answer {
             Answer::Failed { message, .. } | Answer::Closed { message } => bail!(message),
             answer => Ok((answer, payload)),

@@ -6,7 +6,9 @@ use super::protocol;
 use crate::sched::Nanos;
 use crate::sched::board::Uuid;
 use anyhow::{Context as _, Error, Result, anyhow, bail, ensure};
-use cudarc::driver::sys::{self, CUdevice_attribute as Attribute, CUfunction_attribute, CUjit_option, CUresult};
+use cudarc::driver::sys::{
+    self, CUdevice_attribute as Attribute, CUfunction_attribute, CUjit_option, CUresult,
+};
 use cudarc::driver::{DriverError, result};
 use std::ffi::{CStr, CString, c_void};
 use std::ptr::null_mut;
@@ -33,7 +35,12 @@ trait Named<T> {
 impl<T> Named<T> for Result<T, DriverError> {
     fn named(self, doing: &str) -> Result<T> {
         self.map_err(|error| {
-            anyhow!("{doing}: {}", error.error_name().map_or("a CUDA error".into(), CStr::to_string_lossy))
+            anyhow!(
+                "{doing}: {}",
+                error
+                    .error_name()
+                    .map_or("a CUDA error".into(), CStr::to_string_lossy)
+            )
         })
     }
 }
@@ -42,11 +49,17 @@ fn load_driver() -> Result<()> {
     let mut version = 0;
     // SAFETY: the symbols are only looked for, but for one with this signature.
     unsafe {
-        ensure!(sys::is_culib_present(), "there is no NVIDIA driver here (libcuda.so.1 is missing)");
+        ensure!(
+            sys::is_culib_present(),
+            "there is no NVIDIA driver here (libcuda.so.1 is missing)"
+        );
         let missing = |name: &&str| sys::culib().get::<*const c_void>(name.as_bytes()).is_err();
-        if !missing(&"cuDriverGetVersion") && sys::cuDriverGetVersion(&mut version) == CUresult::CUDA_ERROR_STUB_LIBRARY
+        if !missing(&"cuDriverGetVersion")
+            && sys::cuDriverGetVersion(&mut version) == CUresult::CUDA_ERROR_STUB_LIBRARY
         {
-            bail!("the libcuda.so found first is the toolkit's stub; take its folder out of LD_LIBRARY_PATH");
+            bail!(
+                "the libcuda.so found first is the toolkit's stub; take its folder out of LD_LIBRARY_PATH"
+            );
         }
         let (major, minor) = (version / 1000, version % 1000 / 10);
         ensure!(
@@ -64,12 +77,19 @@ fn load_driver() -> Result<()> {
 pub fn preemptible() -> Result<Vec<(String, bool)>> {
     load_driver()?;
     let ask = |ordinal| {
-        let (device, which) =
-            (result::device::get(ordinal)?, Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED);
+        let (device, which) = (
+            result::device::get(ordinal)?,
+            Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED,
+        );
         // SAFETY: the device is the driver's own.
-        Ok((result::device::get_name(device)?, unsafe { result::device::get_attribute(device, which) }? != 0))
+        Ok((
+            result::device::get_name(device)?,
+            unsafe { result::device::get_attribute(device, which) }? != 0,
+        ))
     };
-    result::device::get_count().and_then(|count| (0..count).map(ask).collect()).named("read the GPUs' attributes")
+    result::device::get_count()
+        .and_then(|count| (0..count).map(ask).collect())
+        .named("read the GPUs' attributes")
 }
 
 pub struct Context {
@@ -100,36 +120,51 @@ impl Context {
     pub fn open(ordinal: usize) -> Result<Self> {
         load_driver()?;
         let count = result::device::get_count().named("count the GPUs")?;
-        ensure!(ordinal < count as usize, "there is no device {ordinal}: CUDA sees {count}");
+        ensure!(
+            ordinal < count as usize,
+            "there is no device {ordinal}: CUDA sees {count}"
+        );
         let device = result::device::get(ordinal as i32).named("open the GPU")?;
         // SAFETY: the device is the driver's own, and the pointers are to locals.
         unsafe {
-            let attribute = |which| result::device::get_attribute(device, which).named("read the GPU's attributes");
+            let attribute = |which| {
+                result::device::get_attribute(device, which).named("read the GPU's attributes")
+            };
             ensure!(
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MEMORY_POOLS_SUPPORTED)? != 0,
                 "this GPU has no memory pools"
             );
             let handle = result::primary_ctx::retain(device).named("make a CUDA context")?;
             result::ctx::set_current(handle).named("enter the CUDA context")?;
-            let pool = result::device::get_default_mem_pool(device).named("open the memory pool")?;
+            let pool =
+                result::device::get_default_mem_pool(device).named("open the memory pool")?;
             let [major, minor] = [
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR)? as u32,
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR)? as u32,
             ];
-            let most_shared = attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
+            let most_shared =
+                attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
             let (capability, pool) = (major * 10 + minor, Pool(pool));
             // Only this version names a MIG instance, and not its parent.
             let mut uuid = sys::CUuuid { bytes: [0; 16] };
-            sys::cuDeviceGetUuid_v2(&mut uuid, device).result().named("read the GPU's UUID")?;
+            sys::cuDeviceGetUuid_v2(&mut uuid, device)
+                .result()
+                .named("read the GPU's UUID")?;
             let (free, total) = result::mem_get_info().named("read the GPU's memory")?;
-            let (least, greatest) = result::stream::get_priority_range().named("read the stream priorities")?;
+            let (least, greatest) =
+                result::stream::get_priority_range().named("read the stream priorities")?;
             let device = protocol::Device {
                 name: result::device::get_name(device).named("read the GPU's name")?,
-                multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)? as u32,
-                threads_per_multiprocessor: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR)?
+                multiprocessors: attribute(Attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT)?
                     as u32,
+                threads_per_multiprocessor: attribute(
+                    Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
+                )? as u32,
             };
-            let (uuid, priorities) = (uuid.bytes.map(|byte| byte as u8), (greatest..=least).collect());
+            let (uuid, priorities) = (
+                uuid.bytes.map(|byte| byte as u8),
+                (greatest..=least).collect(),
+            );
             Ok(Self {
                 handle,
                 capability,
@@ -185,22 +220,28 @@ impl Stream {
 
     pub fn zero(&self, address: Address, bytes: u64) -> Result<()> {
         // SAFETY: the stream is live.
-        unsafe { result::memset_d8_async(address, 0, bytes as usize, self.0) }.named("zero a buffer")
+        unsafe { result::memset_d8_async(address, 0, bytes as usize, self.0) }
+            .named("zero a buffer")
     }
 
     pub fn copy(&self, to: Address, from: Address, bytes: u64) -> Result<()> {
         // SAFETY: the stream is live.
-        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.0) }.named("copy a buffer")
+        unsafe { result::memcpy_dtod_async(to, from, bytes as usize, self.0) }
+            .named("copy a buffer")
     }
 
     pub fn upload(&self, to: Address, from: &[u8]) -> Result<()> {
         // SAFETY: we wait for the copy while `from` is borrowed.
-        unsafe { result::memcpy_htod_async(to, from, self.0) }.named("upload").and(self.drain())
+        unsafe { result::memcpy_htod_async(to, from, self.0) }
+            .named("upload")
+            .and(self.drain())
     }
 
     pub fn download(&self, to: &mut [u8], from: Address) -> Result<()> {
         // SAFETY: we wait for the copy while `to` is borrowed.
-        unsafe { result::memcpy_dtoh_async(to, from, self.0) }.named("download").and(self.drain())
+        unsafe { result::memcpy_dtoh_async(to, from, self.0) }
+            .named("download")
+            .and(self.drain())
     }
 
     pub fn drain(&self) -> Result<()> {
@@ -209,15 +250,25 @@ impl Stream {
     }
 
     pub fn record(&self) -> Result<Event> {
-        let event = Event(result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).named("make an event")?);
+        let event = Event(
+            result::event::create(sys::CUevent_flags::CU_EVENT_DEFAULT).named("make an event")?,
+        );
         // SAFETY: both are live.
-        unsafe { result::event::record(event.0, self.0) }.named("record an event").map(|()| event)
+        unsafe { result::event::record(event.0, self.0) }
+            .named("record an event")
+            .map(|()| event)
     }
 
     pub fn wait_for(&self, event: &Event) -> Result<()> {
         // SAFETY: both are live.
-        unsafe { result::stream::wait_event(self.0, event.0, sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT) }
-            .named("wait for an event")
+        unsafe {
+            result::stream::wait_event(
+                self.0,
+                event.0,
+                sys::CUevent_wait_flags::CU_EVENT_WAIT_DEFAULT,
+            )
+        }
+        .named("wait for an event")
     }
 
     pub fn launch(
@@ -232,10 +283,22 @@ impl Stream {
             values.len() == function.sizes.len() && function.sizes.iter().all(|size| *size <= 8),
             "wrong arguments"
         );
-        let mut pointers: Vec<*mut c_void> = values.iter_mut().map(|value| std::ptr::from_mut(value).cast()).collect();
+        let mut pointers: Vec<*mut c_void> = values
+            .iter_mut()
+            .map(|value| std::ptr::from_mut(value).cast())
+            .collect();
         // SAFETY: there is a value for each parameter, and none is wider than its value.
-        unsafe { result::launch_kernel(function.handle, grid.into(), block.into(), shared, self.0, &mut pointers) }
-            .named("launch")
+        unsafe {
+            result::launch_kernel(
+                function.handle,
+                grid.into(),
+                block.into(),
+                shared,
+                self.0,
+                &mut pointers,
+            )
+        }
+        .named("launch")
     }
 }
 
@@ -261,7 +324,11 @@ impl Event {
     /// Both must have happened. 0 if this one was the earlier.
     pub fn since(&self, earlier: &Self) -> Result<Nanos> {
         // SAFETY: both are live.
-        Ok((f64::from(unsafe { result::event::elapsed(earlier.0, self.0) }.named("time a kernel")?) * 1e6) as Nanos)
+        Ok(
+            (f64::from(
+                unsafe { result::event::elapsed(earlier.0, self.0) }.named("time a kernel")?,
+            ) * 1e6) as Nanos,
+        )
     }
 }
 
@@ -285,19 +352,45 @@ impl Module {
     /// PTX, a cubin or a fat binary. The driver takes no length, so it trusts a binary's own headers.
     pub fn load(image: &[u8]) -> Result<Self> {
         let (image, mut log, mut module) = ([image, &[0]].concat(), [0u8; 4096], null_mut());
-        let mut options = [CUjit_option::CU_JIT_ERROR_LOG_BUFFER, CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES];
-        let mut values = [log.as_mut_ptr().cast::<c_void>(), std::ptr::without_provenance_mut(log.len() - 1)];
+        let mut options = [
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
+            CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
+        ];
+        let mut values = [
+            log.as_mut_ptr().cast::<c_void>(),
+            std::ptr::without_provenance_mut(log.len() - 1),
+        ];
         // SAFETY: the image ends in a NUL, and the two options have the values that they take.
         let loaded = unsafe {
-            sys::cuModuleLoadDataEx(&mut module, image.as_ptr().cast(), 2, options.as_mut_ptr(), values.as_mut_ptr())
+            sys::cuModuleLoadDataEx(
+                &mut module,
+                image.as_ptr().cast(),
+                2,
+                options.as_mut_ptr(),
+                values.as_mut_ptr(),
+            )
         };
-        let log = CStr::from_bytes_until_nul(&log).unwrap_or_default().to_string_lossy();
-        let with_log = |error: Error| if log.is_empty() { error } else { anyhow!("{error}\n{}", log.trim_end()) };
-        loaded.result().named("load its code").map(|()| Self(module)).map_err(with_log)
+        let log = CStr::from_bytes_until_nul(&log)
+            .unwrap_or_default()
+            .to_string_lossy();
+        let with_log = |error: Error| {
+            if log.is_empty() {
+                error
+            } else {
+                anyhow!("{error}\n{}", log.trim_end())
+            }
+        };
+        loaded
+            .result()
+            .named("load its code")
+            .map(|()| Self(module))
+            .map_err(with_log)
     }
 
     pub fn function(&self, name: &str) -> Result<Function> {
-        let text = CString::new(name).ok().context("a function's name cannot hold a NUL")?;
+        let text = CString::new(name)
+            .ok()
+            .context("a function's name cannot hold a NUL")?;
         // SAFETY: the module is live.
         let handle = match unsafe { result::module::get_function(self.0, text) } {
             Err(DriverError(CUresult::CUDA_ERROR_NOT_FOUND)) => {
@@ -333,12 +426,20 @@ impl Function {
             // Always the most there is, since other jobs share the function.
             if shared > 0 {
                 let own = CUfunction_attribute::CU_FUNC_ATTRIBUTE_SHARED_SIZE_BYTES;
-                let own = result::function::get_function_attribute(self.handle, own).named("read its shared memory")?;
-                result::function::set_function_attribute(self.handle, most, context.most_shared - own)
-                    .named("allow it shared memory")?;
+                let own = result::function::get_function_attribute(self.handle, own)
+                    .named("read its shared memory")?;
+                result::function::set_function_attribute(
+                    self.handle,
+                    most,
+                    context.most_shared - own,
+                )
+                .named("allow it shared memory")?;
             }
-            let blocks =
-                result::occupancy::max_active_block_per_multiprocessor(self.handle, threads as i32, shared as usize);
+            let blocks = result::occupancy::max_active_block_per_multiprocessor(
+                self.handle,
+                threads as i32,
+                shared as usize,
+            );
             Ok(blocks.named("fit its block")? as u32)
         }
     }

@@ -38,7 +38,10 @@ impl Kind {
 
     fn numbers(self, bytes: &[u8]) -> impl Iterator<Item = f64> {
         bytes.chunks_exact(self.size() as usize).map(move |number| {
-            let bits = number.iter().rev().fold(0, |bits, byte| bits << 8 | u64::from(*byte));
+            let bits = number
+                .iter()
+                .rev()
+                .fold(0, |bits, byte| bits << 8 | u64::from(*byte));
             match self {
                 Self::F32 => f32::from_bits(bits as u32).into(),
                 Self::F64 => f64::from_bits(bits),
@@ -50,27 +53,43 @@ impl Kind {
 
     pub fn read(self, path: &Path, bytes: u64) -> Result<Vec<u8>> {
         const LONGEST_NUMBER: u64 = 64;
-        let (most, mut contents) =
-            (if is_text(path) { bytes.saturating_mul(LONGEST_NUMBER) + 4096 } else { bytes }, Vec::new());
+        let (most, mut contents) = (
+            if is_text(path) {
+                bytes.saturating_mul(LONGEST_NUMBER) + 4096
+            } else {
+                bytes
+            },
+            Vec::new(),
+        );
         File::open(path)
             .and_then(|file| file.take(most + 1).read_to_end(&mut contents))
             .with_context(|| format!("read {}", path.display()))?;
         if is_text(path) {
             let text = String::from_utf8_lossy(&contents).into_owned();
             contents.clear();
-            for word in
-                text.split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}').filter(|word| !word.is_empty())
+            for word in text
+                .split(|c: char| c.is_whitespace() || c == ',' || c == '\u{feff}')
+                .filter(|word| !word.is_empty())
             {
-                contents.extend(
-                    self.encode(word).with_context(|| {
-                        format!("{}: {word:.32} is not a number of the buffer's type", path.display())
-                    })?,
-                );
+                contents.extend(self.encode(word).with_context(|| {
+                    format!(
+                        "{}: {word:.32} is not a number of the buffer's type",
+                        path.display()
+                    )
+                })?);
             }
         }
         let (wanted, found) = (bytes / self.size(), contents.len() as u64);
-        let found = if found > bytes { "more".into() } else { (found / self.size()).to_string() };
-        ensure!(contents.len() as u64 == bytes, "{} should hold {wanted} numbers, and holds {found}", path.display());
+        let found = if found > bytes {
+            "more".into()
+        } else {
+            (found / self.size()).to_string()
+        };
+        ensure!(
+            contents.len() as u64 == bytes,
+            "{} should hold {wanted} numbers, and holds {found}",
+            path.display()
+        );
         Ok(contents)
     }
 
@@ -84,18 +103,32 @@ impl Kind {
             } else {
                 ' '
             };
-            if self == Self::F32 { format!("{}{end}", number as f32) } else { format!("{number}{end}") }
+            if self == Self::F32 {
+                format!("{}{end}", number as f32)
+            } else {
+                format!("{number}{end}")
+            }
         };
-        let text = is_text(path).then(|| self.numbers(bytes).enumerate().map(word).collect::<String>());
+        let text = is_text(path).then(|| {
+            self.numbers(bytes)
+                .enumerate()
+                .map(word)
+                .collect::<String>()
+        });
         std::fs::write(path, text.as_ref().map_or(bytes, String::as_bytes))
             .with_context(|| format!("write {}", path.display()))
     }
 
     /// Even over -0.5 to 0.5, by Knuth's MMIX generator, which is easy to repeat in any language.
     pub fn random(self, mut state: u64, bytes: u64) -> Result<Vec<u8>> {
-        ensure!(self == Self::F32 && bytes <= 1 << 30, "`random` fills up to 1 GiB of f32");
+        ensure!(
+            self == Self::F32 && bytes <= 1 << 30,
+            "`random` fills up to 1 GiB of f32"
+        );
         let next = |_| {
-            state = state.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+            state = state
+                .wrapping_mul(6_364_136_223_846_793_005)
+                .wrapping_add(1_442_695_040_888_963_407);
             ((state >> 40) as f32 / (1 << 24) as f32 - 0.5).to_le_bytes()
         };
         Ok((0..bytes / 4).flat_map(next).collect())
@@ -106,16 +139,33 @@ impl Kind {
         let close = |(found, expected): &(f64, f64)| {
             found == expected
                 || found.is_nan() && expected.is_nan()
-                || expected.is_finite() && (found - expected).abs() <= tolerance * expected.abs().max(1.0)
+                || expected.is_finite()
+                    && (found - expected).abs() <= tolerance * expected.abs().max(1.0)
         };
-        ensure!(found.len() == expected.len(), "the server sent {} bytes, not {}", found.len(), expected.len());
-        match self.numbers(found).zip(self.numbers(expected)).enumerate().find(|(_, pair)| !close(pair)) {
-            Some((index, (found, expected))) => bail!("number {index} is {found}, and should be {expected}"),
+        ensure!(
+            found.len() == expected.len(),
+            "the server sent {} bytes, not {}",
+            found.len(),
+            expected.len()
+        );
+        match self
+            .numbers(found)
+            .zip(self.numbers(expected))
+            .enumerate()
+            .find(|(_, pair)| !close(pair))
+        {
+            Some((index, (found, expected))) => {
+                bail!("number {index} is {found}, and should be {expected}")
+            }
             None => Ok(()),
         }
     }
 }
 
 fn is_text(path: &Path) -> bool {
-    path.extension().is_some_and(|extension| ["txt", "csv"].iter().any(|text| extension.eq_ignore_ascii_case(text)))
+    path.extension().is_some_and(|extension| {
+        ["txt", "csv"]
+            .iter()
+            .any(|text| extension.eq_ignore_ascii_case(text))
+    })
 }

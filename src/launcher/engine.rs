@@ -60,7 +60,12 @@ pub struct Engine {
 }
 
 impl Engine {
-    pub fn new(context: &Context, mode: Mode, control: &'static Control, table: &'static Table) -> Result<Self> {
+    pub fn new(
+        context: &Context,
+        mode: Mode,
+        control: &'static Control,
+        table: &'static Table,
+    ) -> Result<Self> {
         let (classes, lanes, flows, timers, costs) = Default::default();
         let (device, streams) = (context.uuid, Streams::new(context)?);
         Ok(Self {
@@ -87,8 +92,17 @@ impl Engine {
         loop {
             let first = orders.recv_timeout(Duration::from_nanos(wait)).ok();
             self.read_terms();
-            first.into_iter().chain(orders.try_iter()).take(AT_A_TIME).for_each(|order| self.obey(order));
-            while let Some((_, job)) = self.timers.first().copied().filter(|(time, _)| *time <= now()) {
+            first
+                .into_iter()
+                .chain(orders.try_iter())
+                .take(AT_A_TIME)
+                .for_each(|order| self.obey(order));
+            while let Some((_, job)) = self
+                .timers
+                .first()
+                .copied()
+                .filter(|(time, _)| *time <= now())
+            {
                 self.reconsider(job);
             }
             let more = match self.reap().and_then(|()| self.dispatch()) {
@@ -107,7 +121,10 @@ impl Engine {
         let (now, lanes) = (now(), || self.lanes.values());
         let next_end = lanes().filter_map(|lane| lane.pieces.next_end()).min();
         let waiting = lanes().any(|lane| lane.jobs.first().is_some());
-        let timer = self.timers.first().map_or(SECOND, |(time, _)| time.saturating_sub(now));
+        let timer = self
+            .timers
+            .first()
+            .map_or(SECOND, |(time, _)| time.saturating_sub(now));
         timer.min(match next_end {
             Some(end) if end.abs_diff(now) < NEAR => 0,
             None if !waiting => SECOND,
@@ -116,10 +133,17 @@ impl Engine {
     }
 
     fn blame(&self, error: Error) -> Error {
-        let jobs =
-            self.lanes.values().flat_map(|lane| &lane.flight).map(|piece| &piece.batch.job).chain(&self.launching);
+        let jobs = self
+            .lanes
+            .values()
+            .flat_map(|lane| &lane.flight)
+            .map(|piece| &piece.batch.job)
+            .chain(&self.launching);
         let names: BTreeSet<&str> = jobs.map(|job| job.spec.name.as_str()).collect();
-        error.context(format!("the device lost all its jobs while running {:?}", Vec::from_iter(names)))
+        error.context(format!(
+            "the device lost all its jobs while running {:?}",
+            Vec::from_iter(names)
+        ))
     }
 
     fn read_terms(&mut self) {
@@ -130,18 +154,34 @@ impl Engine {
         classes.sort_by_key(|class| std::cmp::Reverse(class.terms));
         self.classes_read = now();
         if std::mem::replace(&mut self.classes, classes) != self.classes {
-            Vec::from_iter(self.flows.keys().copied()).into_iter().for_each(|job| self.reconsider(job));
+            Vec::from_iter(self.flows.keys().copied())
+                .into_iter()
+                .for_each(|job| self.reconsider(job));
         }
     }
 
     fn terms(&self, class: u64) -> Option<Terms> {
-        self.classes.iter().find(|known| known.key == class).map(|known| known.terms)
+        self.classes
+            .iter()
+            .find(|known| known.key == class)
+            .map(|known| known.terms)
     }
 
     fn lane(&mut self, class: u64) -> &mut Lane {
         self.lanes.entry(class).or_insert_with(|| {
-            let seat = Seat::new(self.control, self.table, self.device, class, fastrand::u64(1..));
-            Lane { pieces: Pieces::new(seat), jobs: Jobs::default(), flight: VecDeque::new(), depth: 0 }
+            let seat = Seat::new(
+                self.control,
+                self.table,
+                self.device,
+                class,
+                fastrand::u64(1..),
+            );
+            Lane {
+                pieces: Pieces::new(seat),
+                jobs: Jobs::default(),
+                flight: VecDeque::new(),
+                depth: 0,
+            }
         })
     }
 
@@ -156,7 +196,11 @@ impl Engine {
                     .collect();
                 let flow = self.flows.entry(job.number).or_default();
                 flow.latest = Some(fate.clone());
-                flow.queue.push_back(Waiting { request, fate, needs });
+                flow.queue.push_back(Waiting {
+                    request,
+                    fate,
+                    needs,
+                });
                 self.lane(job.client.class).depth += 1;
                 self.reconsider(job.number);
             }
@@ -183,28 +227,45 @@ impl Engine {
     fn reconsider(&mut self, job: u64) {
         let mut todo = vec![job];
         while let Some(job) = todo.pop() {
-            let Some(state) = self.with_flow(job, |flow| flow.state(now())) else { continue };
+            let Some(state) = self.with_flow(job, |flow| flow.state(now())) else {
+                continue;
+            };
             let flow = &self.flows[&job];
             // Work that a more pressing class waits for runs as that class, and at its expense.
-            let waiters = flow.waiters.iter().filter_map(|waiter| Some(self.flows.get(waiter)?.class));
-            let class = waiters.chain(flow.job().map(|job| job.client.class)).max_by_key(|class| self.terms(*class));
+            let waiters = flow
+                .waiters
+                .iter()
+                .filter_map(|waiter| Some(self.flows.get(waiter)?.class));
+            let class = waiters
+                .chain(flow.job().map(|job| job.client.class))
+                .max_by_key(|class| self.terms(*class));
             let (class, was) = (class.unwrap_or(flow.class), flow.class);
             self.lane(class);
-            let Some(flow) = self.flows.get_mut(&job) else { continue };
+            let Some(flow) = self.flows.get_mut(&job) else {
+                continue;
+            };
 
-            if let Some(lane) = self.lanes.get_mut(&was).filter(|_| class != was || !matches!(state, State::Ready)) {
+            if let Some(lane) = self
+                .lanes
+                .get_mut(&was)
+                .filter(|_| class != was || !matches!(state, State::Ready))
+            {
                 lane.jobs.remove(job, &mut flow.standing);
             }
             if class != was {
                 (flow.class, flow.standing) = (class, Default::default());
             }
-            flow.timer.take().inspect(|time| _ = self.timers.remove(&(*time, job)));
+            flow.timer
+                .take()
+                .inspect(|time| _ = self.timers.remove(&(*time, job)));
             let mut blocker = None;
             match state {
                 State::Idle => {}
-                State::Ready => {
-                    self.lanes.get_mut(&class).into_iter().for_each(|lane| lane.jobs.insert(job, &mut flow.standing))
-                }
+                State::Ready => self
+                    .lanes
+                    .get_mut(&class)
+                    .into_iter()
+                    .for_each(|lane| lane.jobs.insert(job, &mut flow.standing)),
                 State::Until(time) => _ = self.timers.insert((*flow.timer.insert(time), job)),
                 State::Behind(other) => blocker = Some(other),
             }
@@ -212,8 +273,15 @@ impl Engine {
             if std::mem::take(&mut flow.decided) {
                 todo.extend(&flow.waiters);
             }
-            for other in [released, blocker].into_iter().flatten().filter(|_| released != blocker || class != was) {
-                let Some(waiters) = self.flows.get_mut(&other).map(|other| &mut other.waiters) else { continue };
+            for other in [released, blocker]
+                .into_iter()
+                .flatten()
+                .filter(|_| released != blocker || class != was)
+            {
+                let Some(waiters) = self.flows.get_mut(&other).map(|other| &mut other.waiters)
+                else {
+                    continue;
+                };
                 waiters.retain(|waiter| *waiter != job);
                 waiters.extend((Some(other) == blocker).then_some(job));
                 todo.push(other);
@@ -226,7 +294,11 @@ impl Engine {
         for _ in 0..AT_A_TIME {
             let (now, fair, mut offers) = (now(), self.mode == Mode::Fair, Vec::new());
             for (class, lane) in &mut self.lanes {
-                match lane.jobs.first().and_then(|job| Some((job, self.flows.get(&job)?.cut(&self.costs, fair)?))) {
+                match lane
+                    .jobs
+                    .first()
+                    .and_then(|job| Some((job, self.flows.get(&job)?.cut(&self.costs, fair)?)))
+                {
                     Some((job, cut)) => {
                         lane.pieces.set_waiting(now, true);
                         offers.push((*class, job, cut));
@@ -235,9 +307,12 @@ impl Engine {
                 }
                 lane.pieces.seat.report_depth(lane.depth);
             }
-            let chosen =
-                offers.into_iter().find(|(class, ..)| !fair || self.lane(*class).pieces.may_launch(now));
-            let Some((class, job, cut)) = chosen else { return Ok(false) };
+            let chosen = offers
+                .into_iter()
+                .find(|(class, ..)| !fair || self.lane(*class).pieces.may_launch(now));
+            let Some((class, job, cut)) = chosen else {
+                return Ok(false);
+            };
             self.launch(now, class, job, cut)?;
         }
         Ok(true)
@@ -246,16 +321,33 @@ impl Engine {
     fn launch(&mut self, now: Nanos, class: u64, job: u64, cut: Cut) -> Result<()> {
         if let Some((batch, true)) = self.with_flow(job, |flow| flow.batch(now)).flatten() {
             let seat = &self.lane(batch.job.client.class).pieces.seat;
-            batch.runs.iter().for_each(|run| seat.report_delay(now, now.saturating_sub(run.request.arrived)));
+            batch
+                .runs
+                .iter()
+                .for_each(|run| seat.report_delay(now, now.saturating_sub(run.request.arrived)));
         }
         let terms = self.terms(class);
-        let rank = self.classes.iter().take_while(|other| Some(other.terms) > terms).count();
-        let (Some(flow), Some(lane)) = (self.flows.get_mut(&job), self.lanes.get_mut(&class)) else { return Ok(()) };
+        let rank = self
+            .classes
+            .iter()
+            .take_while(|other| Some(other.terms) > terms)
+            .count();
+        let (Some(flow), Some(lane)) = (self.flows.get_mut(&job), self.lanes.get_mut(&class))
+        else {
+            return Ok(());
+        };
         self.launching = flow.job().cloned();
-        let stream_for = |lane| if self.mode == Mode::OneStream { 0 } else { self.streams.choose(rank, lane) };
+        let stream_for = |lane| {
+            if self.mode == Mode::OneStream {
+                0
+            } else {
+                self.streams.choose(rank, lane)
+            }
+        };
         if let Some(piece) = flow.launch(cut, &self.streams, stream_for)? {
             lane.pieces.launched(now, cut.predicted);
-            lane.jobs.charge(job, &mut flow.standing, charge_for(cut.predicted) as i64);
+            lane.jobs
+                .charge(job, &mut flow.standing, charge_for(cut.predicted) as i64);
             lane.flight.push_back(piece);
         }
         self.launching = None;
@@ -265,25 +357,52 @@ impl Engine {
 
     fn reap(&mut self) -> Result<()> {
         loop {
-            let mut flights: Vec<_> = self.lanes.values_mut().map(|lane| &mut lane.flight).collect();
-            let Some(Ended { index, piece, measured, undisturbed }) = self.timeline.next(&mut flights)? else {
+            let mut flights: Vec<_> = self
+                .lanes
+                .values_mut()
+                .map(|lane| &mut lane.flight)
+                .collect();
+            let Some(Ended {
+                index,
+                piece,
+                measured,
+                undisturbed,
+            }) = self.timeline.next(&mut flights)?
+            else {
                 return Ok(());
             };
             if self.costs.len() >= MAX_COSTS {
                 self.costs.clear();
             }
             // A share of a crowded spell is too low a cost, and would make the pieces grow.
-            if undisturbed || piece.cut.predicted.is_none_or(|predicted| measured > predicted) {
-                self.costs.entry(piece.cut.likeness).or_default().learn(measured / piece.cut.waves);
+            if undisturbed
+                || piece
+                    .cut
+                    .predicted
+                    .is_none_or(|predicted| measured > predicted)
+            {
+                self.costs
+                    .entry(piece.cut.likeness)
+                    .or_default()
+                    .learn(measured / piece.cut.waves);
             }
-            let (Some((class, lane)), job) = (self.lanes.iter_mut().nth(index), piece.batch.job.number) else {
+            let (Some((class, lane)), job) =
+                (self.lanes.iter_mut().nth(index), piece.batch.job.number)
+            else {
                 continue;
             };
             lane.pieces.finished(now(), measured);
             if let Some(flow) = self.flows.get_mut(&job).filter(|flow| flow.class == *class) {
-                lane.jobs.charge(job, &mut flow.standing, measured as i64 - charge_for(piece.cut.predicted) as i64);
+                lane.jobs.charge(
+                    job,
+                    &mut flow.standing,
+                    measured as i64 - charge_for(piece.cut.predicted) as i64,
+                );
             }
-            piece.batch.gpu_time.set(piece.batch.gpu_time.get() + measured);
+            piece
+                .batch
+                .gpu_time
+                .set(piece.batch.gpu_time.get() + measured);
             if piece.last {
                 piece.batch.report();
             }

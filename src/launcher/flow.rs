@@ -46,7 +46,13 @@ impl Waiting {
 
     pub fn fail(&self, message: &str) {
         _ = self.fate.set(None);
-        self.request.reply.send(Answer::Failed { id: self.request.id, message: message.into() }, Vec::new());
+        self.request.reply.send(
+            Answer::Failed {
+                id: self.request.id,
+                message: message.into(),
+            },
+            Vec::new(),
+        );
     }
 }
 
@@ -61,9 +67,24 @@ pub struct Batch {
 impl Batch {
     pub fn report(&self) {
         for Waiting { request, .. } in &self.runs {
-            let (gpu_us, wait_us) = (self.gpu_time.get() / 1000, self.began.saturating_sub(request.arrived) / 1000);
-            let outputs = request.outputs.iter().map(|(_, memory)| memory.clone()).collect();
-            request.reply.send(Answer::Done { id: request.id, gpu_us, wait_us, batch: self.runs.len() }, outputs);
+            let (gpu_us, wait_us) = (
+                self.gpu_time.get() / 1000,
+                self.began.saturating_sub(request.arrived) / 1000,
+            );
+            let outputs = request
+                .outputs
+                .iter()
+                .map(|(_, memory)| memory.clone())
+                .collect();
+            request.reply.send(
+                Answer::Done {
+                    id: request.id,
+                    gpu_us,
+                    wait_us,
+                    batch: self.runs.len(),
+                },
+                outputs,
+            );
         }
     }
 }
@@ -128,44 +149,85 @@ pub enum State {
 
 impl Flow {
     pub fn job(&self) -> Option<&Arc<Job>> {
-        self.progress.as_ref().map(|progress| &progress.batch.job).or(self.queue.front().map(|it| &it.request.job))
+        self.progress
+            .as_ref()
+            .map(|progress| &progress.batch.job)
+            .or(self.queue.front().map(|it| &it.request.job))
     }
 
     pub fn state(&mut self, now: Nanos) -> State {
         if self.progress.is_some() {
             return State::Ready;
         }
-        let doomed = |run: &mut Waiting| run.needs.iter().any(|(_, fate)| matches!(fate.get(), Some(None)));
+        let doomed = |run: &mut Waiting| {
+            run.needs
+                .iter()
+                .any(|(_, fate)| matches!(fate.get(), Some(None)))
+        };
         while let Some(run) = self.queue.pop_front_if(doomed) {
             run.fail("a job that it waits for failed");
             self.decided = true;
         }
-        let Some(first) = self.queue.front() else { return State::Idle };
+        let Some(first) = self.queue.front() else {
+            return State::Idle;
+        };
         if let Some((job, _)) = first.needs.iter().find(|(_, fate)| fate.get().is_none()) {
             return State::Behind(*job);
         }
-        let gathering = first.request.job.spec.batch.filter(|batch| self.queue.len() < batch.max as usize);
+        let gathering = first
+            .request
+            .job
+            .spec
+            .batch
+            .filter(|batch| self.queue.len() < batch.max as usize);
         let deadline = gathering.map(|batch| first.request.arrived + batch.delay_us * MICROSECOND);
-        deadline.filter(|deadline| now < *deadline).map_or(State::Ready, State::Until)
+        deadline
+            .filter(|deadline| now < *deadline)
+            .map_or(State::Ready, State::Until)
     }
 
     fn batch_size(&self, job: &Job) -> usize {
-        let free = |run: &&Waiting| run.needs.iter().all(|(_, fate)| matches!(fate.get(), Some(Some(_))));
-        let gathered =
-            || self.queue.iter().take(job.spec.batch.map_or(1, |batch| batch.max as usize)).take_while(free).count();
-        self.progress.as_ref().map_or_else(gathered, |progress| progress.batch.runs.len())
+        let free = |run: &&Waiting| {
+            run.needs
+                .iter()
+                .all(|(_, fate)| matches!(fate.get(), Some(Some(_))))
+        };
+        let gathered = || {
+            self.queue
+                .iter()
+                .take(job.spec.batch.map_or(1, |batch| batch.max as usize))
+                .take_while(free)
+                .count()
+        };
+        self.progress
+            .as_ref()
+            .map_or_else(gathered, |progress| progress.batch.runs.len())
     }
 
     /// Divisible work is cut to whole waves, about a micro-step long. Its first piece is one wave, to learn from.
     pub fn cut(&self, costs: &Costs, divide: bool) -> Option<Cut> {
         let job = self.job()?;
-        let (node, done) = self.progress.as_ref().map_or((0, 0), |progress| (progress.node, progress.block));
-        let Node { kernel, wave, likeness, .. } = &job.nodes[node];
-        let ([x, y, z], rows) = (kernel.grid.xyz().map(u64::from), self.batch_size(job).max(1) as u64);
+        let (node, done) = self
+            .progress
+            .as_ref()
+            .map_or((0, 0), |progress| (progress.node, progress.block));
+        let Node {
+            kernel,
+            wave,
+            likeness,
+            ..
+        } = &job.nodes[node];
+        let ([x, y, z], rows) = (
+            kernel.grid.xyz().map(u64::from),
+            self.batch_size(job).max(1) as u64,
+        );
         let per_wave = costs.get(likeness).and_then(|cost| cost.predicted());
         let mut blocks = x - u64::from(done);
         if divide && kernel.divisible {
-            let micro_step = job.spec.micro_step_us.map_or(MICRO_STEP, |micros| micros * MICROSECOND);
+            let micro_step = job
+                .spec
+                .micro_step_us
+                .map_or(MICRO_STEP, |micros| micros * MICROSECOND);
             let waves = per_wave.map_or(1, |cost| micro_step / cost.max(1)).max(1);
             blocks = blocks.min((waves * wave / (y * z * rows)).max(1));
         }
@@ -183,8 +245,19 @@ impl Flow {
         let (job, new) = (self.job()?.clone(), self.progress.is_none());
         if new {
             let runs = self.queue.drain(..self.batch_size(&job)).collect();
-            let batch = Rc::new(Batch { job, runs, began: now, gpu_time: Cell::new(0) });
-            self.progress = Some(Progress { batch, node: 0, block: 0, opened: None, marks: Vec::new() });
+            let batch = Rc::new(Batch {
+                job,
+                runs,
+                began: now,
+                gpu_time: Cell::new(0),
+            });
+            self.progress = Some(Progress {
+                batch,
+                node: 0,
+                block: 0,
+                opened: None,
+                marks: Vec::new(),
+            });
         }
         Some((self.progress.as_ref()?.batch.clone(), new))
     }
@@ -196,27 +269,46 @@ impl Flow {
         streams: &Streams,
         stream_for: impl Fn(usize) -> usize,
     ) -> Result<Option<Piece>> {
-        let Some(mut progress) = self.progress.take() else { return Ok(None) };
+        let Some(mut progress) = self.progress.take() else {
+            return Ok(None);
+        };
         let batch = progress.batch.clone();
         let (job, node) = (&batch.job, &batch.job.nodes[progress.node]);
         let stream = stream_for(node.lane);
         let row = |index: usize, row: usize| {
             let buffer = &job.spec.buffers[index];
-            job.buffers[index].address + if buffer.per_request { buffer.bytes * row as u64 } else { 0 }
+            job.buffers[index].address
+                + if buffer.per_request {
+                    buffer.bytes * row as u64
+                } else {
+                    0
+                }
         };
 
         if progress.opened.is_none() {
-            let others = batch.runs.iter().flat_map(|run| &run.needs).filter_map(|(_, fate)| fate.get()?.as_ref());
+            let others = batch
+                .runs
+                .iter()
+                .flat_map(|run| &run.needs)
+                .filter_map(|(_, fate)| fate.get()?.as_ref());
             streams.follow(stream, self.tails.iter().chain(others))?;
             for (number, run) in batch.runs.iter().enumerate() {
-                run.request
-                    .inputs
-                    .iter()
-                    .try_for_each(|(index, it)| streams.get(stream).copy(row(*index, number), it.address, it.bytes))?;
+                run.request.inputs.iter().try_for_each(|(index, it)| {
+                    streams
+                        .get(stream)
+                        .copy(row(*index, number), it.address, it.bytes)
+                })?;
             }
         }
-        let earlier = node.needs.iter().chain([&progress.node]).filter_map(|index| progress.marks.get(*index));
-        streams.follow(stream, earlier.chain(progress.opened.iter().filter(|_| node.needs.is_empty())))?;
+        let earlier = node
+            .needs
+            .iter()
+            .chain([&progress.node])
+            .filter_map(|index| progress.marks.get(*index));
+        streams.follow(
+            stream,
+            earlier.chain(progress.opened.iter().filter(|_| node.needs.is_empty())),
+        )?;
         let start = streams.mark(stream)?;
         progress.opened.get_or_insert(start.clone());
 
@@ -225,19 +317,32 @@ impl Flow {
             Value::FirstBlock => progress.block.into(),
             Value::Batch => batch.runs.len() as u64,
         };
-        let ([x, y, z], mut values) = (node.kernel.grid.xyz(), node.values.iter().map(value).collect::<Vec<_>>());
-        let (grid, block) = ([cut.blocks, y * batch.runs.len() as u32, z], node.kernel.block.xyz());
-        let launched = streams.get(stream).launch(&node.function, grid, block, node.kernel.shared_bytes, &mut values);
+        let ([x, y, z], mut values) = (
+            node.kernel.grid.xyz(),
+            node.values.iter().map(value).collect::<Vec<_>>(),
+        );
+        let (grid, block) = (
+            [cut.blocks, y * batch.runs.len() as u32, z],
+            node.kernel.block.xyz(),
+        );
+        let launched = streams.get(stream).launch(
+            &node.function,
+            grid,
+            block,
+            node.kernel.shared_bytes,
+            &mut values,
+        );
 
         progress.block += cut.blocks;
         let last = launched.is_ok() && progress.block == x && progress.node + 1 == job.nodes.len();
         if last {
             streams.follow(stream, &self.tails)?;
             for (number, run) in batch.runs.iter().enumerate() {
-                run.request
-                    .outputs
-                    .iter()
-                    .try_for_each(|(index, it)| streams.get(stream).copy(it.address, row(*index, number), it.bytes))?;
+                run.request.outputs.iter().try_for_each(|(index, it)| {
+                    streams
+                        .get(stream)
+                        .copy(it.address, row(*index, number), it.bytes)
+                })?;
             }
         }
         let end = streams.mark(stream)?;
@@ -245,10 +350,14 @@ impl Flow {
         self.tails.push(end.clone());
         self.decided |= last || launched.is_err();
         match launched {
-            Err(error) => {
-                batch.runs.iter().for_each(|run| run.fail(&format!("kernel {:?}: {error:#}", node.kernel.label())))
-            }
-            Ok(()) if last => batch.runs.iter().for_each(|run| _ = run.fate.set(Some(end.clone()))),
+            Err(error) => batch
+                .runs
+                .iter()
+                .for_each(|run| run.fail(&format!("kernel {:?}: {error:#}", node.kernel.label()))),
+            Ok(()) if last => batch
+                .runs
+                .iter()
+                .for_each(|run| _ = run.fate.set(Some(end.clone()))),
             Ok(()) => {
                 progress.marks.truncate(progress.node);
                 progress.marks.push(end.clone());
@@ -258,14 +367,27 @@ impl Flow {
                 self.progress = Some(progress);
             }
         }
-        Ok(Some(Piece { batch, cut, start, end, last, carried: 0 }))
+        Ok(Some(Piece {
+            batch,
+            cut,
+            start,
+            end,
+            last,
+            carried: 0,
+        }))
     }
 
     /// Drops the runs that nobody wants any more.
     pub fn purge(&mut self) {
-        let abandoned = self.progress.take_if(|progress| progress.batch.runs.iter().all(Waiting::is_cancelled));
+        let abandoned = self
+            .progress
+            .take_if(|progress| progress.batch.runs.iter().all(Waiting::is_cancelled));
         let (gone, kept): (VecDeque<_>, _) = self.queue.drain(..).partition(Waiting::is_cancelled);
         (self.queue, self.decided) = (kept, true);
-        abandoned.iter().flat_map(|it| &it.batch.runs).chain(&gone).for_each(|run| run.fail("its job was unloaded"));
+        abandoned
+            .iter()
+            .flat_map(|it| &it.batch.runs)
+            .chain(&gone)
+            .for_each(|run| run.fail("its job was unloaded"));
     }
 }

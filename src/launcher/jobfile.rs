@@ -77,17 +77,22 @@ pub struct Contents {
 }
 
 pub fn default_name(path: &Path) -> String {
-    path.file_stem().unwrap_or_default().to_string_lossy().into_owned()
+    path.file_stem()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .into_owned()
 }
 
 impl JobFile {
     /// Paths in it are relative to its folder.
     pub fn read(path: &Path) -> Result<Self> {
-        let source =
-            Source::read(path).map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
+        let source = Source::read(path)
+            .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
         let text = source.text.trim_start_matches('\u{feff}');
         let written: Written = toml::from_str(text).map_err(|error| {
-            let line = text[..error.span().map_or(0, |span| span.start)].split('\n').count();
+            let line = text[..error.span().map_or(0, |span| span.start)]
+                .split('\n')
+                .count();
             anyhow!("{}:{line}: {}", source.name, error.message().trim())
         })?;
         Self::new(written, path).context(source.name)
@@ -95,39 +100,64 @@ impl JobFile {
 
     /// The names of the jobs that it waits for.
     pub fn needs(&self) -> impl Iterator<Item = &String> {
-        self.buffers.iter().flat_map(|buffer| &buffer.from).chain(&self.after)
+        self.buffers
+            .iter()
+            .flat_map(|buffer| &buffer.from)
+            .chain(&self.after)
     }
 
     fn new(written: Written, path: &Path) -> Result<Self> {
-        ensure!(written.version == 1, "this gpuwfq reads job files of version 1, not {}", written.version);
+        ensure!(
+            written.version == 1,
+            "this gpuwfq reads job files of version 1, not {}",
+            written.version
+        );
         let (folder, runs) = (path.parent().unwrap_or(path), written.runs.unwrap_or(1));
         ensure!((1..=MAX_RUNS).contains(&runs), "`runs` is 1 to {MAX_RUNS}");
-        let language = match written.code.extension().unwrap_or_default().to_ascii_lowercase().to_str() {
+        let language = match written
+            .code
+            .extension()
+            .unwrap_or_default()
+            .to_ascii_lowercase()
+            .to_str()
+        {
             Some("ptx") => Language::Ptx,
             Some("cubin" | "fatbin") => Language::Cubin,
             Some("cu") => Language::Cuda,
             _ => bail!("`code` must end in .ptx, .cubin, .fatbin or .cu"),
         };
         let (code_path, mut code) = (folder.join(&written.code), Vec::new());
-        let read =
-            std::fs::File::open(&code_path).and_then(|file| file.take(spec::MAX_CODE + 1).read_to_end(&mut code));
+        let read = std::fs::File::open(&code_path)
+            .and_then(|file| file.take(spec::MAX_CODE + 1).read_to_end(&mut code));
         read.with_context(|| format!("read {}", code_path.display()))?;
 
-        let micros =
-            |text: String| units::duration_or_zero(&text).map(|it| it.as_micros().try_into().unwrap_or(u64::MAX));
-        let micros =
-            |text: Option<String>| text.map(micros).transpose().map_err(|it| anyhow!("{}; {}", it.cause, it.remedy));
-        let batch =
-            written.batch.map(|it| anyhow::Ok(Batching { max: it.max, delay_us: micros(it.delay)?.unwrap_or(0) }));
+        let micros = |text: String| {
+            units::duration_or_zero(&text).map(|it| it.as_micros().try_into().unwrap_or(u64::MAX))
+        };
+        let micros = |text: Option<String>| {
+            text.map(micros)
+                .transpose()
+                .map_err(|it| anyhow!("{}; {}", it.cause, it.remedy))
+        };
+        let batch = written.batch.map(|it| {
+            anyhow::Ok(Batching {
+                max: it.max,
+                delay_us: micros(it.delay)?.unwrap_or(0),
+            })
+        });
         let buffer = |(name, buffer): (&String, &WrittenBuffer)| spec::Buffer {
             name: name.clone(),
             bytes: buffer.count.saturating_mul(buffer.kind.size()),
             input: buffer.input.is_some() || buffer.random.is_some(),
             per_request: buffer.per_request,
-            from: buffer
-                .from
-                .as_ref()
-                .map(|from| (0, from.rsplit_once('.').map_or(name.as_str(), |(_, it)| it).into())),
+            from: buffer.from.as_ref().map(|from| {
+                (
+                    0,
+                    from.rsplit_once('.')
+                        .map_or(name.as_str(), |(_, it)| it)
+                        .into(),
+                )
+            }),
         };
         let spec = Spec {
             name: written.name.unwrap_or_else(|| default_name(path)),
@@ -140,12 +170,28 @@ impl JobFile {
             micro_step_us: micros(written.micro_step)?,
         };
         spec.check()?;
-        let buffers = written.buffer.into_values().zip(&spec.buffers).map(|(written, buffer)| {
-            let bytes = buffer.bytes.saturating_mul(if buffer.per_request { runs } else { 1 }).min(1 << 56);
-            contents(written, folder, bytes).with_context(|| format!("buffer {:?}", buffer.name))
-        });
+        let buffers = written
+            .buffer
+            .into_values()
+            .zip(&spec.buffers)
+            .map(|(written, buffer)| {
+                let bytes = buffer
+                    .bytes
+                    .saturating_mul(if buffer.per_request { runs } else { 1 })
+                    .min(1 << 56);
+                contents(written, folder, bytes)
+                    .with_context(|| format!("buffer {:?}", buffer.name))
+            });
         let buffers = buffers.collect::<Result<_>>()?;
-        Ok(Self { spec, class: written.class, instance: written.instance, runs, after: written.after, code, buffers })
+        Ok(Self {
+            spec,
+            class: written.class,
+            instance: written.instance,
+            runs,
+            after: written.after,
+            code,
+            buffers,
+        })
     }
 }
 
@@ -160,9 +206,22 @@ fn contents(buffer: WrittenBuffer, folder: &Path, bytes: u64) -> Result<Contents
     Ok(Contents {
         kind,
         input,
-        from: buffer.from.map(|from| from.rsplit_once('.').map_or(from.as_str(), |(job, _)| job).into()),
+        from: buffer.from.map(|from| {
+            from.rsplit_once('.')
+                .map_or(from.as_str(), |(job, _)| job)
+                .into()
+        }),
         output: buffer.output.map(|path| folder.join(path)),
-        expected: buffer.expect.map(|path| kind.read(&folder.join(path), bytes)).transpose()?,
-        tolerance: buffer.tolerance.unwrap_or(if matches!(kind, Kind::F32 | Kind::F64) { 1e-4 } else { 0.0 }),
+        expected: buffer
+            .expect
+            .map(|path| kind.read(&folder.join(path), bytes))
+            .transpose()?,
+        tolerance: buffer
+            .tolerance
+            .unwrap_or(if matches!(kind, Kind::F32 | Kind::F64) {
+                1e-4
+            } else {
+                0.0
+            }),
     })
 }

@@ -82,7 +82,15 @@ impl Loader {
         // So that a number from another device's worker is never taken for one of ours. JSON keeps 53 bits.
         let next = AtomicU64::new(u64::from(std::process::id()) << 30);
         let (modules, jobs) = Default::default();
-        Self { context, arenas: Arc::new(arenas), engine, hashes: RandomState::new(), next, modules, jobs }
+        Self {
+            context,
+            arenas: Arc::new(arenas),
+            engine,
+            hashes: RandomState::new(),
+            next,
+            modules,
+            jobs,
+        }
     }
 
     /// A batching job that its user has already loaded is shared, so that runs from several clients batch together.
@@ -95,9 +103,17 @@ impl Loader {
         stream: &Stream,
     ) -> Result<Arc<Job>> {
         let order = spec.check()?;
-        let sent = spec.buffers.iter().filter(|it| it.input && !it.per_request).map(|it| it.bytes).sum::<u64>()
+        let sent = spec
+            .buffers
+            .iter()
+            .filter(|it| it.input && !it.per_request)
+            .map(|it| it.bytes)
+            .sum::<u64>()
             + spec.code_bytes;
-        ensure!(length == sent, "its code and inputs are {sent} bytes, and the payload is {length}");
+        ensure!(
+            length == sent,
+            "its code and inputs are {sent} bytes, and the payload is {length}"
+        );
         let mut code = vec![0; spec.code_bytes as usize];
         payload.read_exact(&mut code)?;
         let code_hash = self.hashes.hash_one((client.uid, spec.language, &code));
@@ -105,18 +121,25 @@ impl Loader {
 
         let mut contents = self.hashes.build_hasher();
         let buffers = spec.buffers.iter().map(|buffer| {
-            let made = self.buffer(client, &spec, buffer, stream).and_then(|memory| {
-                if buffer.input && !buffer.per_request {
-                    upload(stream, memory.address, buffer.bytes, payload, |chunk| contents.write(chunk))?;
-                }
-                Ok(memory)
-            });
+            let made = self
+                .buffer(client, &spec, buffer, stream)
+                .and_then(|memory| {
+                    if buffer.input && !buffer.per_request {
+                        upload(stream, memory.address, buffer.bytes, payload, |chunk| {
+                            contents.write(chunk)
+                        })?;
+                    }
+                    Ok(memory)
+                });
             made.with_context(|| format!("buffer {:?}", buffer.name))
         });
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
-        let (mut nodes, mut position, mut continued) =
-            (Vec::<Node>::new(), vec![0; order.len()], vec![false; order.len()]);
+        let (mut nodes, mut position, mut continued) = (
+            Vec::<Node>::new(),
+            vec![0; order.len()],
+            vec![false; order.len()],
+        );
         for (index, needs) in order {
             let kernel = &spec.kernels[index];
             let mut node = self
@@ -124,35 +147,71 @@ impl Loader {
                 .with_context(|| format!("kernel {:?}", kernel.label()))?;
             node.needs = needs.iter().map(|needed| position[*needed]).collect();
             // A chain stays on one stream, where it needs no event. A branch takes the next.
-            let chain = node.needs.iter().find(|needed| !std::mem::replace(&mut continued[**needed], true));
-            node.lane =
-                chain.map_or(nodes.last().map_or(0, |last| (last.lane + 1) % LANES), |needed| nodes[*needed].lane);
+            let chain = node
+                .needs
+                .iter()
+                .find(|needed| !std::mem::replace(&mut continued[**needed], true));
+            node.lane = chain.map_or(
+                nodes.last().map_or(0, |last| (last.lane + 1) % LANES),
+                |needed| nodes[*needed].lane,
+            );
             position[index] = nodes.len();
             nodes.push(node);
         }
-        let mut after: Vec<u64> =
-            spec.buffers.iter().filter_map(|it| Some(it.from.as_ref()?.0)).chain(spec.after.clone()).collect();
+        let mut after: Vec<u64> = spec
+            .buffers
+            .iter()
+            .filter_map(|it| Some(it.from.as_ref()?.0))
+            .chain(spec.after.clone())
+            .collect();
         after.sort_unstable();
         after.dedup();
-        after.iter().try_for_each(|number| self.find(client, *number).map(drop))?;
+        after
+            .iter()
+            .try_for_each(|number| self.find(client, *number).map(drop))?;
 
-        let hash = self.hashes.hash_one((client, code_hash, contents.finish(), serde_json::to_vec(&spec)?));
+        let hash = self.hashes.hash_one((
+            client,
+            code_hash,
+            contents.finish(),
+            serde_json::to_vec(&spec)?,
+        ));
         let mut jobs = lock(&self.jobs);
         jobs.retain(|_, (_, job)| job.strong_count() > 0);
-        let mut twins = jobs.values().filter(|(known, _)| *known == hash && spec.batch.is_some());
+        let mut twins = jobs
+            .values()
+            .filter(|(known, _)| *known == hash && spec.batch.is_some());
         if let Some(twin) = twins.find_map(|(_, job)| job.upgrade()) {
             return Ok(twin);
         }
-        ensure!(jobs.len() < MAX_JOBS, "the device already holds {MAX_JOBS} jobs; try later");
-        let (number, engine) = (self.next.fetch_add(1, Ordering::Relaxed), self.engine.clone());
-        let job = Arc::new(Job { number, client, spec, buffers, nodes, after, _module: module, engine });
+        ensure!(
+            jobs.len() < MAX_JOBS,
+            "the device already holds {MAX_JOBS} jobs; try later"
+        );
+        let (number, engine) = (
+            self.next.fetch_add(1, Ordering::Relaxed),
+            self.engine.clone(),
+        );
+        let job = Arc::new(Job {
+            number,
+            client,
+            spec,
+            buffers,
+            nodes,
+            after,
+            _module: module,
+            engine,
+        });
         jobs.insert(number, (hash, Arc::downgrade(&job)));
         Ok(job)
     }
 
     fn find(&self, client: Client, number: u64) -> Result<Arc<Job>> {
-        let job = lock(&self.jobs).get(&number).and_then(|(_, job)| job.upgrade());
-        job.filter(|job| job.client.uid == client.uid).context("a job that it waits for is gone, or on another device")
+        let job = lock(&self.jobs)
+            .get(&number)
+            .and_then(|(_, job)| job.upgrade());
+        job.filter(|job| job.client.uid == client.uid)
+            .context("a job that it waits for is gone, or on another device")
     }
 
     fn module(&self, hash: u64, language: Language, code: &[u8]) -> Result<Arc<Module>> {
@@ -166,49 +225,106 @@ impl Loader {
         }?);
         let mut modules = lock(&self.modules);
         let full = modules.len() >= MODULES_KEPT;
-        let _evicted = modules.extract_if(|_, module| full && Arc::strong_count(module) == 1).next();
+        let _evicted = modules
+            .extract_if(|_, module| full && Arc::strong_count(module) == 1)
+            .next();
         let module = modules.entry(hash).or_insert(module).clone();
         drop(modules);
         Ok(module)
     }
 
-    fn buffer(&self, client: Client, spec: &Spec, buffer: &spec::Buffer, stream: &Stream) -> Result<Arc<Memory>> {
+    fn buffer(
+        &self,
+        client: Client,
+        spec: &Spec,
+        buffer: &spec::Buffer,
+        stream: &Stream,
+    ) -> Result<Arc<Memory>> {
         if let Some((number, name)) = &buffer.from {
             let owner = self.find(client, *number)?;
             let memory = &owner.buffers[owner.spec.buffer(name)?];
-            ensure!(memory.bytes == buffer.bytes, "it is {} bytes, and {name:?} is {}", buffer.bytes, memory.bytes);
+            ensure!(
+                memory.bytes == buffer.bytes,
+                "it is {} bytes, and {name:?} is {}",
+                buffer.bytes,
+                memory.bytes
+            );
             return Ok(memory.clone());
         }
-        let rows = spec.batch.filter(|_| buffer.per_request).map_or(1, |batch| batch.max);
-        let memory = self.arenas.allocate(client.class, buffer.bytes * u64::from(rows), stream)?;
+        let rows = spec
+            .batch
+            .filter(|_| buffer.per_request)
+            .map_or(1, |batch| batch.max);
+        let memory = self
+            .arenas
+            .allocate(client.class, buffer.bytes * u64::from(rows), stream)?;
         // The pool hands out what other users have freed.
-        stream.zero(memory.address, memory.bytes).and(stream.drain())?;
+        stream
+            .zero(memory.address, memory.bytes)
+            .and(stream.drain())?;
         Ok(Arc::new(memory))
     }
 
-    fn node(&self, spec: &Spec, kernel: &Kernel, buffers: &[Arc<Memory>], module: &Module, code: u64) -> Result<Node> {
+    fn node(
+        &self,
+        spec: &Spec,
+        kernel: &Kernel,
+        buffers: &[Arc<Memory>],
+        module: &Module,
+        code: u64,
+    ) -> Result<Node> {
         let function = module.function(&kernel.function)?;
         let (takes, given) = (function.sizes.len(), kernel.args.len());
-        ensure!(takes == given, "it takes {takes} arguments, and is given {given}");
+        ensure!(
+            takes == given,
+            "it takes {takes} arguments, and is given {given}"
+        );
         let (mut values, mut numbers) = (Vec::new(), Vec::new());
         for (position, (argument, size)) in (1..).zip(kernel.args.iter().zip(&function.sizes)) {
             let (value, given) = match argument {
                 Argument::Name(name) if name == spec::FIRST_BLOCK => (Value::FirstBlock, 4),
                 Argument::Name(name) if name == spec::BATCH => (Value::Batch, 4),
-                Argument::Name(name) => (Value::Fixed(buffers[spec.buffer(name)?].address), size_of::<Address>()),
+                Argument::Name(name) => (
+                    Value::Fixed(buffers[spec.buffer(name)?].address),
+                    size_of::<Address>(),
+                ),
                 Argument::Number(number) => {
                     numbers.push(number.bits().0);
                     (Value::Fixed(number.bits().0), number.bits().1)
                 }
             };
-            ensure!(given == *size, "argument {position} must be {size} bytes, and is {given}");
+            ensure!(
+                given == *size,
+                "argument {position} must be {size} bytes, and is {given}"
+            );
             values.push(value);
         }
-        let blocks = function.occupancy(&self.context, kernel.block.xyz().iter().product(), kernel.shared_bytes)?;
-        ensure!(blocks > 0, "one block needs more registers or shared memory than the GPU has");
+        let blocks = function.occupancy(
+            &self.context,
+            kernel.block.xyz().iter().product(),
+            kernel.shared_bytes,
+        )?;
+        ensure!(
+            blocks > 0,
+            "one block needs more registers or shared memory than the GPU has"
+        );
         let wave = u64::from(blocks) * u64::from(self.context.device.multiprocessors);
-        let likeness = self.hashes.hash_one((code, &kernel.function, kernel.grid.xyz(), kernel.block.xyz(), numbers));
-        Ok(Node { kernel: kernel.clone(), function, values, needs: Vec::new(), lane: 0, wave, likeness })
+        let likeness = self.hashes.hash_one((
+            code,
+            &kernel.function,
+            kernel.grid.xyz(),
+            kernel.block.xyz(),
+            numbers,
+        ));
+        Ok(Node {
+            kernel: kernel.clone(),
+            function,
+            values,
+            needs: Vec::new(),
+            lane: 0,
+            wave,
+            likeness,
+        })
     }
 }
 

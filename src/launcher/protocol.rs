@@ -96,7 +96,11 @@ pub fn receive<T: DeserializeOwned>(from: &mut impl BufRead) -> Result<Option<(T
     if from.take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
-    ensure!(line.ends_with(b"\n"), "a message is cut short, or over {} MiB", MAX_LINE >> 20);
+    ensure!(
+        line.ends_with(b"\n"),
+        "a message is cut short, or over {} MiB",
+        MAX_LINE >> 20
+    );
     let frame: Frame<T> = serde_json::from_slice(&line).context("a message is malformed")?;
     Ok(Some((frame.message, frame.payload)))
 }

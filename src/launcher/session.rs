@@ -41,12 +41,30 @@ pub struct Session {
 impl Session {
     pub fn new(socket: UnixStream, loader: Arc<Loader>, client: Client) -> (Self, Reply) {
         let (sender, answers) = channel();
-        (Self { socket, loader, client, reply: Reply(sender.clone()), answers }, Reply(sender))
+        (
+            Self {
+                socket,
+                loader,
+                client,
+                reply: Reply(sender.clone()),
+                answers,
+            },
+            Reply(sender),
+        )
     }
 
     /// Returns when the connection has ended, with all that it held let go.
     pub fn serve(self) {
-        let (Self { socket, loader, client, reply, answers }, owed) = (self, AtomicUsize::new(0));
+        let (
+            Self {
+                socket,
+                loader,
+                client,
+                reply,
+                answers,
+            },
+            owed,
+        ) = (self, AtomicUsize::new(0));
         let stream = || loader.context.enter().and_then(|()| Stream::new(0));
         std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -66,7 +84,9 @@ impl Session {
                 .read()
             });
             reply.send(
-                Answer::Closed { message: read.map_or_else(|error| format!("{error:#}"), |()| "goodbye".into()) },
+                Answer::Closed {
+                    message: read.map_or_else(|error| format!("{error:#}"), |()| "goodbye".into()),
+                },
                 Vec::new(),
             );
         });
@@ -81,10 +101,22 @@ fn write_answers(
 ) -> Result<()> {
     for (mut answer, mut outputs) in answers {
         // After a fault the outputs are lost, which must be said before their length is.
-        if let (Answer::Done { id, .. }, Err(error)) = (&answer, outputs.first().map_or(Ok(()), |_| stream.drain())) {
-            (answer, outputs) = (Answer::Failed { id: *id, message: format!("{error:#}") }, Vec::new());
+        if let (Answer::Done { id, .. }, Err(error)) =
+            (&answer, outputs.first().map_or(Ok(()), |_| stream.drain()))
+        {
+            (answer, outputs) = (
+                Answer::Failed {
+                    id: *id,
+                    message: format!("{error:#}"),
+                },
+                Vec::new(),
+            );
         }
-        protocol::send(socket, &answer, outputs.iter().map(|memory| memory.bytes).sum())?;
+        protocol::send(
+            socket,
+            &answer,
+            outputs.iter().map(|memory| memory.bytes).sum(),
+        )?;
         for memory in outputs {
             for offset in (0..memory.bytes).step_by(CHUNK as usize) {
                 let mut chunk = vec![0; (memory.bytes - offset).min(CHUNK) as usize];
@@ -135,14 +167,25 @@ impl Reader<'_> {
             let (id, answer) = match ask {
                 Ask::Hello { .. } => bail!("a connection says hello once"),
                 Ask::Load { id, job } => (id, self.load(id, job, &mut payload, length).map(Some)),
-                Ask::Run { id, job, read } => (id, self.run(id, job, &read, &mut payload, length).map(|()| None)),
-                Ask::Unload { id, job } => {
-                    (id, self.jobs.remove(&job).context(NO_JOB).map(|_| Some(Answer::Unloaded { id })))
-                }
+                Ask::Run { id, job, read } => (
+                    id,
+                    self.run(id, job, &read, &mut payload, length)
+                        .map(|()| None),
+                ),
+                Ask::Unload { id, job } => (
+                    id,
+                    self.jobs
+                        .remove(&job)
+                        .context(NO_JOB)
+                        .map(|_| Some(Answer::Unloaded { id })),
+                ),
             };
-            if let Some(answer) =
-                answer.unwrap_or_else(|error| Some(Answer::Failed { id, message: format!("{error:#}") }))
-            {
+            if let Some(answer) = answer.unwrap_or_else(|error| {
+                Some(Answer::Failed {
+                    id,
+                    message: format!("{error:#}"),
+                })
+            }) {
                 self.reply.send(answer, Vec::new());
             }
             io::copy(&mut payload, &mut io::sink())?;
@@ -155,15 +198,26 @@ impl Reader<'_> {
         while self.owed.load(Ordering::Relaxed) > most {
             // A hang-up is reported even though nothing is asked for.
             ensure!(
-                poll(&mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())], 1u8) != Ok(1),
+                poll(
+                    &mut [PollFd::new(self.socket.as_fd(), PollFlags::empty())],
+                    1u8
+                ) != Ok(1),
                 "the client has gone"
             );
         }
         Ok(())
     }
 
-    fn load(&mut self, id: u64, spec: super::spec::Spec, payload: &mut impl Read, length: u64) -> Result<Answer> {
-        let job = self.loader.load(self.client, spec, payload, length, &self.stream)?;
+    fn load(
+        &mut self,
+        id: u64,
+        spec: super::spec::Spec,
+        payload: &mut impl Read,
+        length: u64,
+    ) -> Result<Answer> {
+        let job = self
+            .loader
+            .load(self.client, spec, payload, length, &self.stream)?;
         let number = job.number;
         self.jobs.entry(number).or_insert_with(|| Held {
             job,
@@ -178,21 +232,53 @@ impl Reader<'_> {
         let mut patient = true;
         loop {
             let owed = self.owed.load(Ordering::Relaxed);
-            match self.loader.arenas.allocate(self.client.class, bytes, &self.stream) {
+            match self
+                .loader
+                .arenas
+                .allocate(self.client.class, bytes, &self.stream)
+            {
                 Err(_) if owed > 1 => self.wait_until_owed(owed - 1)?,
                 // The last one's memory is let go just after it is answered.
-                Err(_) if std::mem::take(&mut patient) => std::thread::sleep(std::time::Duration::from_millis(20)),
+                Err(_) if std::mem::take(&mut patient) => {
+                    std::thread::sleep(std::time::Duration::from_millis(20))
+                }
                 result => return result,
             }
         }
     }
 
-    fn run(&self, id: u64, number: u64, read: &[String], payload: &mut impl Read, length: u64) -> Result<()> {
-        let (Held { job, cancelled, engine }, arrived) = (self.jobs.get(&number).context(NO_JOB)?, now());
-        let sent = || job.spec.buffers.iter().enumerate().filter(|(_, buffer)| buffer.input && buffer.per_request);
+    fn run(
+        &self,
+        id: u64,
+        number: u64,
+        read: &[String],
+        payload: &mut impl Read,
+        length: u64,
+    ) -> Result<()> {
+        let (
+            Held {
+                job,
+                cancelled,
+                engine,
+            },
+            arrived,
+        ) = (self.jobs.get(&number).context(NO_JOB)?, now());
+        let sent = || {
+            job.spec
+                .buffers
+                .iter()
+                .enumerate()
+                .filter(|(_, buffer)| buffer.input && buffer.per_request)
+        };
         let expected: u64 = sent().map(|(_, buffer)| buffer.bytes).sum();
-        ensure!(length == expected, "a run's inputs are {expected} bytes, and the payload is {length}");
-        ensure!(read.len() <= job.spec.buffers.len(), "it reads more buffers than the job has");
+        ensure!(
+            length == expected,
+            "a run's inputs are {expected} bytes, and the payload is {length}"
+        );
+        ensure!(
+            read.len() <= job.spec.buffers.len(),
+            "it reads more buffers than the job has"
+        );
         let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
         for (index, buffer) in sent() {
             let memory = self.allocate(buffer.bytes)?;
@@ -206,7 +292,15 @@ impl Reader<'_> {
             outputs.push((index, Arc::new(memory)));
         }
         let (job, cancelled, reply) = (job.clone(), cancelled.clone(), self.reply.clone());
-        _ = engine.send(Order::Run(Request { id, job, arrived, inputs, outputs, cancelled, reply }));
+        _ = engine.send(Order::Run(Request {
+            id,
+            job,
+            arrived,
+            inputs,
+            outputs,
+            cancelled,
+            reply,
+        }));
         self.reply.send(Answer::Queued { id }, Vec::new());
         Ok(())
     }

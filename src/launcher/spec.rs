@@ -78,14 +78,20 @@ pub struct Kernel {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a positive number, or a list of up to three")]
+#[serde(
+    untagged,
+    expecting = "expected a positive number, or a list of up to three"
+)]
 pub enum Size {
     Line(u32),
     Shape(Vec<u32>),
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(untagged, expecting = "expected a buffer's name, or a typed number such as { u32 = 16 } or { f32 = 0.5 }")]
+#[serde(
+    untagged,
+    expecting = "expected a buffer's name, or a typed number such as { u32 = 16 } or { f32 = 0.5 }"
+)]
 pub enum Argument {
     Name(String),
     Number(Number),
@@ -124,7 +130,9 @@ impl Size {
     pub fn xyz(&self) -> [u32; 3] {
         match self {
             Self::Line(x) => [*x, 1, 1],
-            Self::Shape(sides) if (1..=3).contains(&sides.len()) => [0, 1, 2].map(|at| *sides.get(at).unwrap_or(&1)),
+            Self::Shape(sides) if (1..=3).contains(&sides.len()) => {
+                [0, 1, 2].map(|at| *sides.get(at).unwrap_or(&1))
+            }
             Self::Shape(_) => [0; 3],
         }
     }
@@ -136,7 +144,9 @@ impl Kernel {
     }
 
     fn takes(&self, name: &str) -> bool {
-        self.args.iter().any(|argument| matches!(argument, Argument::Name(known) if known == name))
+        self.args
+            .iter()
+            .any(|argument| matches!(argument, Argument::Name(known) if known == name))
     }
 }
 
@@ -151,28 +161,60 @@ impl Spec {
     /// Everything that can be known with no GPU. Returns the kernels in an order to launch in, each with those it needs.
     pub fn check(&self) -> Result<Vec<(usize, Vec<usize>)>> {
         ensure!(self.name.len() <= 256, "the job's name is over 256 bytes");
-        ensure!((1..=MAX_CODE).contains(&self.code_bytes), "its code must be 1 byte to {} MiB", MAX_CODE >> 20);
-        ensure!((1..=MAX_KERNELS).contains(&self.kernels.len()), "it must have 1 to {MAX_KERNELS} kernels");
+        ensure!(
+            (1..=MAX_CODE).contains(&self.code_bytes),
+            "its code must be 1 byte to {} MiB",
+            MAX_CODE >> 20
+        );
+        ensure!(
+            (1..=MAX_KERNELS).contains(&self.kernels.len()),
+            "it must have 1 to {MAX_KERNELS} kernels"
+        );
         ensure!(
             self.buffers.len().max(self.after.len()) <= MAX_BUFFERS,
             "it has over {MAX_BUFFERS} buffers or jobs to wait for"
         );
         ensure!(
-            self.batch.is_none_or(|batch| (1..=MAX_BATCH).contains(&batch.max)),
+            self.batch
+                .is_none_or(|batch| (1..=MAX_BATCH).contains(&batch.max)),
             "a batch holds 1 to {MAX_BATCH} runs"
         );
-        let times = self.batch.map(|batch| batch.delay_us).into_iter().chain(self.micro_step_us);
-        ensure!(times.max().unwrap_or(0) <= MAX_MICROSECONDS, "a batch's delay and a micro-step are at most a minute");
-        for (index, Buffer { name, bytes, input, per_request, from }) in self.buffers.iter().enumerate() {
-            ensure!(self.buffer(name)? == index && !name.starts_with('$'), "buffer {name:?}: the name is taken");
-            ensure!((1..=MAX_BUFFER).contains(bytes), "buffer {name:?}: its size must be 1 byte to 1 TiB");
+        let times = self
+            .batch
+            .map(|batch| batch.delay_us)
+            .into_iter()
+            .chain(self.micro_step_us);
+        ensure!(
+            times.max().unwrap_or(0) <= MAX_MICROSECONDS,
+            "a batch's delay and a micro-step are at most a minute"
+        );
+        for (
+            index,
+            Buffer {
+                name,
+                bytes,
+                input,
+                per_request,
+                from,
+            },
+        ) in self.buffers.iter().enumerate()
+        {
+            ensure!(
+                self.buffer(name)? == index && !name.starts_with('$'),
+                "buffer {name:?}: the name is taken"
+            );
+            ensure!(
+                (1..=MAX_BUFFER).contains(bytes),
+                "buffer {name:?}: its size must be 1 byte to 1 TiB"
+            );
             ensure!(
                 from.is_none() || !(*input || *per_request),
                 "buffer {name:?}: another job's buffer takes no input and no rows"
             );
         }
         for kernel in &self.kernels {
-            self.check_kernel(kernel).with_context(|| format!("kernel {:?}", kernel.label()))?;
+            self.check_kernel(kernel)
+                .with_context(|| format!("kernel {:?}", kernel.label()))?;
         }
         self.order()
     }
@@ -184,11 +226,22 @@ impl Spec {
             "its grid is out of CUDA's range"
         );
         let threads: u128 = block.map(u128::from).iter().product();
-        ensure!((1..=1024).contains(&threads) && block[2] <= 64, "a block has 1 to 1024 threads, and at most 64 in z");
-        ensure!(self.batch.is_none() || y == 1, "in a batch the grid's y is the run, so it must be written as 1");
-        ensure!(!kernel.divisible || kernel.takes(FIRST_BLOCK), "it is divisible, so it must take {FIRST_BLOCK:?}");
+        ensure!(
+            (1..=1024).contains(&threads) && block[2] <= 64,
+            "a block has 1 to 1024 threads, and at most 64 in z"
+        );
+        ensure!(
+            self.batch.is_none() || y == 1,
+            "in a batch the grid's y is the run, so it must be written as 1"
+        );
+        ensure!(
+            !kernel.divisible || kernel.takes(FIRST_BLOCK),
+            "it is divisible, so it must take {FIRST_BLOCK:?}"
+        );
         kernel.args.iter().try_for_each(|argument| match argument {
-            Argument::Name(name) if name != FIRST_BLOCK && name != BATCH => self.buffer(name).map(drop),
+            Argument::Name(name) if name != FIRST_BLOCK && name != BATCH => {
+                self.buffer(name).map(drop)
+            }
             _ => Ok(()),
         })
     }
@@ -205,20 +258,30 @@ impl Spec {
             let find = |name: &String| match named.get(name.as_str()).map(Vec::as_slice) {
                 Some([only]) => Ok(*only),
                 Some(_) => {
-                    bail!("kernel {:?}: several kernels are called {name:?}; give each a `name`", kernel.label())
+                    bail!(
+                        "kernel {:?}: several kernels are called {name:?}; give each a `name`",
+                        kernel.label()
+                    )
                 }
-                None => bail!("kernel {:?}: there is no kernel {name:?} to wait for", kernel.label()),
+                None => bail!(
+                    "kernel {:?}: there is no kernel {name:?} to wait for",
+                    kernel.label()
+                ),
             };
             let before: BTreeSet<usize> = match &kernel.after {
                 Some(names) => names.iter().map(find).collect::<Result<_>>()?,
                 None => index.checked_sub(1).into_iter().collect(),
             };
-            before.iter().for_each(|needed| followers[*needed].push(index));
+            before
+                .iter()
+                .for_each(|needed| followers[*needed].push(index));
             needs.push(before);
         }
         let mut unmet: Vec<usize> = needs.iter().map(BTreeSet::len).collect();
-        let (mut free, mut order) =
-            (BTreeSet::from_iter((0..unmet.len()).filter(|index| unmet[*index] == 0)), Vec::new());
+        let (mut free, mut order) = (
+            BTreeSet::from_iter((0..unmet.len()).filter(|index| unmet[*index] == 0)),
+            Vec::new(),
+        );
         while let Some(index) = free.pop_first() {
             order.push((index, needs[index].iter().copied().collect()));
             for follower in &followers[index] {
@@ -226,9 +289,19 @@ impl Spec {
                 free.extend((unmet[*follower] == 0).then_some(*follower));
             }
         }
-        let stuck: Vec<&str> =
-            self.kernels.iter().zip(unmet).filter(|(_, unmet)| *unmet > 0).map(|(it, _)| it.label()).take(8).collect();
-        ensure!(stuck.is_empty(), "a cycle keeps these kernels waiting: {}", stuck.join(", "));
+        let stuck: Vec<&str> = self
+            .kernels
+            .iter()
+            .zip(unmet)
+            .filter(|(_, unmet)| *unmet > 0)
+            .map(|(it, _)| it.label())
+            .take(8)
+            .collect();
+        ensure!(
+            stuck.is_empty(),
+            "a cycle keeps these kernels waiting: {}",
+            stuck.join(", ")
+        );
         Ok(order)
     }
 }

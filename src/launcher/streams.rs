@@ -15,7 +15,10 @@ pub struct Mark {
 
 impl Streams {
     pub fn new(context: &Context) -> Result<Self> {
-        let priorities = context.priorities.iter().flat_map(|priority| [*priority; LANES]);
+        let priorities = context
+            .priorities
+            .iter()
+            .flat_map(|priority| [*priority; LANES]);
         priorities.map(Stream::new).collect::<Result<_>>().map(Self)
     }
 
@@ -29,11 +32,21 @@ impl Streams {
     }
 
     pub fn mark(&self, stream: usize) -> Result<Rc<Mark>> {
-        Ok(Rc::new(Mark { stream, event: self.0[stream].record()? }))
+        Ok(Rc::new(Mark {
+            stream,
+            event: self.0[stream].record()?,
+        }))
     }
 
     /// Makes `stream` wait, on the device, for the marks of other streams.
-    pub fn follow<'a>(&self, stream: usize, marks: impl IntoIterator<Item = &'a Rc<Mark>>) -> Result<()> {
-        marks.into_iter().filter(|mark| mark.stream != stream).try_for_each(|mark| self.0[stream].wait_for(&mark.event))
+    pub fn follow<'a>(
+        &self,
+        stream: usize,
+        marks: impl IntoIterator<Item = &'a Rc<Mark>>,
+    ) -> Result<()> {
+        marks
+            .into_iter()
+            .filter(|mark| mark.stream != stream)
+            .try_for_each(|mark| self.0[stream].wait_for(&mark.event))
     }
 }

@@ -33,19 +33,40 @@ type Milestone = (String, OnceLock<Option<u64>>);
 pub fn run(server: Server, paths: &[PathBuf]) -> Vec<Report> {
     let files: Vec<Result<JobFile>> = paths.iter().map(|path| JobFile::read(path)).collect();
     let name = |(file, path): (&Result<JobFile>, &PathBuf)| {
-        file.as_ref().map_or(jobfile::default_name(path), |it| it.spec.name.clone())
+        file.as_ref()
+            .map_or(jobfile::default_name(path), |it| it.spec.name.clone())
     };
-    let milestones: Vec<Milestone> = files.iter().zip(paths).map(|pair| (name(pair), OnceLock::new())).collect();
+    let milestones: Vec<Milestone> = files
+        .iter()
+        .zip(paths)
+        .map(|pair| (name(pair), OnceLock::new()))
+        .collect();
     let position = |name: &String| milestones.iter().position(|(known, _)| known == name);
-    let needs = |file: &Result<JobFile>| file.iter().flat_map(JobFile::needs).filter_map(position).collect();
+    let needs = |file: &Result<JobFile>| {
+        file.iter()
+            .flat_map(JobFile::needs)
+            .filter_map(position)
+            .collect()
+    };
     let needs: Vec<Vec<usize>> = files.iter().map(needs).collect();
     let one = |index: usize, file: Result<JobFile>| {
         let ((name, queued), mut connection) = (&milestones[index], None);
-        let mut report = Report { name: name.clone(), invalid: file.is_err(), ..Report::default() };
+        let mut report = Report {
+            name: name.clone(),
+            invalid: file.is_err(),
+            ..Report::default()
+        };
         let result = file.and_then(|file| {
-            ensure!(!in_cycle(&needs, index), "it waits for itself, through a cycle of jobs");
-            let connection = connection.insert(Connection::open(server, file.class.clone(), file.instance)?);
-            (report.class, report.device) = (Some(connection.class.clone()), Some(connection.device.name.clone()));
+            ensure!(
+                !in_cycle(&needs, index),
+                "it waits for itself, through a cycle of jobs"
+            );
+            let connection =
+                connection.insert(Connection::open(server, file.class.clone(), file.instance)?);
+            (report.class, report.device) = (
+                Some(connection.class.clone()),
+                Some(connection.device.name.clone()),
+            );
             let job = load(connection, &file, &milestones)?;
             run_all(connection, &file, job, queued, &mut report)
         });
@@ -55,11 +76,18 @@ pub fn run(server: Server, paths: &[PathBuf]) -> Vec<Report> {
     };
     // Connections stay open to the end, since one job may use another's buffers.
     let done: Vec<_> = std::thread::scope(|scope| {
-        let threads: Vec<_> =
-            files.into_iter().enumerate().map(|(index, file)| scope.spawn(move || one(index, file))).collect();
+        let threads: Vec<_> = files
+            .into_iter()
+            .enumerate()
+            .map(|(index, file)| scope.spawn(move || one(index, file)))
+            .collect();
         threads
             .into_iter()
-            .map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+            .map(|thread| {
+                thread
+                    .join()
+                    .unwrap_or_else(|panic| std::panic::resume_unwind(panic))
+            })
             .collect()
     });
     done.into_iter().map(|(report, _)| report).collect()
@@ -78,8 +106,11 @@ fn in_cycle(needs: &[Vec<usize>], job: usize) -> bool {
 fn load(connection: &mut Connection, file: &JobFile, jobs: &[Milestone]) -> Result<u64> {
     let number = |name: &String| {
         let found = jobs.iter().find(|(known, _)| known == name);
-        let (_, queued) = found.with_context(|| format!("it needs job {name:?}; name that job's file too"))?;
-        queued.wait().with_context(|| format!("job {name:?}, which it waits for, failed"))
+        let (_, queued) =
+            found.with_context(|| format!("it needs job {name:?}; name that job's file too"))?;
+        queued
+            .wait()
+            .with_context(|| format!("job {name:?}, which it waits for, failed"))
     };
     let mut spec = file.spec.clone();
     spec.after = file.after.iter().map(number).collect::<Result<_>>()?;
@@ -103,27 +134,51 @@ fn run_all(
     let (Connection { asks, answers, .. }, began) = (connection, Instant::now());
     let buffers = || file.spec.buffers.iter().zip(&file.buffers).enumerate();
     let read_by = |run: u64| {
-        let wanted = buffers().filter(|(_, (_, contents))| contents.output.is_some() || contents.expected.is_some());
+        let wanted = buffers()
+            .filter(|(_, (_, contents))| contents.output.is_some() || contents.expected.is_some());
         wanted.filter(move |(_, (buffer, _))| buffer.per_request || run + 1 == file.runs)
     };
     let send = |id: u64| {
         let rows = buffers().filter(|(_, (buffer, _))| buffer.per_request && buffer.input);
-        let rows: Vec<&[u8]> =
-            rows.map(|(_, (it, contents))| &contents.input[(id * it.bytes) as usize..][..it.bytes as usize]).collect();
-        asks.send(&Ask::Run { id, job, read: read_by(id).map(|(_, (buffer, _))| buffer.name.clone()).collect() }, &rows)
+        let rows: Vec<&[u8]> = rows
+            .map(|(_, (it, contents))| {
+                &contents.input[(id * it.bytes) as usize..][..it.bytes as usize]
+            })
+            .collect();
+        asks.send(
+            &Ask::Run {
+                id,
+                job,
+                read: read_by(id)
+                    .map(|(_, (buffer, _))| buffer.name.clone())
+                    .collect(),
+            },
+            &rows,
+        )
     };
     let mut outputs = vec![Vec::new(); file.buffers.len()];
     let mut receive = || {
         while report.runs < file.runs {
             match answers.next()? {
                 (Answer::Queued { id }, _) if id + 1 == file.runs => _ = queued.set(Some(job)),
-                (Answer::Done { id, gpu_us, wait_us, batch }, payload) => {
+                (
+                    Answer::Done {
+                        id,
+                        gpu_us,
+                        wait_us,
+                        batch,
+                    },
+                    payload,
+                ) => {
                     let mut rest = &payload[..];
                     for (index, (buffer, _)) in read_by(id) {
-                        outputs[index]
-                            .extend(rest.split_off(..buffer.bytes as usize).context("an output is cut short")?);
+                        outputs[index].extend(
+                            rest.split_off(..buffer.bytes as usize)
+                                .context("an output is cut short")?,
+                        );
                     }
-                    (report.runs, report.largest_batch) = (report.runs + 1, report.largest_batch.max(batch));
+                    (report.runs, report.largest_batch) =
+                        (report.runs + 1, report.largest_batch.max(batch));
                     report.gpu_ms += gpu_us as f64 / 1e3 / batch as f64;
                     report.longest_wait_ms = report.longest_wait_ms.max(wait_us as f64 / 1e3);
                 }
@@ -142,7 +197,10 @@ fn run_all(
 
     for (index, (buffer, contents)) in buffers() {
         let width = (buffer.bytes / contents.kind.size()) as usize;
-        contents.output.iter().try_for_each(|path| contents.kind.write(path, &outputs[index], width))?;
+        contents
+            .output
+            .iter()
+            .try_for_each(|path| contents.kind.write(path, &outputs[index], width))?;
         if let Some(expected) = &contents.expected {
             contents
                 .kind

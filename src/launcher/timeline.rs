@@ -28,20 +28,32 @@ impl Timeline {
     /// Each flight is one class's pieces in the order launched.
     pub fn next(&mut self, flights: &mut [&mut VecDeque<Piece>]) -> Result<Option<Ended>> {
         let mut earliest: Option<(usize, &Piece)> = None;
-        for (index, piece) in flights.iter().enumerate().filter_map(|(index, flight)| Some((index, flight.front()?))) {
+        for (index, piece) in flights
+            .iter()
+            .enumerate()
+            .filter_map(|(index, flight)| Some((index, flight.front()?)))
+        {
             if piece.end.event.happened()?
                 && earliest.map_or(Ok(1), |(_, known)| known.end.event.since(&piece.end.event))? > 0
             {
                 earliest = Some((index, piece));
             }
         }
-        let Some((index, piece)) = earliest.map(|(index, _)| index).and_then(|it| Some((it, flights[it].pop_front()?)))
+        let Some((index, piece)) = earliest
+            .map(|(index, _)| index)
+            .and_then(|it| Some((it, flights[it].pop_front()?)))
         else {
             return Ok(None);
         };
-        let since_last =
-            |mark: &Mark| self.last_end.as_ref().map_or(Ok(Nanos::MAX), |last| mark.event.since(&last.event));
-        let (interval, unspoken) = (piece.end.event.since(&piece.start.event)?, since_last(&piece.end)?);
+        let since_last = |mark: &Mark| {
+            self.last_end
+                .as_ref()
+                .map_or(Ok(Nanos::MAX), |last| mark.event.since(&last.event))
+        };
+        let (interval, unspoken) = (
+            piece.end.event.since(&piece.start.event)?,
+            since_last(&piece.end)?,
+        );
         let mut before = unspoken.saturating_sub(interval);
         for other in flights.iter_mut().filter_map(|flight| flight.front_mut()) {
             if before > 0 && other.start.event.happened()? {
@@ -53,6 +65,11 @@ impl Timeline {
             self.last_end = Some(piece.end.clone());
         }
         let measured = piece.carried + interval.min(unspoken);
-        Ok(Some(Ended { index, piece, measured, undisturbed: measured >= interval / 10 * 9 }))
+        Ok(Some(Ended {
+            index,
+            piece,
+            measured,
+            undisturbed: measured >= interval / 10 * 9,
+        }))
     }
 }

@@ -53,7 +53,10 @@ struct Sessions {
 }
 
 pub fn run(setup: &str) -> Result<()> {
-    let (started, sessions) = (start(&serde_json::from_str(setup)?), Arc::new(Mutex::new(Sessions::default())));
+    let (started, sessions) = (
+        start(&serde_json::from_str(setup)?),
+        Arc::new(Mutex::new(Sessions::default())),
+    );
     let (loader, mut engine, orders) = match started {
         Ok(started) => started,
         Err(error) => {
@@ -76,7 +79,8 @@ pub fn run(setup: &str) -> Result<()> {
     });
     let theirs = sessions.clone();
     let acceptor = spawn(move || {
-        std::iter::from_fn(next_connection).for_each(|(socket, handover)| admit(socket, handover, &loader, &theirs));
+        std::iter::from_fn(next_connection)
+            .for_each(|(socket, handover)| admit(socket, handover, &loader, &theirs));
         if lock(&theirs).fault.is_none() {
             end();
         }
@@ -88,8 +92,18 @@ pub fn run(setup: &str) -> Result<()> {
     // From here the router's sends fail, and it starts our successor.
     _ = socket::shutdown(ROUTER, socket::Shutdown::Read);
     _ = acceptor.join();
-    let (open, deadline) = (std::mem::take(&mut lock(&sessions).open), Instant::now() + LAST_WORDS);
-    open.iter().for_each(|(reply, _)| reply.send(Answer::Closed { message: message.clone() }, Vec::new()));
+    let (open, deadline) = (
+        std::mem::take(&mut lock(&sessions).open),
+        Instant::now() + LAST_WORDS,
+    );
+    open.iter().for_each(|(reply, _)| {
+        reply.send(
+            Answer::Closed {
+                message: message.clone(),
+            },
+            Vec::new(),
+        )
+    });
     while Instant::now() < deadline && open.iter().any(|(_, thread)| !thread.is_finished()) {
         sleep(Duration::from_millis(1));
     }
@@ -104,31 +118,63 @@ fn end() -> ! {
 
 fn start(setup: &Setup) -> Result<(Arc<Loader>, Engine, Receiver<Order>)> {
     let unapplied = |path: &PathBuf| format!("open {} (run `gpuwfq apply` again)", path.display());
-    let control = Mapped::<Control>::open(&setup.control, false).with_context(|| unapplied(&setup.control))?.leak();
-    let table = Mapped::<Table>::open(&setup.queue, true).with_context(|| unapplied(&setup.queue))?.leak();
+    let control = Mapped::<Control>::open(&setup.control, false)
+        .with_context(|| unapplied(&setup.control))?
+        .leak();
+    let table = Mapped::<Table>::open(&setup.queue, true)
+        .with_context(|| unapplied(&setup.queue))?
+        .leak();
     let (context, (sender, orders)) = (Context::open(setup.ordinal)?, channel());
-    let (engine, arenas) = (Engine::new(&context, setup.mode, control, table)?, Arenas::new(&context, control, table)?);
-    Ok((Arc::new(Loader::new(context, arenas, sender)), engine, orders))
+    let (engine, arenas) = (
+        Engine::new(&context, setup.mode, control, table)?,
+        Arenas::new(&context, control, table)?,
+    );
+    Ok((
+        Arc::new(Loader::new(context, arenas, sender)),
+        engine,
+        orders,
+    ))
 }
 
 fn next_connection() -> Option<(UnixStream, Handover)> {
     let (mut bytes, mut space) = ([0; 8192], nix::cmsg_space!(RawFd));
     let mut buffers = [IoSliceMut::new(&mut bytes)];
-    let message = socket::recvmsg::<()>(ROUTER, &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC).ok()?;
-    let (length, ControlMessageOwned::ScmRights(fds)) = (message.bytes, message.cmsgs().ok()?.next()?) else {
+    let message = socket::recvmsg::<()>(
+        ROUTER,
+        &mut buffers,
+        Some(&mut space),
+        MsgFlags::MSG_CMSG_CLOEXEC,
+    )
+    .ok()?;
+    let (length, ControlMessageOwned::ScmRights(fds)) =
+        (message.bytes, message.cmsgs().ok()?.next()?)
+    else {
         return None;
     };
     // SAFETY: the descriptor has just arrived, and nothing else owns it.
-    Some((unsafe { UnixStream::from_raw_fd(*fds.first()?) }, serde_json::from_slice(&bytes[..length]).ok()?))
+    Some((
+        unsafe { UnixStream::from_raw_fd(*fds.first()?) },
+        serde_json::from_slice(&bytes[..length]).ok()?,
+    ))
 }
 
 pub(super) fn refuse(socket: &UnixStream, message: &str) {
-    _ = protocol::send(socket, &Answer::Closed { message: message.into() }, 0);
+    _ = protocol::send(
+        socket,
+        &Answer::Closed {
+            message: message.into(),
+        },
+        0,
+    );
 }
 
 fn admit(
     socket: UnixStream,
-    Handover { uid, class, sharers }: Handover,
+    Handover {
+        uid,
+        class,
+        sharers,
+    }: Handover,
     loader: &Arc<Loader>,
     sessions: &Mutex<Sessions>,
 ) {
@@ -138,10 +184,37 @@ fn admit(
         return refuse(&socket, fault);
     }
     if sessions.open.len() >= MAX_CONNECTIONS {
-        return refuse(&socket, &format!("the device already has {MAX_CONNECTIONS} connections; try later"));
+        return refuse(
+            &socket,
+            &format!("the device already has {MAX_CONNECTIONS} connections; try later"),
+        );
     }
-    loader.arenas.share_among(&sharers.iter().map(|name| key(name.as_bytes())).collect::<Vec<_>>());
-    let (session, reply) = Session::new(socket, loader.clone(), Client { uid, class: key(class.as_bytes()) });
-    reply.send(Answer::Ready { version: protocol::VERSION, class, device: loader.context.device.clone() }, Vec::new());
-    sessions.open.extend(std::thread::Builder::new().spawn(|| session.serve()).ok().map(|thread| (reply, thread)));
+    loader.arenas.share_among(
+        &sharers
+            .iter()
+            .map(|name| key(name.as_bytes()))
+            .collect::<Vec<_>>(),
+    );
+    let (session, reply) = Session::new(
+        socket,
+        loader.clone(),
+        Client {
+            uid,
+            class: key(class.as_bytes()),
+        },
+    );
+    reply.send(
+        Answer::Ready {
+            version: protocol::VERSION,
+            class,
+            device: loader.context.device.clone(),
+        },
+        Vec::new(),
+    );
+    sessions.open.extend(
+        std::thread::Builder::new()
+            .spawn(|| session.serve())
+            .ok()
+            .map(|thread| (reply, thread)),
+    );
 }

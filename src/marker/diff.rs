@@ -46,15 +46,26 @@ pub struct Edits<K, V> {
 
 impl<K, V> Default for Edits<K, V> {
     fn default() -> Self {
-        Self { set: Vec::new(), remove: Vec::new() }
+        Self {
+            set: Vec::new(),
+            remove: Vec::new(),
+        }
     }
 }
 
 impl<K: Ord + Copy, V: PartialEq + Copy> Edits<K, V> {
     fn between(old: &BTreeMap<K, V>, new: &BTreeMap<K, V>) -> Self {
         Self {
-            set: new.iter().filter(|(key, value)| old.get(key) != Some(value)).map(|(k, v)| (*k, *v)).collect(),
-            remove: old.keys().filter(|key| !new.contains_key(key)).copied().collect(),
+            set: new
+                .iter()
+                .filter(|(key, value)| old.get(key) != Some(value))
+                .map(|(k, v)| (*k, *v))
+                .collect(),
+            remove: old
+                .keys()
+                .filter(|key| !new.contains_key(key))
+                .copied()
+                .collect(),
         }
     }
 
@@ -67,10 +78,23 @@ impl Patch {
     pub fn between(old: &Tables, new: &Tables) -> Self {
         let (a, b) = (old.config, new.config);
         let depths = [a.depths[0] | b.depths[0], a.depths[1] | b.depths[1]];
-        let (has_cgroups, has_pod_addresses) =
-            (a.has_cgroups | b.has_cgroups, a.has_pod_addresses | b.has_pod_addresses);
-        let meanwhile = Config { depths, has_cgroups, has_pod_addresses, ..a };
-        let changed_ports = || old.ports.iter().zip(new.ports.iter()).filter(|(old, new)| old != new).count();
+        let (has_cgroups, has_pod_addresses) = (
+            a.has_cgroups | b.has_cgroups,
+            a.has_pod_addresses | b.has_pod_addresses,
+        );
+        let meanwhile = Config {
+            depths,
+            has_cgroups,
+            has_pod_addresses,
+            ..a
+        };
+        let changed_ports = || {
+            old.ports
+                .iter()
+                .zip(new.ports.iter())
+                .filter(|(old, new)| old != new)
+                .count()
+        };
         Self {
             config: (a != b).then_some([meanwhile, b]),
             ports: (old.ports != new.ports).then(|| (changed_ports(), new.ports.clone())),
@@ -95,46 +119,82 @@ impl Patch {
 
 impl fmt::Display for Patch {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let parts = self.counts().map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
-        let trust = self
-            .config
-            .is_some_and(|[old, new]| (old.untrusted, old.default_dscp) != (new.untrusted, new.default_dscp));
-        let parts: Vec<String> = parts.chain(trust.then(|| "untrusted DSCPs".into())).collect();
-        if parts.is_empty() { f.write_str("settings") } else { write!(f, "rules for {}", parts.join(", ")) }
+        let parts = self
+            .counts()
+            .map(|(count, noun)| format!("{count} {noun}{}", if count == 1 { "" } else { "s" }));
+        let trust = self.config.is_some_and(|[old, new]| {
+            (old.untrusted, old.default_dscp) != (new.untrusted, new.default_dscp)
+        });
+        let parts: Vec<String> = parts
+            .chain(trust.then(|| "untrusted DSCPs".into()))
+            .collect();
+        if parts.is_empty() {
+            f.write_str("settings")
+        } else {
+            write!(f, "rules for {}", parts.join(", "))
+        }
     }
 }
 
 /// The steps, and the program that they act on unless they load one.
 pub fn diff(wanted: Option<&Wanted>, seen: &Observed) -> (Vec<Step>, Option<u32>) {
-    let detach = |(hook, attached): (Hook, &Attached)| Step::Detach { hook, attached: attached.clone() };
+    let detach = |(hook, attached): (Hook, &Attached)| Step::Detach {
+        hook,
+        attached: attached.clone(),
+    };
     let Some(wanted) = wanted.filter(|wanted| !wanted.hooks.is_empty()) else {
         return (seen.ours().map(detach).collect(), None);
     };
     let chain = |hook: &Hook| seen.chains.get(hook).map_or(&[][..], Vec::as_slice);
     // tcx takes a program once per hook, so only a second copy can overtake a newcomer without a gap.
-    let overtaken =
-        |id| seen.tcx && wanted.hooks.iter().any(|hook| chain(hook).iter().skip(1).any(|later| later.id == id));
-    let kept = seen.running.as_ref().filter(|running| running.same_build && !overtaken(running.id));
+    let overtaken = |id| {
+        seen.tcx
+            && wanted
+                .hooks
+                .iter()
+                .any(|hook| chain(hook).iter().skip(1).any(|later| later.id == id))
+    };
+    let kept = seen
+        .running
+        .as_ref()
+        .filter(|running| running.same_build && !overtaken(running.id));
 
     let mut steps = Vec::new();
     if kept.is_none() {
-        steps.push(Step::Load { replaces: seen.running.as_ref().map(|running| running.id) });
+        steps.push(Step::Load {
+            replaces: seen.running.as_ref().map(|running| running.id),
+        });
     }
-    let patch = Patch::between(kept.map_or(&Tables::default(), |kept| &kept.tables), &wanted.tables);
+    let patch = Patch::between(
+        kept.map_or(&Tables::default(), |kept| &kept.tables),
+        &wanted.tables,
+    );
     if patch.config.is_some() || patch.counts().next().is_some() {
         steps.push(Step::Write(Box::new(patch)));
     }
     for hook in &wanted.hooks {
         let chain = chain(hook);
-        let leads = chain.first().is_some_and(|first| Some(first.id) == kept.map(|kept| kept.id));
+        let leads = chain
+            .first()
+            .is_some_and(|first| Some(first.id) == kept.map(|kept| kept.id));
         if !leads {
             let mut classic = (FIRST_HANDLE..).map(|handle| Slot::Classic { handle });
             let free = classic.find(|slot| chain.iter().all(|attached| attached.slot != *slot));
-            steps.push(Step::Attach { hook: *hook, slot: free.filter(|_| !seen.tcx).unwrap_or(Slot::Tcx) });
+            steps.push(Step::Attach {
+                hook: *hook,
+                slot: free.filter(|_| !seen.tcx).unwrap_or(Slot::Tcx),
+            });
         }
-        let stale = chain.iter().skip(leads.into()).filter(|attached| attached.is_ours());
+        let stale = chain
+            .iter()
+            .skip(leads.into())
+            .filter(|attached| attached.is_ours());
         steps.extend(stale.map(|attached| detach((*hook, attached))));
     }
-    steps.extend(seen.ours().filter(|(hook, _)| !wanted.hooks.contains(hook)).map(detach));
+    steps.extend(
+        seen.ours()
+            .filter(|(hook, _)| !wanted.hooks.contains(hook))
+            .map(detach),
+    );
     (steps, kept.map(|kept| kept.id))
 }

@@ -64,13 +64,19 @@ impl Attached {
 
 impl Observed {
     pub fn ours(&self) -> impl Iterator<Item = (Hook, &Attached)> {
-        let all = self.chains.iter().flat_map(|(hook, chain)| chain.iter().map(|attached| (*hook, attached)));
+        let all = self
+            .chains
+            .iter()
+            .flat_map(|(hook, chain)| chain.iter().map(|attached| (*hook, attached)));
         all.filter(|(_, attached)| attached.is_ours())
     }
 
     /// This state as a goal, for undoing a failed change.
     pub fn as_wanted(&self) -> Option<Wanted> {
         let tables = self.running.as_ref()?.tables.clone();
-        Some(Wanted { tables, hooks: self.ours().map(|(hook, _)| hook).collect() })
+        Some(Wanted {
+            tables,
+            hooks: self.ours().map(|(hook, _)| hook).collect(),
+        })
     }
 }

@@ -24,17 +24,24 @@ unsafe impl Pod for Address {}
 
 /// FNV-1a of the object. It tells an older release's program from this one's.
 fn build() -> u64 {
-    OBJECT.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+    OBJECT.iter().fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+        (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
 }
 
 /// A new loader parses the kernel's BTF, which takes 20 MB and most of a first apply, and which the marker does not
 /// need. aya has no way to decline, so it is made on a thread of its own that cannot see the file.
 fn loader() -> EbpfLoader<'static> {
     let blind = || {
-        _ = nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS).and_then(|()| nix::unistd::chroot("/proc"));
+        _ = nix::sched::unshare(nix::sched::CloneFlags::CLONE_FS)
+            .and_then(|()| nix::unistd::chroot("/proc"));
         EbpfLoader::new()
     };
-    std::thread::Builder::new().spawn(blind).ok().and_then(|thread| thread.join().ok()).unwrap_or_default()
+    std::thread::Builder::new()
+        .spawn(blind)
+        .ok()
+        .and_then(|thread| thread.join().ok())
+        .unwrap_or_default()
 }
 
 pub struct Program {
@@ -45,7 +52,10 @@ pub struct Program {
 impl Program {
     pub fn load() -> Result<Self> {
         let mut object = loader().btf(None).load(OBJECT)?;
-        let program: &mut SchedClassifier = object.program_mut(NAME).context("the object lacks it")?.try_into()?;
+        let program: &mut SchedClassifier = object
+            .program_mut(NAME)
+            .context("the object lacks it")?
+            .try_into()?;
         program.load()?;
         let mut loaded = Self::from_fd(program.fd()?.as_fd().try_clone_to_owned()?)?;
         loaded.set_config(Config::default())?;
@@ -60,7 +70,10 @@ impl Program {
         let mut maps = BTreeMap::new();
         for id in tcx::describe(fd.as_fd())?.1 {
             let map = MapData::from_id(id)?;
-            maps.insert(map.info()?.name_as_str().unwrap_or_default().to_owned(), Map::from_map_data(map)?);
+            maps.insert(
+                map.info()?.name_as_str().unwrap_or_default().to_owned(),
+                Map::from_map_data(map)?,
+            );
         }
         Ok(Self { fd, maps })
     }
@@ -70,7 +83,9 @@ impl Program {
     }
 
     fn map(&mut self, name: &str) -> Result<&mut Map> {
-        self.maps.get_mut(&format!("gpuwfq_{name}")).with_context(|| format!("the marker has no map of {name}"))
+        self.maps
+            .get_mut(&format!("gpuwfq_{name}"))
+            .with_context(|| format!("the marker has no map of {name}"))
     }
 
     fn array<V: Pod>(&mut self, name: &str) -> Result<Array<&mut MapData, V>> {
@@ -90,25 +105,47 @@ impl Program {
     }
 
     fn set_config(&mut self, config: Config) -> Result<()> {
-        Ok(self.array("config")?.set(0, Config { layout: LAYOUT, build: build(), ..config }, 0)?)
+        Ok(self.array("config")?.set(
+            0,
+            Config {
+                layout: LAYOUT,
+                build: build(),
+                ..config
+            },
+            0,
+        )?)
     }
 
     /// `None` for a program with another layout of maps.
     pub fn read(&mut self, id: u32) -> Result<Option<Running>> {
-        let Ok(config) = self.array::<Config>("config") else { return Ok(None) };
+        let Ok(config) = self.array::<Config>("config") else {
+            return Ok(None);
+        };
         let config = config.get(&0, 0)?;
         if config.layout != LAYOUT {
             return Ok(None);
         }
         let tables = Tables {
-            config: Config { layout: 0, build: 0, ..config },
+            config: Config {
+                layout: 0,
+                build: 0,
+                ..config
+            },
             ports: Box::new(self.array::<Ports>("ports")?.get(&0, 0)?),
             blocks: self.entries("blocks")?,
             cgroups: self.entries("cgroups")?,
-            pod_addresses: if self.map("podips").is_ok() { self.entries("podips")? } else { BTreeMap::new() },
+            pod_addresses: if self.map("podips").is_ok() {
+                self.entries("podips")?
+            } else {
+                BTreeMap::new()
+            },
             roles: self.entries("roles")?,
         };
-        Ok(Some(Running { id, same_build: config.build == build(), tables }))
+        Ok(Some(Running {
+            id,
+            same_build: config.build == build(),
+            tables,
+        }))
     }
 
     pub fn write(&mut self, patch: &Patch) -> Result<()> {
@@ -127,7 +164,9 @@ impl Program {
         self.remove("podips", &patch.pod_addresses)?;
         self.remove("roles", &patch.roles)?;
         self.unlearn(patch)?;
-        patch.config.map_or(Ok(()), |[_, config]| self.set_config(config))
+        patch
+            .config
+            .map_or(Ok(()), |[_, config]| self.set_config(config))
     }
 
     /// Forgets the addresses that were learnt for cgroups and pods that have gone.
@@ -149,24 +188,42 @@ impl Program {
 
     fn set<K: Pod, V: Pod>(&mut self, name: &str, edits: &Edits<K, V>) -> Result<()> {
         let mut map = self.hash::<K, V>(name)?;
-        edits.set.iter().try_for_each(|(key, value)| map.insert(key, value, 0)).with_context(|| format!("add {name}"))
+        edits
+            .set
+            .iter()
+            .try_for_each(|(key, value)| map.insert(key, value, 0))
+            .with_context(|| format!("add {name}"))
     }
 
     fn remove<K: Pod, V: Pod>(&mut self, name: &str, edits: &Edits<K, V>) -> Result<()> {
         let mut map = self.hash::<K, V>(name)?;
-        edits.remove.iter().try_for_each(|key| map.remove(key)).with_context(|| format!("remove {name}"))
+        edits
+            .remove
+            .iter()
+            .try_for_each(|key| map.remove(key))
+            .with_context(|| format!("remove {name}"))
     }
 
     /// The packets that a rule has given this DSCP.
     pub fn marked(&mut self, dscp: Dscp, direction: Direction) -> Result<u64> {
-        let index = u32::from(dscp.value()) + if direction == Direction::Ingress { ARRIVING_COUNTERS } else { 0 };
+        let index = u32::from(dscp.value())
+            + if direction == Direction::Ingress {
+                ARRIVING_COUNTERS
+            } else {
+                0
+            };
         Ok(self.counters()?.get(&index, 0)?.iter().sum())
     }
 
     /// Takes over the counts of the program that this one replaces, and the addresses that it learnt.
     pub fn carry_over(&mut self, old: &mut Self) -> Result<()> {
         let mut learnt = self.hash::<Address, u64>("pods")?;
-        for (address, cgroup) in old.hash::<Address, u64>("pods")?.iter().take(1 << 14).flatten() {
+        for (address, cgroup) in old
+            .hash::<Address, u64>("pods")?
+            .iter()
+            .take(1 << 14)
+            .flatten()
+        {
             learnt.insert(address, cgroup, 0)?;
         }
         let (old, mut new) = (old.counters()?, self.counters()?);

@@ -23,7 +23,14 @@ pub struct Tables {
 impl Default for Tables {
     fn default() -> Self {
         let (blocks, cgroups, pod_addresses, roles) = Default::default();
-        Self { config: Config::default(), ports: Box::new([0; _]), blocks, cgroups, pod_addresses, roles }
+        Self {
+            config: Config::default(),
+            ports: Box::new([0; _]),
+            blocks,
+            cgroups,
+            pod_addresses,
+            roles,
+        }
     }
 }
 
@@ -38,7 +45,10 @@ impl From<IpAddr> for Address {
             IpAddr::V4(address) => bytes[..4].copy_from_slice(&address.octets()),
             IpAddr::V6(address) => bytes = address.octets(),
         }
-        Self { bytes, ipv6: address.is_ipv6().into() }
+        Self {
+            bytes,
+            ipv6: address.is_ipv6().into(),
+        }
     }
 }
 
@@ -46,26 +56,57 @@ impl From<IpAddr> for Address {
 fn fit<K: Ord + Copy>(entries: &mut BTreeMap<K, u8>, size: u32, what: &str) -> Option<String> {
     let first_left_out = *entries.keys().nth(size as usize / 2)?;
     let count = entries.split_off(&first_left_out).len();
-    Some(format!("the marker's map of {what} is full at {}, so {count} are left to the other rules", size / 2))
+    Some(format!(
+        "the marker's map of {what} is full at {}, so {count} are left to the other rules",
+        size / 2
+    ))
 }
 
 /// `roles` has each interface's. What does not fit in a map is left out, with a warning.
-pub fn build(policy: &Policy, workloads: &Workloads, roles: BTreeMap<u32, u8>, warnings: &mut Vec<String>) -> Tables {
+pub fn build(
+    policy: &Policy,
+    workloads: &Workloads,
+    roles: BTreeMap<u32, u8>,
+    warnings: &mut Vec<String>,
+) -> Tables {
     let dscps: Vec<Dscp> = policy.marked_classes().map(|(_, dscp)| dscp).collect();
-    let mut tables = Tables { roles, ..Tables::default() };
-    tables.cgroups.extend(workloads.cgroups.iter().map(|(id, found)| (*id, verdict(dscps[found.class]))));
-    tables.pod_addresses.extend(workloads.addresses.iter().map(|(it, class)| ((*it).into(), verdict(dscps[*class]))));
-    for (id, _) in workloads.pods.iter().filter(|_| policy.classes_pods()).filter_map(|pod| pod.cgroup.as_ref()) {
+    let mut tables = Tables {
+        roles,
+        ..Tables::default()
+    };
+    tables.cgroups.extend(
+        workloads
+            .cgroups
+            .iter()
+            .map(|(id, found)| (*id, verdict(dscps[found.class]))),
+    );
+    tables.pod_addresses.extend(
+        workloads
+            .addresses
+            .iter()
+            .map(|(it, class)| ((*it).into(), verdict(dscps[*class]))),
+    );
+    for (id, _) in workloads
+        .pods
+        .iter()
+        .filter(|_| policy.classes_pods())
+        .filter_map(|pod| pod.cgroup.as_ref())
+    {
         *tables.cgroups.entry(*id).or_default() |= OF_POD;
     }
     warnings.extend(fit(&mut tables.cgroups, MAX_CGROUPS, "cgroups"));
-    warnings.extend(fit(&mut tables.pod_addresses, MAX_POD_ADDRESSES, "pod addresses"));
+    warnings.extend(fit(
+        &mut tables.pod_addresses,
+        MAX_POD_ADDRESSES,
+        "pod addresses",
+    ));
 
     // Later writes win, so the class written first goes last, and so does the longest prefix.
     let mut prefixes = Vec::new();
     for (class, dscp) in policy.marked_classes().rev() {
         for range in &class.rules.ports {
-            tables.ports[usize::from(*range.start())..=usize::from(*range.end())].fill(verdict(dscp));
+            tables.ports[usize::from(*range.start())..=usize::from(*range.end())]
+                .fill(verdict(dscp));
         }
         prefixes.extend(class.rules.addresses.iter().map(|net| (net, verdict(dscp))));
     }
@@ -81,7 +122,11 @@ pub fn build(policy: &Policy, workloads: &Workloads, roles: BTreeMap<u32, u8>, w
     tables.config.has_pod_addresses = (!tables.pod_addresses.is_empty()).into();
     if !policy.trust_dscp {
         tables.config.default_dscp = default.value();
-        tables.config.untrusted = dscps.iter().filter(|dscp| **dscp != default).map(|dscp| 1 << dscp.value()).sum();
+        tables.config.untrusted = dscps
+            .iter()
+            .filter(|dscp| **dscp != default)
+            .map(|dscp| 1 << dscp.value())
+            .sum();
     }
     tables
 }
@@ -91,6 +136,11 @@ fn locate(net: &IpNet) -> (BlockKey, usize, usize) {
     let mut bytes = Address::from(net.network()).bytes;
     let depth = net.prefix_len().saturating_sub(1) / 8;
     let first = std::mem::take(&mut bytes[usize::from(depth)]);
-    let key = BlockKey { prefix: bytes, ipv6: matches!(net, IpNet::V6(_)).into(), depth, padding: [0; 2] };
+    let key = BlockKey {
+        prefix: bytes,
+        ipv6: matches!(net, IpNet::V6(_)).into(),
+        depth,
+        padding: [0; 2],
+    };
     (key, first.into(), 256 >> (net.prefix_len() - depth * 8))
 }

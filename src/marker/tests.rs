@@ -8,11 +8,18 @@ use proptest::prelude::*;
 
 /// The lookup that `ebpf/src/rules.rs` does.
 fn look_up(tables: &Tables, address: [u8; 4]) -> Option<u8> {
-    (0..4).rev().filter(|depth| tables.config.depths[0] >> depth & 1 != 0).find_map(|depth| {
-        let mut key = BlockKey { depth: depth as u8, ..BlockKey::default() };
-        key.prefix[..depth].copy_from_slice(&address[..depth]);
-        Some(tables.blocks.get(&key)?[usize::from(address[depth])]).filter(|verdict| *verdict != 0)
-    })
+    (0..4)
+        .rev()
+        .filter(|depth| tables.config.depths[0] >> depth & 1 != 0)
+        .find_map(|depth| {
+            let mut key = BlockKey {
+                depth: depth as u8,
+                ..BlockKey::default()
+            };
+            key.prefix[..depth].copy_from_slice(&address[..depth]);
+            Some(tables.blocks.get(&key)?[usize::from(address[depth])])
+                .filter(|verdict| *verdict != 0)
+        })
 }
 
 fn crowded_address() -> impl Strategy<Value = [u8; 4]> {
@@ -38,25 +45,58 @@ proptest! {
 
 #[test]
 fn a_port_in_two_classes_goes_to_the_first() {
-    let policy =
-        with_classes(&[(1, "match.ports = ['10-20']".into()), (1, "match.ports = ['20-65535']".into())]).unwrap();
-    let ports = tables::build(&policy, &Default::default(), BTreeMap::new(), &mut Vec::new()).ports;
-    assert_eq!([9, 10, 20, 21, 65535].map(|port| ports[port]), [0, 0x40, 0x40, 0x41, 0x41]);
+    let policy = with_classes(&[
+        (1, "match.ports = ['10-20']".into()),
+        (1, "match.ports = ['20-65535']".into()),
+    ])
+    .unwrap();
+    let ports = tables::build(
+        &policy,
+        &Default::default(),
+        BTreeMap::new(),
+        &mut Vec::new(),
+    )
+    .ports;
+    assert_eq!(
+        [9, 10, 20, 21, 65535].map(|port| ports[port]),
+        [0, 0x40, 0x40, 0x41, 0x41]
+    );
 }
 
 #[test]
 fn an_older_release_is_replaced_without_a_gap() {
     let hook = (2, Direction::Egress);
-    let old = Attached { id: 7, name: NAME.into(), slot: Slot::Classic { handle: 0x6770 } };
-    let running = Some(Running { id: 7, same_build: false, tables: Tables::default() });
-    let seen = Observed { tcx: false, chains: [(hook, vec![old])].into(), running };
-    let (steps, kept) = diff(Some(&Wanted { tables: Tables::default(), hooks: [hook].into() }), &seen);
+    let old = Attached {
+        id: 7,
+        name: NAME.into(),
+        slot: Slot::Classic { handle: 0x6770 },
+    };
+    let running = Some(Running {
+        id: 7,
+        same_build: false,
+        tables: Tables::default(),
+    });
+    let seen = Observed {
+        tcx: false,
+        chains: [(hook, vec![old])].into(),
+        running,
+    };
+    let (steps, kept) = diff(
+        Some(&Wanted {
+            tables: Tables::default(),
+            hooks: [hook].into(),
+        }),
+        &seen,
+    );
     assert_eq!(kept, None);
     let attached_then_detached = matches!(
         steps[..],
         [
             Step::Load { replaces: Some(7) },
-            Step::Attach { slot: Slot::Classic { handle: 0x6771 }, .. },
+            Step::Attach {
+                slot: Slot::Classic { handle: 0x6771 },
+                ..
+            },
             Step::Detach { .. }
         ]
     );

@@ -28,13 +28,24 @@ pub fn diff(
     let on = |path: Path| move |action| Step { path, action };
     let exists = |index: &u32| seen.interfaces.contains_key(index);
 
-    for index in wanted.hooked.union(&wanted.redirects).filter(|index| exists(index)) {
+    for index in wanted
+        .hooked
+        .union(&wanted.redirects)
+        .filter(|index| exists(index))
+    {
         if !seen.hooks.contains_key(index) {
             build.push(on((*index, Ingress))(Action::AddClsact));
         }
     }
-    let redirected = |index: &u32| seen.redirect(*index).is_some_and(|to| seen.ifbs.get(index) == Some(&to));
-    for index in seen.hooks.keys().filter(|index| seen.redirect(**index).is_some()) {
+    let redirected = |index: &u32| {
+        seen.redirect(*index)
+            .is_some_and(|to| seen.ifbs.get(index) == Some(&to))
+    };
+    for index in seen
+        .hooks
+        .keys()
+        .filter(|index| seen.redirect(**index).is_some())
+    {
         // First, because a redirect to a missing ifb drops every packet.
         if !wanted.redirects.contains(index) || !redirected(index) {
             build.push(on((*index, Ingress))(Action::DeleteRedirect));
@@ -54,23 +65,42 @@ pub fn diff(
             actions.push(Action::AddRedirect);
         }
         // Our own ifb is ours to mend, whatever was put on it.
-        let phase = if path.1 == Egress && matches!(root, Some(Root::Foreign { .. })) { &mut last } else { &mut build };
+        let phase = if path.1 == Egress && matches!(root, Some(Root::Foreign { .. })) {
+            &mut last
+        } else {
+            &mut build
+        };
         phase.extend(actions.into_iter().map(on(*path)));
         clear.extend(then.into_iter().map(on(*path)));
     }
 
     for (path, root) in &seen.roots {
-        if path.1 == Egress && !wanted.trees.contains_key(path) && !matches!(root, Root::Foreign { .. }) {
+        if path.1 == Egress
+            && !wanted.trees.contains_key(path)
+            && !matches!(root, Root::Foreign { .. })
+        {
             clear.push(on(*path)(Action::DeleteRoot));
         }
     }
-    for index in seen.ifbs.keys().filter(|index| !wanted.trees.contains_key(&(**index, Ingress)) || !exists(index)) {
+    for index in seen
+        .ifbs
+        .keys()
+        .filter(|index| !wanted.trees.contains_key(&(**index, Ingress)) || !exists(index))
+    {
         clear.push(on((*index, Ingress))(Action::DeleteIfb));
     }
-    for (index, hooks) in seen.hooks.iter().filter(|(index, _)| our_clsacts.contains(index)) {
-        let ours =
-            |filter: &HookFilter| matches!(filter.job, Job::Scaffold | Job::OurRedirect { .. }) || is_ours(filter);
-        if !wanted.hooked.contains(index) && !wanted.redirects.contains(index) && hooks.filters.iter().all(ours) {
+    for (index, hooks) in seen
+        .hooks
+        .iter()
+        .filter(|(index, _)| our_clsacts.contains(index))
+    {
+        let ours = |filter: &HookFilter| {
+            matches!(filter.job, Job::Scaffold | Job::OurRedirect { .. }) || is_ours(filter)
+        };
+        if !wanted.hooked.contains(index)
+            && !wanted.redirects.contains(index)
+            && hooks.filters.iter().all(ours)
+        {
             clear.push(on((*index, Ingress))(Action::DeleteClsact));
         }
     }
@@ -83,7 +113,10 @@ fn tree_actions(wanted: &Tree, root: Option<&Root>) -> (Vec<Action>, Vec<Action>
         Some(Root::Ours(found)) => return mend(wanted, found),
         None => vec![add(None)],
         Some(Root::Remade) => vec![Action::DeleteRoot, add(None)],
-        Some(Root::Foreign { has_our_handle: true, name }) => vec![Action::DeleteRoot, add(Some(name.clone()))],
+        Some(Root::Foreign {
+            has_our_handle: true,
+            name,
+        }) => vec![Action::DeleteRoot, add(Some(name.clone()))],
         Some(Root::Foreign { name, .. }) => vec![add(Some(name.clone()))],
     };
     first.extend(mend(wanted, &Found::default()).0);
@@ -94,11 +127,16 @@ fn tree_actions(wanted: &Tree, root: Option<&Root>) -> (Vec<Action>, Vec<Action>
 pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
     let (mut first, mut then) = (Vec::new(), Vec::new());
     let mut now = found.tree.clone();
-    first.extend(found.strays.iter().map(|id| Action::DeleteFilters { dscp: None, ids: vec![*id] }));
+    first.extend(found.strays.iter().map(|id| Action::DeleteFilters {
+        dscp: None,
+        ids: vec![*id],
+    }));
 
     // HTB cannot move a class, and will not delete one that has children or that a filter names.
     let misplaced = misplaced(wanted, &now);
-    let naming = now.filters.extract_if(.., |filter| misplaced.contains(&super::tree::class_for(filter.dscp)));
+    let naming = now.filters.extract_if(.., |filter| {
+        misplaced.contains(&super::tree::class_for(filter.dscp))
+    });
     first.extend(delete_filters(naming, found));
     for minor in misplaced {
         now.classes.remove(&minor);
@@ -108,25 +146,55 @@ pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
     // Rates fall before others rise, so that the guarantees never add up to more than the link.
     let mut raises = Vec::new();
     for (minor, Class { label, shape, .. }) in &wanted.classes {
-        let Some(old) = now.classes.get(minor).filter(|old| old.shape != *shape) else { continue };
-        let change = Action::ChangeClass { minor: *minor, label: label.clone(), from: old.shape, to: *shape };
+        let Some(old) = now.classes.get(minor).filter(|old| old.shape != *shape) else {
+            continue;
+        };
+        let change = Action::ChangeClass {
+            minor: *minor,
+            label: label.clone(),
+            from: old.shape,
+            to: *shape,
+        };
         let can_go_first = (shape.rate <= old.shape.rate) != (*minor == LINK_CLASS);
-        if can_go_first { first.push(change) } else { raises.push(change) }
+        if can_go_first {
+            first.push(change)
+        } else {
+            raises.push(change)
+        }
     }
     for (minor, class) in &wanted.classes {
         match now.classes.get(minor) {
-            None => first.push(Action::AddClass { minor: *minor, class: class.clone() }),
+            None => first.push(Action::AddClass {
+                minor: *minor,
+                class: class.clone(),
+            }),
             Some(old) if old.leaf != class.leaf && !matches!(class.leaf, Leaf::Other(_)) => {
                 let (label, from, to) = (class.label.clone(), old.leaf.clone(), class.leaf.clone());
-                first.push(Action::SetLeaf { minor: *minor, label, from, to });
+                first.push(Action::SetLeaf {
+                    minor: *minor,
+                    label,
+                    from,
+                    to,
+                });
             }
             Some(_) => {}
         }
     }
-    first.extend(by_dscp(wanted.filters.difference(&now.filters).copied()).into_values().map(Action::AddFilters));
+    first.extend(
+        by_dscp(wanted.filters.difference(&now.filters).copied())
+            .into_values()
+            .map(Action::AddFilters),
+    );
 
-    then.extend(delete_filters(now.filters.difference(&wanted.filters).copied(), found));
-    let unwanted = now.classes.keys().rev().filter(|minor| !wanted.classes.contains_key(minor));
+    then.extend(delete_filters(
+        now.filters.difference(&wanted.filters).copied(),
+        found,
+    ));
+    let unwanted = now
+        .classes
+        .keys()
+        .rev()
+        .filter(|minor| !wanted.classes.contains_key(minor));
     then.extend(unwanted.map(|minor| Action::DeleteClass { minor: *minor }));
     // The link's class is first in the map, and must fall last.
     then.extend(raises.into_iter().rev());
@@ -135,11 +203,24 @@ pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
 
 /// Classes that hang anywhere but where ours do, deepest first.
 fn misplaced(wanted: &Tree, now: &Tree) -> Vec<u16> {
-    let depth =
-        |minor: &u16| std::iter::successors(now.classes.get(minor), |class| now.classes.get(&class.parent)).count();
-    let rooted = now.classes.get(&LINK_CLASS).is_some_and(|link| link.parent == 0 && !wanted.classes.is_empty());
-    let in_place = |minor: &u16| rooted && (*minor == LINK_CLASS || now.classes[minor].parent == LINK_CLASS);
-    let mut minors: Vec<u16> = now.classes.keys().copied().filter(|minor| !in_place(minor)).collect();
+    let depth = |minor: &u16| {
+        std::iter::successors(now.classes.get(minor), |class| {
+            now.classes.get(&class.parent)
+        })
+        .count()
+    };
+    let rooted = now
+        .classes
+        .get(&LINK_CLASS)
+        .is_some_and(|link| link.parent == 0 && !wanted.classes.is_empty());
+    let in_place =
+        |minor: &u16| rooted && (*minor == LINK_CLASS || now.classes[minor].parent == LINK_CLASS);
+    let mut minors: Vec<u16> = now
+        .classes
+        .keys()
+        .copied()
+        .filter(|minor| !in_place(minor))
+        .collect();
     minors.sort_by_key(|minor| Reverse(depth(minor)));
     minors
 }
@@ -151,9 +232,17 @@ fn by_dscp(filters: impl Iterator<Item = Filter>) -> BTreeMap<u8, Vec<Filter>> {
 }
 
 fn delete_filters(filters: impl Iterator<Item = Filter>, found: &Found) -> Vec<Action> {
-    let ids = |filters: Vec<Filter>| filters.iter().map(|filter| found.places[filter]).collect::<Vec<FilterId>>();
+    let ids = |filters: Vec<Filter>| {
+        filters
+            .iter()
+            .map(|filter| found.places[filter])
+            .collect::<Vec<FilterId>>()
+    };
     by_dscp(filters)
         .into_iter()
-        .map(|(dscp, group)| Action::DeleteFilters { dscp: Some(dscp), ids: ids(group) })
+        .map(|(dscp, group)| Action::DeleteFilters {
+            dscp: Some(dscp),
+            ids: ids(group),
+        })
         .collect()
 }

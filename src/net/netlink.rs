@@ -5,8 +5,8 @@
 
 use anyhow::{Context, Result, anyhow, bail};
 use netlink_packet_core::{
-    NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR, NetlinkBuffer,
-    NetlinkMessage, NlasIterator,
+    NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
+    NetlinkBuffer, NetlinkMessage, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
@@ -55,7 +55,11 @@ impl Netlink {
             socket.set_cap_ack(true)?;
             Ok(socket)
         };
-        Ok(Self { socket: open().context("open a netlink socket")?, sequence: 0, buffer: Vec::with_capacity(1 << 16) })
+        Ok(Self {
+            socket: open().context("open a netlink socket")?,
+            sequence: 0,
+            buffer: Vec::with_capacity(1 << 16),
+        })
     }
 
     pub fn request(&mut self, message: RouteNetlinkMessage, flags: u16) -> Result<()> {
@@ -73,7 +77,11 @@ impl Netlink {
     }
 
     /// `None` if interrupted.
-    fn exchange(&mut self, message: RouteNetlinkMessage, flags: u16) -> Result<Option<Vec<Vec<u8>>>> {
+    fn exchange(
+        &mut self,
+        message: RouteNetlinkMessage,
+        flags: u16,
+    ) -> Result<Option<Vec<Vec<u8>>>> {
         self.sequence += 1;
         let mut message = NetlinkMessage::from(message);
         message.header.flags = flags | NLM_F_REQUEST;
@@ -86,11 +94,20 @@ impl Netlink {
         let (mut payloads, mut interrupted) = (Vec::new(), false);
         loop {
             self.buffer.clear();
-            let length = self.socket.recv(&mut self.buffer, libc::MSG_TRUNC).context("receive from the kernel")?;
-            let mut rest = self.buffer.get(..length).context("a netlink reply is larger than the buffer")?;
+            let length = self
+                .socket
+                .recv(&mut self.buffer, libc::MSG_TRUNC)
+                .context("receive from the kernel")?;
+            let mut rest = self
+                .buffer
+                .get(..length)
+                .context("a netlink reply is larger than the buffer")?;
             while !rest.is_empty() {
-                let reply = NetlinkBuffer::new_checked(rest).map_err(|error| anyhow!("bad netlink reply: {error}"))?;
-                rest = rest.get((reply.length() as usize).next_multiple_of(4)..).unwrap_or_default();
+                let reply = NetlinkBuffer::new_checked(rest)
+                    .map_err(|error| anyhow!("bad netlink reply: {error}"))?;
+                rest = rest
+                    .get((reply.length() as usize).next_multiple_of(4)..)
+                    .unwrap_or_default();
                 if reply.sequence_number() != self.sequence {
                     continue;
                 }
@@ -111,14 +128,28 @@ fn outcome(reply: &NetlinkBuffer<&[u8]>) -> Result<(), KernelError> {
         return Ok(());
     }
     // An error repeats the request's 16-byte header after the code.
-    let start = if reply.message_type() == NLMSG_ERROR { 20 } else { 4 };
-    let extras = reply.payload().get(start..).filter(|_| reply.flags() & NLM_F_ACK_TLVS != 0);
-    Err(KernelError { errno: -code, text: extras.and_then(|extras| attribute(extras, NLMSGERR_ATTR_MSG)).map(text) })
+    let start = if reply.message_type() == NLMSG_ERROR {
+        20
+    } else {
+        4
+    };
+    let extras = reply
+        .payload()
+        .get(start..)
+        .filter(|_| reply.flags() & NLM_F_ACK_TLVS != 0);
+    Err(KernelError {
+        errno: -code,
+        text: extras
+            .and_then(|extras| attribute(extras, NLMSGERR_ATTR_MSG))
+            .map(text),
+    })
 }
 
 /// Finds one attribute without decoding its neighbours.
 pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    let found = NlasIterator::new(bytes).map_while(Result::ok).find(|attribute| attribute.kind() == kind)?;
+    let found = NlasIterator::new(bytes)
+        .map_while(Result::ok)
+        .find(|attribute| attribute.kind() == kind)?;
     let length = usize::from(found.length());
     found.into_inner().get(4..length)
 }
@@ -132,5 +163,7 @@ pub fn u64_of(bytes: &[u8]) -> Option<u64> {
 }
 
 pub fn text(bytes: &[u8]) -> String {
-    String::from_utf8_lossy(bytes).trim_end_matches('\0').to_owned()
+    String::from_utf8_lossy(bytes)
+        .trim_end_matches('\0')
+        .to_owned()
 }

@@ -5,7 +5,9 @@
 //! the timer is late.
 
 use super::interface::Interface;
-use super::tree::{self, Class, DEFAULT_CLASS, Filter, FqCodel, LINK_CLASS, Leaf, NANOS_PER_TICK, Shape, Tree};
+use super::tree::{
+    self, Class, DEFAULT_CLASS, Filter, FqCodel, LINK_CLASS, Leaf, NANOS_PER_TICK, Shape, Tree,
+};
 use crate::policy::Policy;
 use crate::policy::bandwidth::Share;
 use crate::policy::units::{BitRate, Dscp};
@@ -34,15 +36,28 @@ impl Packets {
     pub fn on(interface: &Interface) -> Self {
         let frame = u64::from(interface.mtu) + ETHERNET_HEADER;
         let gso = u64::from(interface.gso_max).max(1 << 16);
-        Self { frame, gso: (gso + gso / 12).next_multiple_of(1000).max(frame) }
+        Self {
+            frame,
+            gso: (gso + gso / 12).next_multiple_of(1000).max(frame),
+        }
     }
 }
 
 pub fn minor(policy: &Policy, class: usize, dscp: Dscp) -> u16 {
-    if class == policy.default_class { DEFAULT_CLASS } else { tree::class_for(dscp.value()) }
+    if class == policy.default_class {
+        DEFAULT_CLASS
+    } else {
+        tree::class_for(dscp.value())
+    }
 }
 
-pub fn tree(policy: &Policy, shares: &[Share], link: BitRate, packets: Packets, fq_codel: bool) -> Tree {
+pub fn tree(
+    policy: &Policy,
+    shares: &[Share],
+    link: BitRate,
+    packets: Packets,
+    fq_codel: bool,
+) -> Tree {
     let mut tree = Tree::default();
     let whole = BitRate::from_bytes(link.bytes());
     let shape = |rate, ceil, quantum| Shape {
@@ -54,13 +69,36 @@ pub fn tree(policy: &Policy, shares: &[Share], link: BitRate, packets: Packets, 
         ..Shape::default()
     };
     let (label, leaf) = ("the link's class".into(), Leaf::Other(String::new()));
-    tree.classes.insert(LINK_CLASS, Class { label, parent: 0, shape: shape(whole, whole, UNUSED_QUANTUM), leaf });
+    tree.classes.insert(
+        LINK_CLASS,
+        Class {
+            label,
+            parent: 0,
+            shape: shape(whole, whole, UNUSED_QUANTUM),
+            leaf,
+        },
+    );
 
     let quanta = quanta(policy, link, packets);
     for (index, ((class, dscp), share)) in policy.marked_classes().zip(shares).enumerate() {
-        let leaf = if fq_codel { codel(share, packets) } else { fifo(share, packets) };
-        let (label, shape) = (format!("class {}", class.name), shape(share.rate, share.ceil, quanta[index]));
-        tree.classes.insert(minor(policy, index, dscp), Class { label, parent: LINK_CLASS, shape, leaf });
+        let leaf = if fq_codel {
+            codel(share, packets)
+        } else {
+            fifo(share, packets)
+        };
+        let (label, shape) = (
+            format!("class {}", class.name),
+            shape(share.rate, share.ceil, quanta[index]),
+        );
+        tree.classes.insert(
+            minor(policy, index, dscp),
+            Class {
+                label,
+                parent: LINK_CLASS,
+                shape,
+                leaf,
+            },
+        );
         if index != policy.default_class {
             tree.filters.extend(Filter::all_for(dscp.value()));
         }
@@ -80,32 +118,51 @@ fn time_for(bytes: u64, rate: BitRate) -> Duration {
 /// Proportional to the weights. Where the heaviest would pass the cap, the lightest get more than their due.
 pub fn quanta(policy: &Policy, link: BitRate, packets: Packets) -> Vec<u32> {
     let (lightest, heaviest) = weight_range(policy);
-    let cap = link.bytes_in(LONGEST_TURN).max(LONGEST_TURN_PACKETS * packets.gso).min(1 << 30);
+    let cap = link
+        .bytes_in(LONGEST_TURN)
+        .max(LONGEST_TURN_PACKETS * packets.gso)
+        .min(1 << 30);
     let largest = (packets.gso * heaviest / lightest).min(cap);
-    policy.classes.iter().map(|class| (largest * class.weight.get() / heaviest).max(packets.gso) as u32).collect()
+    policy
+        .classes
+        .iter()
+        .map(|class| (largest * class.weight.get() / heaviest).max(packets.gso) as u32)
+        .collect()
 }
 
 fn weight_range(policy: &Policy) -> (u64, u64) {
     let weights = policy.classes.iter().map(|class| class.weight.get());
-    (weights.clone().min().unwrap_or(1), weights.max().unwrap_or(1))
+    (
+        weights.clone().min().unwrap_or(1),
+        weights.max().unwrap_or(1),
+    )
 }
 
 /// The written and the effective ratio of heaviest to lightest, when the cap makes them differ.
 pub fn narrowed_ratio(policy: &Policy, link: BitRate, packets: Packets) -> Option<(f64, f64)> {
     let (lightest, heaviest) = weight_range(policy);
     let largest = quanta(policy, link, packets).into_iter().max()?;
-    let (written, effective) = (heaviest as f64 / lightest as f64, f64::from(largest) / packets.gso as f64);
+    let (written, effective) = (
+        heaviest as f64 / lightest as f64,
+        f64::from(largest) / packets.gso as f64,
+    );
     (effective < written * 0.99).then_some((written, effective))
 }
 
 /// Sized in bytes, since one GSO packet can be 45 frames. A smaller queue could never take one.
 fn fifo(share: &Share, packets: Packets) -> Leaf {
-    Leaf::Fifo { bytes: share.ceil.bytes_in(FIFO_DEPTH).clamp(2 * packets.gso, 1 << 30) as u32 }
+    Leaf::Fifo {
+        bytes: share
+            .ceil
+            .bytes_in(FIFO_DEPTH)
+            .clamp(2 * packets.gso, 1 << 30) as u32,
+    }
 }
 
 fn codel(share: &Share, packets: Packets) -> Leaf {
     // A target under the time of one frame would punish a queue of one.
-    let target_ms = (time_for(packets.frame * 3 / 2, share.busy).as_millis() as u32 + 1).clamp(5, 100);
+    let target_ms =
+        (time_for(packets.frame * 3 / 2, share.busy).as_millis() as u32 + 1).clamp(5, 100);
     let depth = share.ceil.bytes_in(CODEL_DEPTH);
     Leaf::FqCodel(FqCodel {
         target_us: target_ms * 1000,

@@ -57,11 +57,16 @@ impl Action {
     pub fn verb(&self) -> &'static str {
         use Action::*;
         match self {
-            AddIfb | AddClsact | AddRedirect | AddRoot { .. } | AddClass { .. } | AddFilters(_) => "add",
-            RaiseIfb | ChangeClass { .. } | SetLeaf { .. } => "change",
-            DeleteIfb | DeleteClsact | DeleteRedirect | DeleteRoot | DeleteClass { .. } | DeleteFilters { .. } => {
-                "remove"
+            AddIfb | AddClsact | AddRedirect | AddRoot { .. } | AddClass { .. } | AddFilters(_) => {
+                "add"
             }
+            RaiseIfb | ChangeClass { .. } | SetLeaf { .. } => "change",
+            DeleteIfb
+            | DeleteClsact
+            | DeleteRedirect
+            | DeleteRoot
+            | DeleteClass { .. }
+            | DeleteFilters { .. } => "remove",
         }
     }
 }
@@ -75,19 +80,47 @@ impl fmt::Display for Step {
             RaiseIfb => write!(f, "ifb device {ifb}: down -> up"),
             AddClsact | DeleteClsact => write!(f, "clsact qdisc"),
             AddRedirect | DeleteRedirect => write!(f, "redirect to {ifb}"),
-            AddRoot { replacing: Some(name) } => write!(f, "HTB root, in place of {name}, which cannot be put back"),
+            AddRoot {
+                replacing: Some(name),
+            } => write!(f, "HTB root, in place of {name}, which cannot be put back"),
             AddRoot { replacing: None } | DeleteRoot => write!(f, "HTB root"),
-            AddClass { minor: LINK_CLASS, class } => write!(f, "{}: rate {}", class.label, class.shape.rate),
-            AddClass { class: Class { label, shape, leaf, .. }, .. } => {
-                write!(f, "{label}: rate {}, ceil {}, {leaf}", shape.rate, shape.ceil)
+            AddClass {
+                minor: LINK_CLASS,
+                class,
+            } => write!(f, "{}: rate {}", class.label, class.shape.rate),
+            AddClass {
+                class: Class {
+                    label, shape, leaf, ..
+                },
+                ..
+            } => {
+                write!(
+                    f,
+                    "{label}: rate {}, ceil {}, {leaf}",
+                    shape.rate, shape.ceil
+                )
             }
-            ChangeClass { label, from, to, .. } => write!(f, "{label}: {}", differences(from, to).join(", ")),
+            ChangeClass {
+                label, from, to, ..
+            } => write!(f, "{label}: {}", differences(from, to).join(", ")),
             DeleteClass { minor } => write!(f, "class {}", tree::classid(*minor)),
-            SetLeaf { label, from, to, .. } => write!(f, "leaf of {label}: {from} -> {to}"),
-            AddFilters(filters) => write!(f, "filters for DSCP {}", filters.first().map_or(0, |filter| filter.dscp)),
-            DeleteFilters { dscp: Some(dscp), .. } => write!(f, "filters for DSCP {dscp}"),
+            SetLeaf {
+                label, from, to, ..
+            } => write!(f, "leaf of {label}: {from} -> {to}"),
+            AddFilters(filters) => write!(
+                f,
+                "filters for DSCP {}",
+                filters.first().map_or(0, |filter| filter.dscp)
+            ),
+            DeleteFilters {
+                dscp: Some(dscp), ..
+            } => write!(f, "filters for DSCP {dscp}"),
             DeleteFilters { dscp: None, ids } => {
-                write!(f, "stray filter at priority {}", ids.first().map_or(0, |id| id.priority))
+                write!(
+                    f,
+                    "stray filter at priority {}",
+                    ids.first().map_or(0, |id| id.priority)
+                )
             }
         }
     }
@@ -101,11 +134,22 @@ fn differences(from: &Shape, to: &Shape) -> Vec<String> {
             ("ceil", shape.ceil.0, shape.ceil.to_string()),
             ("quantum", shape.quantum.into(), shape.quantum.to_string()),
             ("burst", shape.burst_ticks.into(), time(shape.burst_ticks)),
-            ("cburst", shape.cburst_ticks.into(), time(shape.cburst_ticks)),
+            (
+                "cburst",
+                shape.cburst_ticks.into(),
+                time(shape.cburst_ticks),
+            ),
             ("prio", shape.priority.into(), shape.priority.to_string()),
-            ("overhead", shape.adjusted.into(), if shape.adjusted { "set" } else { "none" }.into()),
+            (
+                "overhead",
+                shape.adjusted.into(),
+                if shape.adjusted { "set" } else { "none" }.into(),
+            ),
         ]
     };
     let pairs = fields(from).into_iter().zip(fields(to));
-    pairs.filter(|(old, new)| old.1 != new.1).map(|(old, new)| format!("{} {} -> {}", old.0, old.2, new.2)).collect()
+    pairs
+        .filter(|(old, new)| old.1 != new.1)
+        .map(|(old, new)| format!("{} {} -> {}", old.0, old.2, new.2))
+        .collect()
 }

@@ -12,30 +12,55 @@ use netlink_packet_core::Nla;
 use proptest::prelude::*;
 
 fn packets(mtu: u32) -> Packets {
-    Packets::on(&Interface { mtu, ..Interface::default() })
+    Packets::on(&Interface {
+        mtu,
+        ..Interface::default()
+    })
 }
 
 fn weighted(weights: &[u32]) -> Policy {
-    with_classes(&weights.iter().map(|weight| (*weight, String::new())).collect::<Vec<_>>()).unwrap()
+    with_classes(
+        &weights
+            .iter()
+            .map(|weight| (*weight, String::new()))
+            .collect::<Vec<_>>(),
+    )
+    .unwrap()
 }
 
 fn any_tree() -> impl Strategy<Value = Tree> {
     let weights = prop::collection::vec(1..=10_000u32, 1..6);
-    (weights, any::<prop::sample::Index>(), 1_000_000..=800_000_000_000u64, any::<bool>(), 68..=9000u32).prop_map(
-        |(weights, default, link, fq_codel, mtu)| {
-            let policy = Policy { default_class: default.index(weights.len()), ..weighted(&weights) };
+    (
+        weights,
+        any::<prop::sample::Index>(),
+        1_000_000..=800_000_000_000u64,
+        any::<bool>(),
+        68..=9000u32,
+    )
+        .prop_map(|(weights, default, link, fq_codel, mtu)| {
+            let policy = Policy {
+                default_class: default.index(weights.len()),
+                ..weighted(&weights)
+            };
             let shares = bandwidth::divide(&policy.classes, BitRate(link), "eth0").unwrap();
             sizing::tree(&policy, &shares, BitRate(link), packets(mtu), fq_codel)
-        },
-    )
+        })
 }
 
 fn id_of(filter: Filter) -> FilterId {
-    FilterId { priority: filter.priority(), handle: filter.node(), ..FilterId::default() }
+    FilterId {
+        priority: filter.priority(),
+        handle: filter.node(),
+        ..FilterId::default()
+    }
 }
 
 fn found(tree: &Tree) -> Found {
-    Found { tree: tree.clone(), places: tree.filters.iter().map(|it| (*it, id_of(*it))).collect(), ..Found::default() }
+    Found {
+        tree: tree.clone(),
+        places: tree.filters.iter().map(|it| (*it, id_of(*it))).collect(),
+        ..Found::default()
+    }
 }
 
 /// Acts as HTB does, and panics where it would refuse.
@@ -52,15 +77,21 @@ fn perform(tree: &mut Tree, action: &Action) {
         }
         Action::DeleteClass { minor } => {
             assert!(tree.classes.values().all(|class| class.parent != *minor));
-            assert!(tree.filters.iter().all(|filter| class_for(filter.dscp) != *minor));
+            assert!(
+                tree.filters
+                    .iter()
+                    .all(|filter| class_for(filter.dscp) != *minor)
+            );
             tree.classes.remove(minor).unwrap();
         }
         Action::AddFilters(filters) => {
-            assert!(
-                filters.iter().all(|it| tree.classes.contains_key(&class_for(it.dscp)) && tree.filters.insert(*it))
-            );
+            assert!(filters.iter().all(
+                |it| tree.classes.contains_key(&class_for(it.dscp)) && tree.filters.insert(*it)
+            ));
         }
-        Action::DeleteFilters { ids, .. } => tree.filters.retain(|filter| !ids.contains(&id_of(*filter))),
+        Action::DeleteFilters { ids, .. } => {
+            tree.filters.retain(|filter| !ids.contains(&id_of(*filter)))
+        }
         other => panic!("{other:?} is not in place"),
     }
 }
@@ -75,15 +106,24 @@ fn filters_match_the_dscp_and_not_the_ecn_bits() {
     let keys: Vec<_> = Filter::all_for(46).take(4).map(Filter::key).collect();
     assert_eq!(
         keys,
-        [(0x00b80000, 0x00fc0000), (0x0b800000, 0x0fc00000), (0x40b80000, 0xf0fc0000), (0x6b800000, 0xffc00000)]
+        [
+            (0x00b80000, 0x00fc0000),
+            (0x0b800000, 0x0fc00000),
+            (0x40b80000, 0xf0fc0000),
+            (0x6b800000, 0xffc00000)
+        ]
     );
 }
 
 #[test]
 fn a_capped_quantum_is_reported() {
-    let ratio = |weights, link| sizing::narrowed_ratio(&weighted(weights), BitRate(link), packets(1500));
+    let ratio =
+        |weights, link| sizing::narrowed_ratio(&weighted(weights), BitRate(link), packets(1500));
     assert_eq!(ratio(&[100, 10], 1_000_000), None);
-    assert_eq!(ratio(&[10_000, 10_000, 1], 10_000_000), Some((10_000.0, 16.0)));
+    assert_eq!(
+        ratio(&[10_000, 10_000, 1], 10_000_000),
+        Some((10_000.0, 16.0))
+    );
 }
 
 proptest! {

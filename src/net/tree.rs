@@ -84,8 +84,17 @@ pub const LISTS: [u16; 4] = [0x0800, 0x86dd, 0x8100, 0x88a8];
 
 impl Filter {
     pub fn all_for(dscp: u8) -> impl Iterator<Item = Self> {
-        let variants = [(0, false), (1, true), (2, false), (2, true), (3, false), (3, true)];
-        variants.into_iter().map(move |(list, ipv6)| Self { list, ipv6, dscp })
+        let variants = [
+            (0, false),
+            (1, true),
+            (2, false),
+            (2, true),
+            (3, false),
+            (3, true),
+        ];
+        variants
+            .into_iter()
+            .map(move |(list, ipv6)| Self { list, ipv6, dscp })
     }
 
     pub fn priority(self) -> u16 {
@@ -98,7 +107,11 @@ impl Filter {
 
     /// Value and mask for the header's first word. The mask leaves out ECN, and under a tag adds the IP version.
     pub fn key(self) -> (u32, u32) {
-        let (version, shift) = if self.ipv6 { (6 << 28, 22) } else { (4 << 28, 18) };
+        let (version, shift) = if self.ipv6 {
+            (6 << 28, 22)
+        } else {
+            (4 << 28, 18)
+        };
         let mask = 0x3f << shift | if self.list >= 2 { 0xf << 28 } else { 0 };
         ((version | u32::from(self.dscp) << shift) & mask, mask)
     }
@@ -118,7 +131,12 @@ impl fmt::Display for Leaf {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::FqCodel(leaf) => {
-                write!(f, "fq_codel (target {} ms, {} packets)", f64::from(leaf.target_us) / 1e3, leaf.packets)
+                write!(
+                    f,
+                    "fq_codel (target {} ms, {} packets)",
+                    f64::from(leaf.target_us) / 1e3,
+                    leaf.packets
+                )
             }
             Self::Fifo { bytes } => write!(f, "FIFO of {} kB", bytes / 1000),
             Self::Other(kind) => f.write_str(kind),

@@ -5,9 +5,9 @@ use super::tree::{self, DEFAULT_CLASS, Filter, FqCodel, Leaf, MAJOR, Shape};
 use crate::policy::units::BitRate;
 use netlink_packet_core::{DefaultNla, Emitable};
 use netlink_packet_route::tc::{
-    TcAction, TcActionAttribute, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute, TcBpfFlags,
-    TcFilterBpfOption, TcFilterU32Option, TcHandle, TcMirror, TcMirrorActionType, TcOption, TcQdiscFqCodelOption,
-    TcU32Key, TcU32Selector, TcU32SelectorFlags,
+    TcAction, TcActionAttribute, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute,
+    TcBpfFlags, TcFilterBpfOption, TcFilterU32Option, TcHandle, TcMirror, TcMirrorActionType,
+    TcOption, TcQdiscFqCodelOption, TcU32Key, TcU32Selector, TcU32SelectorFlags,
 };
 
 pub const TCA_KIND: u16 = 1;
@@ -23,7 +23,10 @@ pub const ALL_PROTOCOLS: u16 = 3;
 pub const REDIRECT_PRIORITY: u16 = MAJOR;
 
 pub fn ours(minor: u16) -> TcHandle {
-    TcHandle { major: MAJOR, minor }
+    TcHandle {
+        major: MAJOR,
+        minor,
+    }
 }
 
 pub fn filter_info(priority: u16, protocol: u16) -> u32 {
@@ -35,11 +38,17 @@ fn words(words: &[u32]) -> Vec<u8> {
 }
 
 fn raw(kind: &str, options: Vec<u8>) -> Vec<TcAttribute> {
-    vec![TcAttribute::Kind(kind.into()), TcAttribute::Other(DefaultNla::new(TCA_OPTIONS, options))]
+    vec![
+        TcAttribute::Kind(kind.into()),
+        TcAttribute::Other(DefaultNla::new(TCA_OPTIONS, options)),
+    ]
 }
 
 fn typed(kind: &str, options: impl IntoIterator<Item = TcOption>) -> Vec<TcAttribute> {
-    vec![TcAttribute::Kind(kind.into()), TcAttribute::Options(options.into_iter().collect())]
+    vec![
+        TcAttribute::Kind(kind.into()),
+        TcAttribute::Options(options.into_iter().collect()),
+    ]
 }
 
 fn htb(attributes: &[DefaultNla]) -> Vec<TcAttribute> {
@@ -50,7 +59,10 @@ fn htb(attributes: &[DefaultNla]) -> Vec<TcAttribute> {
 
 pub fn root() -> Vec<TcAttribute> {
     // tc_htb_glob: version, rate2quantum, defcls, debug, direct_pkts.
-    htb(&[DefaultNla::new(TCA_HTB_INIT, words(&[3, 10, DEFAULT_CLASS.into(), 0, 0]))])
+    htb(&[DefaultNla::new(
+        TCA_HTB_INIT,
+        words(&[3, 10, DEFAULT_CLASS.into(), 0, 0]),
+    )])
 }
 
 /// The default class, and the packets that left without a class.
@@ -64,7 +76,13 @@ pub fn class(shape: &Shape) -> Vec<TcAttribute> {
     let [a, b] = PLAIN_RATESPEC;
     // tc_htb_opt: two ratespecs, buffer, cbuffer, quantum, level, prio.
     let rates = [a, b, narrow(shape.rate), a, b, narrow(shape.ceil)];
-    let rest = [shape.burst_ticks, shape.cburst_ticks, shape.quantum, 0, shape.priority];
+    let rest = [
+        shape.burst_ticks,
+        shape.cburst_ticks,
+        shape.quantum,
+        0,
+        shape.priority,
+    ];
     htb(&[
         DefaultNla::new(TCA_HTB_PARMS, [words(&rates), words(&rest)].concat()),
         // Needed from 34.36 Gbit/s. The kernel takes the larger of each pair.
@@ -76,7 +94,11 @@ pub fn class(shape: &Shape) -> Vec<TcAttribute> {
 pub fn read_class(options: &[u8]) -> Option<Shape> {
     let parameters = attribute(options, TCA_HTB_PARMS)?;
     let word = |index| u32_at(parameters, index);
-    let rate = |wide, index| attribute(options, wide).and_then(u64_of).or(word(index).map(u64::from));
+    let rate = |wide, index| {
+        attribute(options, wide)
+            .and_then(u64_of)
+            .or(word(index).map(u64::from))
+    };
     Some(Shape {
         rate: BitRate::from_bytes(rate(TCA_HTB_RATE64, 2)?),
         ceil: BitRate::from_bytes(rate(TCA_HTB_CEIL64, 5)?),
@@ -94,9 +116,20 @@ pub fn leaf(leaf: &Leaf, creating: bool) -> Vec<TcAttribute> {
     match leaf {
         Leaf::Fifo { bytes } => raw("bfifo", words(&[*bytes])),
         Leaf::FqCodel(leaf) => {
-            let times = [Target(leaf.target_us), Interval(leaf.interval_us), Ecn(leaf.ecn.into())];
-            let sizes = [Limit(leaf.packets), MemoryLimit(leaf.memory), Quantum(leaf.quantum)];
-            let options = times.into_iter().chain(sizes).chain(creating.then_some(Flows(leaf.flows)));
+            let times = [
+                Target(leaf.target_us),
+                Interval(leaf.interval_us),
+                Ecn(leaf.ecn.into()),
+            ];
+            let sizes = [
+                Limit(leaf.packets),
+                MemoryLimit(leaf.memory),
+                Quantum(leaf.quantum),
+            ];
+            let options = times
+                .into_iter()
+                .chain(sizes)
+                .chain(creating.then_some(Flows(leaf.flows)));
             typed("fq_codel", options.map(TcOption::FqCodel))
         }
         Leaf::Other(kind) => vec![TcAttribute::Kind(kind.clone())],
@@ -132,7 +165,11 @@ fn selector((value, mask): (u32, u32)) -> TcFilterU32Option {
 }
 
 fn filter_options(filter: Filter) -> [TcOption; 2] {
-    [selector(filter.key()), TcFilterU32Option::ClassId(ours(tree::class_for(filter.dscp)))].map(TcOption::U32)
+    [
+        selector(filter.key()),
+        TcFilterU32Option::ClassId(ours(tree::class_for(filter.dscp))),
+    ]
+    .map(TcOption::U32)
 }
 
 pub fn filter(filter: Filter) -> Vec<TcAttribute> {
@@ -142,9 +179,16 @@ pub fn filter(filter: Filter) -> Vec<TcAttribute> {
 /// Whether a dumped u32 node does what `filter` does and nothing else.
 pub fn is_filter(options: &[TcOption], filter: Filter) -> bool {
     use TcFilterU32Option::{Action, Indev, Link, Mark, Police};
-    let extra =
-        |option: &TcOption| matches!(option, TcOption::U32(Action(_) | Indev(_) | Link(_) | Mark(_) | Police(_)));
-    filter_options(filter).iter().all(|wanted| options.contains(wanted)) && !options.iter().any(extra)
+    let extra = |option: &TcOption| {
+        matches!(
+            option,
+            TcOption::U32(Action(_) | Indev(_) | Link(_) | Mark(_) | Police(_))
+        )
+    };
+    filter_options(filter)
+        .iter()
+        .all(|wanted| options.contains(wanted))
+        && !options.iter().any(extra)
 }
 
 pub fn redirect(to: u32) -> Vec<TcAttribute> {
@@ -153,9 +197,14 @@ pub fn redirect(to: u32) -> Vec<TcAttribute> {
         (TcActionType::Stolen, TcMirrorActionType::EgressRedir, to);
     action.attributes = vec![
         TcActionAttribute::Kind("mirred".into()),
-        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(mirror))]),
+        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(
+            mirror,
+        ))]),
     ];
-    typed("u32", [selector((0, 0)), TcFilterU32Option::Action(vec![action])].map(TcOption::U32))
+    typed(
+        "u32",
+        [selector((0, 0)), TcFilterU32Option::Action(vec![action])].map(TcOption::U32),
+    )
 }
 
 /// Where a filter redirects every packet to. 0 if that device is gone.
@@ -164,10 +213,13 @@ pub fn read_redirect(options: &[TcOption]) -> Option<u32> {
         TcOption::U32(TcFilterU32Option::Action(actions)) => actions.first(),
         _ => None,
     })?;
-    let settings = action.attributes.iter().find_map(|attribute| match attribute {
-        TcActionAttribute::Options(settings) => Some(settings),
-        _ => None,
-    })?;
+    let settings = action
+        .attributes
+        .iter()
+        .find_map(|attribute| match attribute {
+            TcActionAttribute::Options(settings) => Some(settings),
+            _ => None,
+        })?;
     settings.iter().find_map(|setting| match setting {
         TcActionOption::Mirror(TcActionMirrorOption::Parms(mirror)) => Some(mirror.ifindex),
         _ => None,
@@ -176,7 +228,15 @@ pub fn read_redirect(options: &[TcOption]) -> Option<u32> {
 
 pub fn program(fd: u32, name: &str) -> Vec<TcAttribute> {
     use TcFilterBpfOption::{Flags, ProgFd, ProgName};
-    typed("bpf", [ProgFd(fd), ProgName(name.into()), Flags(TcBpfFlags::DirectAction)].map(TcOption::Bpf))
+    typed(
+        "bpf",
+        [
+            ProgFd(fd),
+            ProgName(name.into()),
+            Flags(TcBpfFlags::DirectAction),
+        ]
+        .map(TcOption::Bpf),
+    )
 }
 
 pub fn read_program(options: &[TcOption]) -> Option<(u32, String)> {

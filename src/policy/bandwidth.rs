@@ -21,7 +21,10 @@ pub(super) fn check(policy: &Policy) -> Result<(), Invalid> {
         if let Some((Rate::Share(share), place)) = &class.rate {
             promised.0 += share.0;
             if promised > Percent::ALL {
-                return Err(place.invalid(format!("the classes' rates add up to {promised}"), "keep them within 100%"));
+                return Err(place.invalid(
+                    format!("the classes' rates add up to {promised}"),
+                    "keep them within 100%",
+                ));
             }
         }
         if let (Some((Rate::Fixed(_), _)), Some((Rate::Fixed(_), _)))
@@ -40,10 +43,11 @@ pub(super) fn check(policy: &Policy) -> Result<(), Invalid> {
 
 fn check_ceil(class: &Class, link: BitRate, context: &str) -> Result<(), Invalid> {
     match (&class.rate, &class.ceil) {
-        (Some((rate, _)), Some((ceil, place))) if ceil.of(link) < rate.of(link) => {
-            Err(place
-                .invalid(format!("{ceil} is under the class's rate of {rate}{context}"), "raise ceil or lower rate"))
-        }
+        (Some((rate, _)), Some((ceil, place))) if ceil.of(link) < rate.of(link) => Err(place
+            .invalid(
+                format!("{ceil} is under the class's rate of {rate}{context}"),
+                "raise ceil or lower rate",
+            )),
         _ => Ok(()),
     }
 }
@@ -52,9 +56,17 @@ fn check_ceil(class: &Class, link: BitRate, context: &str) -> Result<(), Invalid
 pub fn divide(classes: &[Class], link: BitRate, link_name: &str) -> Result<Vec<Share>, Invalid> {
     let written = || classes.iter().filter_map(|class| class.rate.as_ref());
     let total = BitRate(written().map(|(rate, _)| rate.of(link).0).sum());
-    if let Some((_, place)) = written().max_by_key(|(rate, _)| rate.of(link)).filter(|_| total > link) {
-        let cause = format!("the classes' rates add up to {total}, which exceeds the {link} of link {link_name}");
-        return Err(place.invalid(cause, "lower them, write them as percentages, or raise the link's rate"));
+    if let Some((_, place)) = written()
+        .max_by_key(|(rate, _)| rate.of(link))
+        .filter(|_| total > link)
+    {
+        let cause = format!(
+            "the classes' rates add up to {total}, which exceeds the {link} of link {link_name}"
+        );
+        return Err(place.invalid(
+            cause,
+            "lower them, write them as percentages, or raise the link's rate",
+        ));
     }
 
     let all_weights = classes.iter().map(|class| class.weight.get()).sum();
@@ -62,10 +74,24 @@ pub fn divide(classes: &[Class], link: BitRate, link_name: &str) -> Result<Vec<S
     let mut shares = Vec::new();
     for class in classes {
         check_ceil(class, link, &format!(" on the {link} of link {link_name}"))?;
-        let ceil = class.ceil.as_ref().map_or(link, |(ceil, _)| ceil.of(link).min(link));
-        let by_weight = BitRate(link.0 - total.0).fraction(class.weight.get(), all_weights).min(ceil);
-        let rate = whole_bytes(class.rate.as_ref().map_or(by_weight, |(rate, _)| rate.of(link)));
-        shares.push(Share { rate, ceil: whole_bytes(ceil), busy: rate });
+        let ceil = class
+            .ceil
+            .as_ref()
+            .map_or(link, |(ceil, _)| ceil.of(link).min(link));
+        let by_weight = BitRate(link.0 - total.0)
+            .fraction(class.weight.get(), all_weights)
+            .min(ceil);
+        let rate = whole_bytes(
+            class
+                .rate
+                .as_ref()
+                .map_or(by_weight, |(rate, _)| rate.of(link)),
+        );
+        shares.push(Share {
+            rate,
+            ceil: whole_bytes(ceil),
+            busy: rate,
+        });
     }
     lend_spare(classes, &mut shares, link);
     Ok(shares)
@@ -73,8 +99,15 @@ pub fn divide(classes: &[Class], link: BitRate, link_name: &str) -> Result<Vec<S
 
 /// Classes that reach their ceilings soonest go first, so that what they leave passes to the others.
 fn lend_spare(classes: &[Class], shares: &mut [Share], link: BitRate) {
-    let mut spare = BitRate(link.0.saturating_sub(shares.iter().map(|share| share.rate.0).sum()));
-    let mut order: Vec<_> = classes.iter().map(|class| class.weight.get()).zip(shares).collect();
+    let mut spare = BitRate(
+        link.0
+            .saturating_sub(shares.iter().map(|share| share.rate.0).sum()),
+    );
+    let mut order: Vec<_> = classes
+        .iter()
+        .map(|class| class.weight.get())
+        .zip(shares)
+        .collect();
     let room = |share: &Share| share.ceil.0 - share.rate.0;
     order.sort_by(|(a_weight, a), (b_weight, b)| (room(a) * b_weight).cmp(&(room(b) * a_weight)));
     let mut weights = order.iter().map(|(weight, _)| weight).sum();
@@ -87,14 +120,23 @@ fn lend_spare(classes: &[Class], shares: &mut [Share], link: BitRate) {
 }
 
 /// What is legal on this link but probably not meant.
-pub fn warnings(classes: &[Class], shares: &[Share], link: BitRate, link_name: &str) -> Vec<String> {
+pub fn warnings(
+    classes: &[Class],
+    shares: &[Share],
+    link: BitRate,
+    link_name: &str,
+) -> Vec<String> {
     let mut warnings = Vec::new();
     for (Class { name, ceil, .. }, share) in classes.iter().zip(shares) {
         if let Some((ceil, _)) = ceil.as_ref().filter(|(ceil, _)| ceil.of(link) > link) {
-            warnings.push(format!("{link_name}: the ceil of class {name}, {ceil}, is held to the link's {link}"));
+            warnings.push(format!(
+                "{link_name}: the ceil of class {name}, {ceil}, is held to the link's {link}"
+            ));
         }
         if share.rate == LEAST {
-            warnings.push(format!("{link_name}: the written rates leave class {name} no guarantee, so it can starve"));
+            warnings.push(format!(
+                "{link_name}: the written rates leave class {name} no guarantee, so it can starve"
+            ));
         }
     }
     warnings

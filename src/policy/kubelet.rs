@@ -24,7 +24,9 @@ pub fn bare(uid: &str) -> String {
 
 /// From `podUID`, or `kubepods-burstable-podUID.slice`.
 pub fn uid_in(name: &str) -> Option<String> {
-    let last = name.strip_suffix(".slice").map_or(Some(name), |slice| slice.rsplit('-').next())?;
+    let last = name
+        .strip_suffix(".slice")
+        .map_or(Some(name), |slice| slice.rsplit('-').next())?;
     last.strip_prefix("pod").map(bare)
 }
 
@@ -33,16 +35,24 @@ impl Tree {
     pub fn read(root: &Path) -> Self {
         let (mut tree, mut queue) = (Self::default(), VecDeque::from([(PathBuf::new(), false)]));
         while let Some((parent, inside)) = queue.pop_front() {
-            let entries = fs::read_dir(root.join(&parent)).into_iter().flatten().flatten();
+            let entries = fs::read_dir(root.join(&parent))
+                .into_iter()
+                .flatten()
+                .flatten();
             for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-                let (name, path) = (entry.file_name().to_string_lossy().into_owned(), parent.join(entry.file_name()));
+                let (name, path) = (
+                    entry.file_name().to_string_lossy().into_owned(),
+                    parent.join(entry.file_name()),
+                );
                 if let Some(uid) = uid_in(&name).filter(|_| inside) {
                     tree.pods.entry(uid).or_insert((entry.ino(), path));
                     continue;
                 }
                 let inside = inside || name == "kubepods" || name.ends_with("kubepods.slice");
                 let unit = name.ends_with(".scope") || name.ends_with(".service");
-                if (inside || !unit && path.iter().count() < DEPTH) && entry.metadata().is_ok_and(|it| it.uid() == 0) {
+                if (inside || !unit && path.iter().count() < DEPTH)
+                    && entry.metadata().is_ok_and(|it| it.uid() == 0)
+                {
                     queue.push_back((path, inside));
                 }
             }
@@ -55,8 +65,14 @@ impl Tree {
     pub fn place(&self, pods: &[Pod]) -> Vec<Option<(u64, PathBuf)>> {
         let mut taken: BTreeSet<String> = pods.iter().map(|pod| bare(&pod.uid)).collect();
         let place = |pod: &Pod| {
-            let by_hash =
-                || self.pods.get(&pod.config_hash.as_deref().map(bare).filter(|it| taken.insert(it.clone()))?);
+            let by_hash = || {
+                self.pods.get(
+                    &pod.config_hash
+                        .as_deref()
+                        .map(bare)
+                        .filter(|it| taken.insert(it.clone()))?,
+                )
+            };
             self.pods.get(&bare(&pod.uid)).or_else(by_hash).cloned()
         };
         pods.iter().map(place).collect()

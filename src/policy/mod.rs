@@ -102,19 +102,27 @@ pub enum GpuGate {
 
 impl Policy {
     pub fn class_named(&self, name: &str) -> anyhow::Result<usize> {
-        let names: Vec<&str> = self.classes.iter().map(|class| class.name.as_str()).collect();
-        parse::class_index(name, &names).map_err(|fault| anyhow::anyhow!("{}; {}", fault.cause, fault.remedy))
+        let names: Vec<&str> = self
+            .classes
+            .iter()
+            .map(|class| class.name.as_str())
+            .collect();
+        parse::class_index(name, &names)
+            .map_err(|fault| anyhow::anyhow!("{}; {}", fault.cause, fault.remedy))
     }
 
     /// Whether packets need rewriting. If not, the filters read the DSCP that senders chose.
     pub fn needs_marker(&self) -> bool {
-        let has_rules = self.classes_pods() || self.classes.iter().any(|class| class.rules.count() > 0);
+        let has_rules =
+            self.classes_pods() || self.classes.iter().any(|class| class.rules.count() > 0);
         !self.links.is_empty() && (!self.trust_dscp || has_rules)
     }
 
     /// The classes as the network sees them.
     pub fn marked_classes(&self) -> impl DoubleEndedIterator<Item = (&Class, Dscp)> {
-        self.classes.iter().filter_map(|class| Some((class, class.dscp?)))
+        self.classes
+            .iter()
+            .filter_map(|class| Some((class, class.dscp?)))
     }
 }
 
@@ -140,6 +148,10 @@ pub enum Direction {
 
 impl std::fmt::Display for Direction {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(if *self == Self::Egress { "egress" } else { "ingress" })
+        f.write_str(if *self == Self::Egress {
+            "egress"
+        } else {
+            "ingress"
+        })
     }
 }

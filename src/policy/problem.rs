@@ -26,7 +26,10 @@ pub struct Fault {
 }
 
 pub fn fault(cause: impl Into<String>, remedy: impl Into<String>) -> Fault {
-    Fault { cause: cause.into(), remedy: remedy.into() }
+    Fault {
+        cause: cause.into(),
+        remedy: remedy.into(),
+    }
 }
 
 #[derive(Clone, Debug, Serialize)]
@@ -40,7 +43,12 @@ pub struct Problem {
 
 impl Place {
     pub fn problem(&self, fault: Fault) -> Problem {
-        Problem { file: self.file.to_string(), line: self.line, key: self.key.clone(), fault }
+        Problem {
+            file: self.file.to_string(),
+            line: self.line,
+            key: self.key.clone(),
+            fault,
+        }
     }
 
     pub fn invalid(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Invalid {
@@ -54,9 +62,25 @@ pub struct Invalid(pub Vec<Problem>);
 
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, Problem { file, line, key, fault }) in self.0.iter().enumerate() {
-            let (newline, colon) = (if index > 0 { "\n" } else { "" }, if key.is_empty() { "" } else { ": " });
-            write!(f, "{newline}{file}:{line}: {key}{colon}{}; {}", fault.cause, fault.remedy)?;
+        for (
+            index,
+            Problem {
+                file,
+                line,
+                key,
+                fault,
+            },
+        ) in self.0.iter().enumerate()
+        {
+            let (newline, colon) = (
+                if index > 0 { "\n" } else { "" },
+                if key.is_empty() { "" } else { ": " },
+            );
+            write!(
+                f,
+                "{newline}{file}:{line}: {key}{colon}{}; {}",
+                fault.cause, fault.remedy
+            )?;
         }
         Ok(())
     }
@@ -67,7 +91,11 @@ impl std::error::Error for Invalid {}
 /// Text from a policy, made short and harmless enough to repeat in a message.
 pub fn escaped(text: &str) -> String {
     const LONGEST: usize = 64;
-    let mut shown: String = text.chars().take(LONGEST).flat_map(char::escape_debug).collect();
+    let mut shown: String = text
+        .chars()
+        .take(LONGEST)
+        .flat_map(char::escape_debug)
+        .collect();
     if text.chars().nth(LONGEST).is_some() {
         shown.push_str("...");
     }
@@ -81,7 +109,9 @@ pub fn quoted(text: &str) -> String {
 /// Offers the nearest choice if one is near, else all of them.
 pub fn suggest(word: &str, choices: &[&str]) -> String {
     let word: String = word.to_lowercase().chars().take(64).collect();
-    let scored = choices.iter().map(|choice| (strsim::jaro_winkler(&word, &choice.to_lowercase()), choice));
+    let scored = choices
+        .iter()
+        .map(|choice| (strsim::jaro_winkler(&word, &choice.to_lowercase()), choice));
     match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
         Some((score, choice)) if score > 0.8 => format!("did you mean `{choice}`?"),
         _ => format!("use one of {}", choices.join(", ")),

@@ -18,13 +18,30 @@ impl Source {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
         let stdin = path == Path::new("-");
-        let name = if stdin { "<stdin>".into() } else { path.display().to_string() };
-        let at = |line| Place { file: name.as_str().into(), line, key: String::new() };
+        let name = if stdin {
+            "<stdin>".into()
+        } else {
+            path.display().to_string()
+        };
+        let at = |line| Place {
+            file: name.as_str().into(),
+            line,
+            key: String::new(),
+        };
 
         let mut bytes = Vec::new();
         let mut slurp = |input: &mut dyn Read| input.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-        let read = if stdin { slurp(&mut io::stdin()) } else { File::open(path).and_then(|mut file| slurp(&mut file)) };
-        read.map_err(|error| at(1).invalid(format!("cannot read it: {error}"), "give the path of a policy file"))?;
+        let read = if stdin {
+            slurp(&mut io::stdin())
+        } else {
+            File::open(path).and_then(|mut file| slurp(&mut file))
+        };
+        read.map_err(|error| {
+            at(1).invalid(
+                format!("cannot read it: {error}"),
+                "give the path of a policy file",
+            )
+        })?;
 
         if bytes.len() as u64 > MAX_BYTES {
             let cause = format!("larger than the limit of {} MiB", MAX_BYTES >> 20);
@@ -37,7 +54,8 @@ impl Source {
             Ok(text) => Ok(Self { name, text }),
             Err(error) => {
                 let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                Err(at(good.split(|byte| *byte == b'\n').count()).invalid("this is not UTF-8 text", "save it as UTF-8"))
+                Err(at(good.split(|byte| *byte == b'\n').count())
+                    .invalid("this is not UTF-8 text", "save it as UTF-8"))
             }
         }
     }

@@ -6,10 +6,25 @@ use super::units::{self, Percent, Weight};
 use std::path::PathBuf;
 use std::time::Duration;
 
-pub const TUNE_KEYS: &[&str] =
-    &["prometheus", "bearer_token_file", "username", "password_file", "ca_file", "timeout", "max_step", "min_interval"];
-pub const CLASS_TUNE_KEYS: &[&str] =
-    &["latency_query", "min_weight", "max_weight", "idle", "ratio", "requests_query", "steps_query"];
+pub const TUNE_KEYS: &[&str] = &[
+    "prometheus",
+    "bearer_token_file",
+    "username",
+    "password_file",
+    "ca_file",
+    "timeout",
+    "max_step",
+    "min_interval",
+];
+pub const CLASS_TUNE_KEYS: &[&str] = &[
+    "latency_query",
+    "min_weight",
+    "max_weight",
+    "idle",
+    "ratio",
+    "requests_query",
+    "steps_query",
+];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Settings {
@@ -44,15 +59,24 @@ pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
     let get = |key| table.as_ref().and_then(|table| table.get(key));
     let file = |key| {
         let absolute = |text: &str| {
-            text.starts_with('/').then(|| text.into()).ok_or(fault("is not a full path", "start it with /"))
+            text.starts_with('/')
+                .then(|| text.into())
+                .ok_or(fault("is not a full path", "start it with /"))
         };
         get(key)?.parse(absolute)
     };
-    let share =
-        |text: &str| Percent::parse(text).unwrap_or(Err(fault("is not a percentage", "write one such as \"20%\"")));
+    let share = |text: &str| {
+        Percent::parse(text).unwrap_or(Err(fault(
+            "is not a percentage",
+            "write one such as \"20%\"",
+        )))
+    };
     let username = table.as_ref().and_then(|table| text(table, "username"));
     if let Some(value) = get("username").xor(get("password_file")) {
-        value.refuse::<()>("is half of a login", "write both `username` and `password_file`");
+        value.refuse::<()>(
+            "is half of a login",
+            "write both `username` and `password_file`",
+        );
     }
     if let Some(value) = get("username").and(get("bearer_token_file")) {
         value.refuse::<()>("is a second login", "write a token or a password, not both");
@@ -66,7 +90,9 @@ pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
             .and_then(|value| value.parse(units::duration))
             .unwrap_or(Duration::from_secs(10))
             .min(Duration::from_secs(600)),
-        max_step: get("max_step").and_then(|value| value.parse(share)).unwrap_or(Percent(200_000)),
+        max_step: get("max_step")
+            .and_then(|value| value.parse(share))
+            .unwrap_or(Percent(200_000)),
         min_interval: get("min_interval")
             .and_then(|value| value.parse(units::duration_or_zero))
             .unwrap_or(Duration::from_secs(240)),
@@ -75,12 +101,19 @@ pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
 
 /// The text is never repeated, in case it holds a secret. The stored policy is readable by all.
 fn url(text: &str) -> Result<String, Fault> {
-    let rest = text.trim().strip_prefix("http://").or(text.trim().strip_prefix("https://"));
+    let rest = text
+        .trim()
+        .strip_prefix("http://")
+        .or(text.trim().strip_prefix("https://"));
     match rest.filter(|rest| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_graphic())) {
-        None => Err(fault("is not a URL", "write one such as \"http://127.0.0.1:9090\"")),
-        Some(rest) if rest.contains(['@', '?', '#']) => {
-            Err(fault("has a login or a query in it", "use `bearer_token_file`, or `username` and `password_file`"))
-        }
+        None => Err(fault(
+            "is not a URL",
+            "write one such as \"http://127.0.0.1:9090\"",
+        )),
+        Some(rest) if rest.contains(['@', '?', '#']) => Err(fault(
+            "has a login or a query in it",
+            "use `bearer_token_file`, or `username` and `password_file`",
+        )),
         Some(_) => Ok(text.trim().trim_end_matches('/').into()),
     }
 }
@@ -90,16 +123,26 @@ pub(super) fn tuning(value: &Value<'_>, weight: Weight, has_slo: bool) -> Option
     if !has_slo {
         return value.refuse("has no SLO to aim for", "add a `latency_slo` to the class");
     }
-    let bound = |key| table.get(key).and_then(|value| value.check(Weight::new(value.integer()?))).map(Weight::get);
+    let bound = |key| {
+        table
+            .get(key)
+            .and_then(|value| value.check(Weight::new(value.integer()?)))
+            .map(Weight::get)
+    };
     let (min, max) = (bound("min_weight"), bound("max_weight"));
     let min_weight = min.unwrap_or((weight.get() / 4).clamp(1, max.unwrap_or(u64::MAX)));
     let max_weight = max.unwrap_or((weight.get() * 4).clamp(min_weight, 10_000));
     if min_weight > max_weight {
-        return table.get("max_weight")?.refuse(format!("is under min_weight, {min_weight}"), "raise it");
+        return table
+            .get("max_weight")?
+            .refuse(format!("is under min_weight, {min_weight}"), "raise it");
     }
     let idle = |text: &str| match text {
         "hold" | "decay" => Ok(text == "decay"),
-        _ => Err(fault(format!("{} is unknown", quoted(text)), "write \"hold\" or \"decay\"")),
+        _ => Err(fault(
+            format!("{} is unknown", quoted(text)),
+            "write \"hold\" or \"decay\"",
+        )),
     };
     let ratio = |text: &str| {
         text.parse()
@@ -111,7 +154,10 @@ pub(super) fn tuning(value: &Value<'_>, weight: Weight, has_slo: bool) -> Option
         latency_query: text(&table, "latency_query"),
         min_weight,
         max_weight,
-        decays: table.get("idle").and_then(|value| value.parse(idle)).unwrap_or(false),
+        decays: table
+            .get("idle")
+            .and_then(|value| value.parse(idle))
+            .unwrap_or(false),
         ratio: table.get("ratio").and_then(|value| value.parse(ratio)),
         requests_query: text(&table, "requests_query"),
         steps_query: text(&table, "steps_query"),

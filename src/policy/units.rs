@@ -35,7 +35,11 @@ impl fmt::Display for BitRate {
         let power = self.0.max(1).ilog10().min(12) / 3;
         let number = format!("{:.3}", self.0 as f64 / 1000f64.powi(power as i32));
         let number = number.trim_end_matches('0').trim_end_matches('.');
-        write!(f, "{number} {}bit/s", ["", "k", "M", "G", "T"][power as usize])
+        write!(
+            f,
+            "{number} {}bit/s",
+            ["", "k", "M", "G", "T"][power as usize]
+        )
     }
 }
 
@@ -49,8 +53,14 @@ impl Percent {
     /// `None` if the text is not meant as a percentage.
     pub fn parse(text: &str) -> Option<Result<Self, Fault>> {
         let number = text.trim().strip_suffix('%')?;
-        let parts = scaled(number.trim(), Self::ALL.0 / 100).filter(|parts| (1..=Self::ALL.0).contains(parts));
-        Some(parts.map(Self).ok_or_else(|| fault(format!("{} is no share", quoted(text)), "write over 0% up to 100%")))
+        let parts = scaled(number.trim(), Self::ALL.0 / 100)
+            .filter(|parts| (1..=Self::ALL.0).contains(parts));
+        Some(parts.map(Self).ok_or_else(|| {
+            fault(
+                format!("{} is no share", quoted(text)),
+                "write over 0% up to 100%",
+            )
+        }))
     }
 }
 
@@ -79,19 +89,26 @@ impl Rate {
             return share.map(Self::Share);
         }
         let (number, unit) = split_unit(text);
-        let refuse = |why: &str, remedy: String| Err(fault(format!("{} {why}", quoted(text)), remedy));
+        let refuse =
+            |why: &str, remedy: String| Err(fault(format!("{} {why}", quoted(text)), remedy));
         let usual = || "write a rate such as \"300mbit\", \"1.5 Gbit/s\" or \"30%\"".to_owned();
-        let Some(eightfold) = scaled(number, 8_000_000) else { return refuse("is not a rate", usual()) };
+        let Some(eightfold) = scaled(number, 8_000_000) else {
+            return refuse("is not a rate", usual());
+        };
         let lower = unit.to_ascii_lowercase();
         let (prefix, scale) = unit_prefix(&lower);
         let as_bits = format!("\"{number}{prefix}bit\"");
         let as_bytes = format!("\"{}{prefix}bit\"", eightfold as f64 / 1e6);
         match (&lower[prefix.len()..], unit.contains('B')) {
-            ("bit" | "bits" | "bit/s" | "bits/s" | "bit/sec" | "bits/sec", _) | ("b/s" | "b/sec", false) => {}
+            ("bit" | "bits" | "bit/s" | "bits/s" | "bit/sec" | "bits/sec", _)
+            | ("b/s" | "b/sec", false) => {}
             ("", _) if prefix.is_empty() => return refuse("has no unit", usual()),
             ("bps" | "b", _) => {
                 let remedy = format!("write {as_bits} for bits or {as_bytes} for bytes");
-                return refuse("is ambiguous, since tc reads it as bytes and people as bits", remedy);
+                return refuse(
+                    "is ambiguous, since tc reads it as bytes and people as bits",
+                    remedy,
+                );
             }
             ("b/s" | "b/sec" | "byte" | "bytes" | "byte/s" | "bytes/s", _) => {
                 return refuse("is in bytes", format!("write it in bits: {as_bytes}"));
@@ -100,7 +117,10 @@ impl Rate {
         }
         match scaled(number, scale).map(BitRate) {
             Some(rate) if (BitRate::MIN..=BitRate::MAX).contains(&rate) => Ok(Self::Fixed(rate)),
-            _ => refuse("is out of range", format!("write from {} to {}", BitRate::MIN, BitRate::MAX)),
+            _ => refuse(
+                "is out of range",
+                format!("write from {} to {}", BitRate::MIN, BitRate::MAX),
+            ),
         }
     }
 }
@@ -117,14 +137,31 @@ impl fmt::Display for Rate {
 /// The leading number, and the rest without its spaces.
 fn split_unit(text: &str) -> (&str, String) {
     let text = text.trim();
-    let (number, unit) = text.split_at(text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len()));
+    let (number, unit) = text.split_at(
+        text.find(|c: char| !c.is_ascii_digit() && c != '.')
+            .unwrap_or(text.len()),
+    );
     (number, unit.split_whitespace().collect())
 }
 
 fn unit_prefix(unit: &str) -> (&'static str, u64) {
-    let binary = [("ki", 1 << 10), ("mi", 1 << 20), ("gi", 1 << 30), ("ti", 1 << 40)];
-    let decimal = [("k", 1_000), ("m", 1_000_000), ("g", 1_000_000_000), ("t", 1_000_000_000_000)];
-    binary.into_iter().chain(decimal).find(|(prefix, _)| unit.starts_with(prefix)).unwrap_or(("", 1))
+    let binary = [
+        ("ki", 1 << 10),
+        ("mi", 1 << 20),
+        ("gi", 1 << 30),
+        ("ti", 1 << 40),
+    ];
+    let decimal = [
+        ("k", 1_000),
+        ("m", 1_000_000),
+        ("g", 1_000_000_000),
+        ("t", 1_000_000_000_000),
+    ];
+    binary
+        .into_iter()
+        .chain(decimal)
+        .find(|(prefix, _)| unit.starts_with(prefix))
+        .unwrap_or(("", 1))
 }
 
 /// A decimal number times `scale`, without the rounding of floats.
@@ -134,7 +171,8 @@ fn scaled(number: &str, scale: u64) -> Option<u64> {
     if digits.len() > 20 || !digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
-    let value = digits.parse::<u128>().ok()? * u128::from(scale) / 10u128.pow(fraction.len() as u32);
+    let value =
+        digits.parse::<u128>().ok()? * u128::from(scale) / 10u128.pow(fraction.len() as u32);
     Some(u64::try_from(value).unwrap_or(u64::MAX))
 }
 
@@ -155,12 +193,25 @@ impl Dscp {
     }
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        let word = text.split_whitespace().collect::<String>().to_ascii_uppercase();
-        let named = DSCP_NAMES.iter().find(|(name, _)| *name == word).map(|(_, value)| *value);
-        let number = || word.strip_prefix("0X").map_or(word.parse(), |hex| u8::from_str_radix(hex, 16)).ok();
+        let word = text
+            .split_whitespace()
+            .collect::<String>()
+            .to_ascii_uppercase();
+        let named = DSCP_NAMES
+            .iter()
+            .find(|(name, _)| *name == word)
+            .map(|(_, value)| *value);
+        let number = || {
+            word.strip_prefix("0X")
+                .map_or(word.parse(), |hex| u8::from_str_radix(hex, 16))
+                .ok()
+        };
         let remedy = match named.or_else(number) {
             Some(value @ 0..64) => return Ok(Self(value)),
-            Some(tos) if tos % 4 == 0 => format!("write 0 to 63; if that is a TOS byte, its DSCP is {}", tos / 4),
+            Some(tos) if tos % 4 == 0 => format!(
+                "write 0 to 63; if that is a TOS byte, its DSCP is {}",
+                tos / 4
+            ),
             _ => "write 0 to 63, or EF, VA, BE, LE, CS0 to CS7 or AF11 to AF43".to_owned(),
         };
         Err(fault(format!("{} is not a DSCP", quoted(text)), remedy))
@@ -183,7 +234,10 @@ impl Weight {
     pub fn new(value: i64) -> Result<Self, Fault> {
         match value {
             1..=10_000 => Ok(Self(value as u32)),
-            _ => Err(fault(format!("{value} is out of range"), "write a whole number from 1 to 10000")),
+            _ => Err(fault(
+                format!("{value} is out of range"),
+                "write a whole number from 1 to 10000",
+            )),
         }
     }
 
@@ -213,25 +267,34 @@ impl Memory {
         let unit = unit.to_ascii_lowercase();
         let (prefix, scale) = unit_prefix(&unit);
         let bytes = scaled(number, scale).filter(|bytes| (1 << 20..=1 << 50).contains(bytes));
-        bytes.filter(|_| !prefix.is_empty() && matches!(&unit[prefix.len()..], "" | "b")).map(Self::Bytes).ok_or_else(
-            || {
+        bytes
+            .filter(|_| !prefix.is_empty() && matches!(&unit[prefix.len()..], "" | "b"))
+            .map(Self::Bytes)
+            .ok_or_else(|| {
                 fault(
                     format!("{} is not a size", quoted(text)),
                     "write 1 MiB or more, as in \"40GiB\", \"40 GB\" or \"60%\"",
                 )
-            },
-        )
+            })
     }
 }
 
 pub fn duration_or_zero(text: &str) -> Result<Duration, Fault> {
     // Lower case first, or "80 Ms" and "5M" would be read as months.
     humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
-        fault(format!("{} is not a length of time", quoted(text)), "write one with a unit, as in \"80ms\"")
+        fault(
+            format!("{} is not a length of time", quoted(text)),
+            "write one with a unit, as in \"80ms\"",
+        )
     })
 }
 
 pub fn duration(text: &str) -> Result<Duration, Fault> {
     let positive = Some(duration_or_zero(text)?).filter(|time| !time.is_zero());
-    positive.ok_or_else(|| fault(format!("{} is no time at all", quoted(text)), "write more than zero, as in \"80ms\""))
+    positive.ok_or_else(|| {
+        fault(
+            format!("{} is no time at all", quoted(text)),
+            "write more than zero, as in \"80ms\"",
+        )
+    })
 }

@@ -21,7 +21,9 @@ pub struct Assignment {
 
 impl Assignment {
     pub fn lasts(&self, root: &Path) -> bool {
-        root.join(&self.cgroup).metadata().is_ok_and(|found| found.ino() == self.id)
+        root.join(&self.cgroup)
+            .metadata()
+            .is_ok_and(|found| found.ino() == self.id)
     }
 }
 
@@ -54,36 +56,70 @@ impl Workloads {
             Ok(matches) => (matches, None),
             Err(error) => (Default::default(), Some(format!("{error:#}"))),
         };
-        let mut all = Self { cgroups: matches.cgroups, failure, ..Self::default() };
+        let mut all = Self {
+            cgroups: matches.cgroups,
+            failure,
+            ..Self::default()
+        };
         let unused = |(class, pattern): &(usize, String)| {
             format!(
                 "class {}: no cgroup matches {pattern}; the agent, or another apply, covers a new one",
                 policy.classes[*class].name
             )
         };
-        all.unused = first_few(matches.unused.iter().map(unused).collect(), "cgroup rules match nothing");
+        all.unused = first_few(
+            matches.unused.iter().map(unused).collect(),
+            "cgroup rules match nothing",
+        );
 
         let (mut jobs, mut orphans) = (BTreeMap::new(), Vec::new());
         for Assignment { cgroup, id, class } in assigned {
             match policy.classes.iter().position(|it| it.name == *class) {
-                Some(class) => _ = jobs.insert(*id, Match { class, path: cgroup.clone() }),
-                None => orphans.push(format!("{} is assigned to {class}, which the policy lacks", cgroup.display())),
+                Some(class) => {
+                    _ = jobs.insert(
+                        *id,
+                        Match {
+                            class,
+                            path: cgroup.clone(),
+                        },
+                    )
+                }
+                None => orphans.push(format!(
+                    "{} is assigned to {class}, which the policy lacks",
+                    cgroup.display()
+                )),
             }
         }
         all.warnings = first_few(orphans, "cgroups are assigned to such classes");
         all.outrank(jobs);
         if !pods.is_empty() {
             let tree = cgroups::root().ok().map(|root| kubelet::Tree::read(&root));
-            let places = tree.as_ref().map_or(vec![None; pods.len()], |tree| tree.place(pods));
-            let ended = |pod: &Pod, place: &Option<_>| pod.had_cgroup && place.is_none() && tree.is_some();
-            all.add_pods(policy, pods.iter().zip(places).filter(|(pod, place)| !ended(pod, place)));
+            let places = tree
+                .as_ref()
+                .map_or(vec![None; pods.len()], |tree| tree.place(pods));
+            let ended =
+                |pod: &Pod, place: &Option<_>| pod.had_cgroup && place.is_none() && tree.is_some();
+            all.add_pods(
+                policy,
+                pods.iter()
+                    .zip(places)
+                    .filter(|(pod, place)| !ended(pod, place)),
+            );
         }
         all
     }
 
-    fn add_pods<'a>(&mut self, policy: &Policy, pods: impl Iterator<Item = (&'a Pod, Option<(u64, PathBuf)>)>) {
+    fn add_pods<'a>(
+        &mut self,
+        policy: &Policy,
+        pods: impl Iterator<Item = (&'a Pod, Option<(u64, PathBuf)>)>,
+    ) {
         let (mut classed, mut ignored) = (BTreeMap::new(), Vec::new());
-        let by_path: BTreeMap<&Path, usize> = self.cgroups.values().map(|it| (it.path.as_path(), it.class)).collect();
+        let by_path: BTreeMap<&Path, usize> = self
+            .cgroups
+            .values()
+            .map(|it| (it.path.as_path(), it.class))
+            .collect();
         for (pod, cgroup) in pods {
             let (own, warning) = policy.class_of_pod(pod);
             ignored.extend(warning);
@@ -96,18 +132,39 @@ impl Workloads {
                     None => self.addresses.remove(address),
                 };
             }
-            let inherited = || Some((*cgroup.as_ref()?.1.ancestors().find_map(|it| by_path.get(it))?, Reason::Cgroup));
-            let (class, reason) = own.or_else(inherited).unwrap_or((policy.default_class, Reason::Default));
-            self.pods.push(Placed { pod: pod.clone(), class, reason, cgroup });
+            let inherited = || {
+                Some((
+                    *cgroup
+                        .as_ref()?
+                        .1
+                        .ancestors()
+                        .find_map(|it| by_path.get(it))?,
+                    Reason::Cgroup,
+                ))
+            };
+            let (class, reason) = own
+                .or_else(inherited)
+                .unwrap_or((policy.default_class, Reason::Default));
+            self.pods.push(Placed {
+                pod: pod.clone(),
+                class,
+                reason,
+                cgroup,
+            });
         }
-        self.warnings.extend(first_few(ignored, "pods name classes that they cannot have"));
+        self.warnings.extend(first_few(
+            ignored,
+            "pods name classes that they cannot have",
+        ));
         self.outrank(classed);
     }
 
     /// These decide for all their descendants, whatever was matched there.
     fn outrank(&mut self, higher: BTreeMap<u64, Match>) {
         let paths: BTreeSet<&Path> = higher.values().map(|it| it.path.as_path()).collect();
-        self.cgroups.retain(|_, it| paths.is_empty() || !it.path.ancestors().any(|above| paths.contains(above)));
+        self.cgroups.retain(|_, it| {
+            paths.is_empty() || !it.path.ancestors().any(|above| paths.contains(above))
+        });
         self.cgroups.extend(higher);
     }
 }

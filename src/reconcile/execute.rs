@@ -1,13 +1,13 @@
 //! Hands each step of a plan to the layer that can do it.
 
-use super::observe::Node;
-use super::plan::{Plan, Step};
 use crate::gpu::{self, execute::Done};
 use crate::marker::diff::Step as MarkerStep;
 use crate::marker::program::Program;
 use crate::marker::{self, Slot, tcx};
 use crate::net::execute::{attach_program, detach_program};
 use crate::net::{self, step::Action};
+use crate::reconcile::observe::Node;
+use crate::reconcile::plan::{Plan, Step};
 use anyhow::{Context, Error, Result};
 use std::os::fd::AsFd;
 
@@ -21,7 +21,12 @@ pub struct Executor<'a> {
 
 impl<'a> Executor<'a> {
     pub fn new(node: &'a mut Node, plan: &'a Plan) -> Self {
-        Self { node, plan, program: None, waiting: Vec::new() }
+        Self {
+            node,
+            plan,
+            program: None,
+            waiting: Vec::new(),
+        }
     }
 
     /// Runs the steps as it is iterated, and yields their failures.
@@ -32,13 +37,23 @@ impl<'a> Executor<'a> {
                 Step::Marker(step) => self.marker(step),
                 Step::Gpu(step) => self.gpu(step),
             };
-            result.err().filter(|error| !pod_left(step, error)).map(|error| error.context(change.to_string()))
+            result
+                .err()
+                .filter(|error| !pod_left(step, error))
+                .map(|error| error.context(change.to_string()))
         })
     }
 
     fn gpu(&mut self, step: &gpu::plan::Step) -> Result<()> {
-        let nvml = self.node.nvml.iter().flatten().next().context("NVML is not loaded")?;
-        if self.waiting.iter().all(|it| it.uuid != step.uuid) && gpu::execute::execute(nvml, step)? == Done::UntilReset
+        let nvml = self
+            .node
+            .nvml
+            .iter()
+            .flatten()
+            .next()
+            .context("NVML is not loaded")?;
+        if self.waiting.iter().all(|it| it.uuid != step.uuid)
+            && gpu::execute::execute(nvml, step)? == Done::UntilReset
         {
             self.waiting.push(step.clone());
         }
@@ -49,7 +64,10 @@ impl<'a> Executor<'a> {
         if let (None, Some(id)) = (&self.program, self.plan.program) {
             self.program = Some(Program::open(id)?);
         }
-        let (netlink, program) = (&mut self.node.netlink, self.program.as_mut().context("no program is loaded"));
+        let (netlink, program) = (
+            &mut self.node.netlink,
+            self.program.as_mut().context("no program is loaded"),
+        );
         match step {
             MarkerStep::Load { replaces } => {
                 let mut loaded = Program::load()?;
@@ -61,10 +79,14 @@ impl<'a> Executor<'a> {
             }
             // Maps that were left half filled must not be attached.
             MarkerStep::Write(patch) => program?.write(patch).inspect_err(|_| self.program = None),
-            MarkerStep::Attach { hook, slot: Slot::Tcx } => Ok(tcx::attach_first(*hook, program?.fd())?),
-            MarkerStep::Attach { hook, slot: Slot::Classic { handle } } => {
-                attach_program(netlink, *hook, *handle, program?.fd(), marker::NAME)
-            }
+            MarkerStep::Attach {
+                hook,
+                slot: Slot::Tcx,
+            } => Ok(tcx::attach_first(*hook, program?.fd())?),
+            MarkerStep::Attach {
+                hook,
+                slot: Slot::Classic { handle },
+            } => attach_program(netlink, *hook, *handle, program?.fd(), marker::NAME),
             MarkerStep::Detach { hook, attached } => match attached.slot {
                 Slot::Tcx => Ok(tcx::detach(*hook, tcx::open(attached.id)?.as_fd())?),
                 Slot::Classic { handle } => detach_program(netlink, *hook, handle),
@@ -75,7 +97,8 @@ impl<'a> Executor<'a> {
 
 /// Pods come and go during an apply. Reading back still catches an interface that is there and was missed.
 fn pod_left(step: &Step, error: &Error) -> bool {
-    let errno = net::netlink::errno(error).or_else(|| error.downcast_ref::<std::io::Error>()?.raw_os_error());
+    let errno = net::netlink::errno(error)
+        .or_else(|| error.downcast_ref::<std::io::Error>()?.raw_os_error());
     errno == Some(libc::ENODEV)
         && match step {
             Step::Net(step) => matches!(step.action, Action::AddClsact | Action::DeleteClsact),

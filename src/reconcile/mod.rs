@@ -1,30 +1,15 @@
 //! Observe, plan, apply, verify and roll back. Every change to the node goes through [`change`].
 
-pub mod evictions;
 mod execute;
-mod files;
-pub mod gpu_status;
-pub mod heartbeat;
-pub mod holds;
-mod latency;
-pub mod long_work;
 mod make_do;
-pub mod members;
-pub mod mps_status;
-pub mod neighbours;
 pub mod observe;
 pub mod pending;
 pub mod plan;
-mod prepare;
-pub mod queue;
-pub mod shares;
-pub mod status;
-pub mod store;
-mod target;
+pub mod prepare;
+pub mod target;
 mod transaction;
 pub mod trial;
-pub mod tuned;
-mod want;
+pub mod want;
 pub mod weights;
 
 pub use prepare::Outcome;

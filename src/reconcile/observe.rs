@@ -41,7 +41,12 @@ pub struct Node {
 
 impl Node {
     pub fn open(scope: Scope, ledger: Ledger) -> Result<Self> {
-        Ok(Self { netlink: Netlink::open()?, nvml: scope.gpus.then(nvml::open), ledger, scope })
+        Ok(Self {
+            netlink: Netlink::open()?,
+            nvml: scope.gpus.then(nvml::open),
+            ledger,
+            scope,
+        })
     }
 
     pub fn observe(&mut self) -> Result<Observed> {
@@ -51,22 +56,32 @@ impl Node {
             observe_marker(&mut seen).context("read the eBPF programs")?;
         }
         seen.gpu = match &self.nvml {
-            Some(Ok(nvml)) => gpu::observe::observe(nvml).unwrap_or_else(|error| gpu::Observed::without_driver(&error)),
+            Some(Ok(nvml)) => gpu::observe::observe(nvml)
+                .unwrap_or_else(|error| gpu::Observed::without_driver(&error)),
             Some(Err(error)) => gpu::Observed::without_driver(error),
             None => gpu::Observed::default(),
         };
-        seen.gpu.gpus.iter_mut().for_each(|gpu| self.ledger.annotate(gpu));
+        seen.gpu
+            .gpus
+            .iter_mut()
+            .for_each(|gpu| self.ledger.annotate(gpu));
         Ok(seen)
     }
 }
 
 pub fn may_use_ebpf() -> bool {
-    !matches!(tcx::open(u32::MAX).map_err(|error| error.raw_os_error()), Err(Some(libc::EPERM | libc::ENOSYS)))
+    !matches!(
+        tcx::open(u32::MAX).map_err(|error| error.raw_os_error()),
+        Err(Some(libc::EPERM | libc::ENOSYS))
+    )
 }
 
 pub fn is_our_program(filter: &HookFilter) -> bool {
     matches!(&filter.job, Job::Program { name, .. } if name == marker::NAME)
-        && net::observe::FilterId { handle: 0, ..filter.id } == PROGRAM_PLACE
+        && net::observe::FilterId {
+            handle: 0,
+            ..filter.id
+        } == PROGRAM_PLACE
 }
 
 fn observe_marker(seen: &mut Observed) -> Result<()> {
@@ -83,20 +98,41 @@ fn observe_marker(seen: &mut Observed) -> Result<()> {
     for index in seen.net.interfaces.keys() {
         for hook in [(*index, Direction::Egress), (*index, Direction::Ingress)] {
             let mut chain = Vec::new();
-            for id in if seen.marker.tcx { tcx::query(hook)? } else { Vec::new() } {
-                let name = names.get(&id).cloned().map_or_else(|| program_name(id), Ok)?;
+            for id in if seen.marker.tcx {
+                tcx::query(hook)?
+            } else {
+                Vec::new()
+            } {
+                let name = names
+                    .get(&id)
+                    .cloned()
+                    .map_or_else(|| program_name(id), Ok)?;
                 names.insert(id, name.clone());
-                chain.push(Attached { id, name, slot: Slot::Tcx });
+                chain.push(Attached {
+                    id,
+                    name,
+                    slot: Slot::Tcx,
+                });
             }
             chain.extend(
-                seen.net.filters(*index).iter().filter(|filter| filter.direction == hook.1).filter_map(classic),
+                seen.net
+                    .filters(*index)
+                    .iter()
+                    .filter(|filter| filter.direction == hook.1)
+                    .filter_map(classic),
             );
             if !chain.is_empty() {
                 seen.marker.chains.insert(hook, chain);
             }
         }
     }
-    if let Some(id) = seen.marker.ours().map(|(_, attached)| attached.id).max().filter(|_| !seen.marker_hidden) {
+    if let Some(id) = seen
+        .marker
+        .ours()
+        .map(|(_, attached)| attached.id)
+        .max()
+        .filter(|_| !seen.marker_hidden)
+    {
         seen.marker.running = Program::open(id)?.read(id)?;
     }
     Ok(())
@@ -104,7 +140,9 @@ fn observe_marker(seen: &mut Observed) -> Result<()> {
 
 fn program_name(id: u32) -> Result<String> {
     match tcx::open(id) {
-        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOENT)) => Ok(format!("program {id}")),
+        Err(error) if matches!(error.raw_os_error(), Some(libc::EPERM | libc::ENOENT)) => {
+            Ok(format!("program {id}"))
+        }
         program => Ok(tcx::describe(program?.as_fd())?.0),
     }
 }
@@ -114,7 +152,19 @@ fn classic(filter: &HookFilter) -> Option<Attached> {
         Job::Scaffold | Job::OurRedirect { .. } => return None,
         Job::Program { id, name } if is_our_program(filter) => (*id, name.clone()),
         Job::Program { id, name } => (*id, format!("{name} at priority {}", filter.id.priority)),
-        Job::Other => (0, format!("a {} filter at priority {}", filter.kind, filter.id.priority)),
+        Job::Other => (
+            0,
+            format!(
+                "a {} filter at priority {}",
+                filter.kind, filter.id.priority
+            ),
+        ),
     };
-    Some(Attached { id, name, slot: Slot::Classic { handle: filter.id.handle } })
+    Some(Attached {
+        id,
+        name,
+        slot: Slot::Classic {
+            handle: filter.id.handle,
+        },
+    })
 }

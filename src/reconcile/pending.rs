@@ -1,9 +1,10 @@
 //! An apply that is rolled back unless it is confirmed in time.
 
-use super::store::{Boot, State, Store};
-use super::weights::{self, Overrides};
-use super::{Target, change};
+use crate::reconcile::Target;
+use crate::reconcile::change;
+use crate::reconcile::weights::{self, Overrides};
 use crate::sched::shared::now;
+use crate::store::{Boot, State, Store};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
 use std::thread::sleep;
@@ -23,11 +24,19 @@ pub struct Pending {
 
 impl Pending {
     pub fn new(boot: &Boot, time: Duration, overrides: Overrides) -> Self {
-        Self { boot_id: boot.id().into(), deadline: now() + time.as_nanos() as u64, overrides }
+        Self {
+            boot_id: boot.id().into(),
+            deadline: now() + time.as_nanos() as u64,
+            overrides,
+        }
     }
 
     pub fn time_left(&self, boot: &Boot) -> Duration {
-        Duration::from_nanos(if self.boot_id == boot.id() { self.deadline.saturating_sub(now()) } else { 0 })
+        Duration::from_nanos(if self.boot_id == boot.id() {
+            self.deadline.saturating_sub(now())
+        } else {
+            0
+        })
     }
 
     pub fn report(&self, boot: &Boot) -> Report {
@@ -52,7 +61,11 @@ impl std::fmt::Display for Report {
                 "an apply is past its time and not yet rolled back; run `gpuwfq restore` or `gpuwfq confirm`",
             );
         }
-        write!(f, "an apply rolls back in {:.0} s unless `gpuwfq confirm` follows", self.seconds_left.ceil())
+        write!(
+            f,
+            "an apply rolls back in {:.0} s unless `gpuwfq confirm` follows",
+            self.seconds_left.ceil()
+        )
     }
 }
 
@@ -66,8 +79,14 @@ pub struct Lapse {
 
 impl std::fmt::Display for Lapse {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        write!(f, "the last apply was not confirmed, and was rolled back at {}", weights::spell(self.at))?;
-        self.left.iter().try_for_each(|left| write!(f, "; but {left}"))
+        write!(
+            f,
+            "the last apply was not confirmed, and was rolled back at {}",
+            weights::spell(self.at)
+        )?;
+        self.left
+            .iter()
+            .try_for_each(|left| write!(f, "; but {left}"))
     }
 }
 
@@ -80,22 +99,43 @@ pub fn confirm(store: &Store) -> Result<bool> {
     // The generation stays, so that an interrupted change's journal still counts.
     let was_pending = state.pending.is_some();
     if was_pending {
-        store.save_state(&State { pending: None, ..state })?;
+        store.save_state(&State {
+            pending: None,
+            ..state
+        })?;
     }
     Ok(was_pending)
 }
 
 /// The timer, for when the applying command has finished or died. Returns once nothing is pending.
 pub fn keep_watch(store: &Store) -> Result<()> {
-    let attempts = || [Target::Mend { gpus: false }, Target::Mend { gpus: false }, Target::Rescue];
-    let mend = || attempts().into_iter().any(|target| change(store, target, &[]).is_ok());
+    let attempts = || {
+        [
+            Target::Mend { gpus: false },
+            Target::Mend { gpus: false },
+            Target::Rescue,
+        ]
+    };
+    let mend = || {
+        attempts()
+            .into_iter()
+            .any(|target| change(store, target, &[]).is_ok())
+    };
     // Half of a change can cut a node off as well as all of it.
-    if store.state().is_ok_and(|state| store.boot().is_ok_and(|boot| boot.unfinished(&state).is_some())) {
+    if store.state().is_ok_and(|state| {
+        store
+            .boot()
+            .is_ok_and(|boot| boot.unfinished(&state).is_some())
+    }) {
         mend();
     }
     while let Some(pending) = store.state()?.pending {
         let left = pending.time_left(&store.boot()?);
-        sleep(if left.is_zero() && !mend() { RETRY } else { left.min(GLANCE) });
+        sleep(if left.is_zero() && !mend() {
+            RETRY
+        } else {
+            left.min(GLANCE)
+        });
     }
     Ok(())
 }

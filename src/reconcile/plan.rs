@@ -1,10 +1,10 @@
 //! A plan is data: `plan` prints the value that `apply` executes.
 
-use super::observe::{Observed, is_our_program};
-use super::want::Wanted;
 use crate::marker::diff::Step as MarkerStep;
 use crate::net::step::Action;
 use crate::policy::Policy;
+use crate::reconcile::observe::{Observed, is_our_program};
+use crate::reconcile::want::Wanted;
 use crate::{gpu, marker, net};
 use serde::Serialize;
 use std::collections::BTreeSet;
@@ -48,7 +48,9 @@ impl Plan {
         // A pod may have gone since the wanted state was worked out.
         let mut wanted_marker = wanted.marker.clone();
         if let Some(marker) = &mut wanted_marker {
-            marker.hooks.retain(|(index, _)| seen.net.interfaces.contains_key(index));
+            marker
+                .hooks
+                .retain(|(index, _)| seen.net.interfaces.contains_key(index));
         }
         let (marker, program) = if seen.marker_hidden {
             Default::default()
@@ -59,12 +61,22 @@ impl Plan {
         let net_steps = |steps: Vec<_>| steps.into_iter().map(Step::Net);
         let steps = net_steps(net.build).chain(marker.into_iter().map(Step::Marker));
         let gpu = gpu::plan::Plan::new(&wanted.gpu, &seen.gpu);
-        let steps = steps.chain(net_steps(net.clear)).chain(gpu.steps(false).map(Step::Gpu));
+        let steps = steps
+            .chain(net_steps(net.clear))
+            .chain(gpu.steps(false).map(Step::Gpu));
         let mut steps: Vec<Step> = steps.collect();
         let reversible = steps.len();
         steps.extend(net_steps(net.last).chain(gpu.steps(true).map(Step::Gpu)));
-        let steps = steps.into_iter().map(|step| (step.clone(), describe(&step, seen))).collect();
-        Self { steps, program, gpu, reversible }
+        let steps = steps
+            .into_iter()
+            .map(|step| (step.clone(), describe(&step, seen)))
+            .collect();
+        Self {
+            steps,
+            program,
+            gpu,
+            reversible,
+        }
     }
 
     /// The first step after which there is no way back.
@@ -73,12 +85,18 @@ impl Plan {
     }
 
     pub fn changes(&self) -> Vec<Change> {
-        self.steps.iter().map(|(_, change)| change.clone()).collect()
+        self.steps
+            .iter()
+            .map(|(_, change)| change.clone())
+            .collect()
     }
 
     pub fn new_clsacts(&self) -> impl Iterator<Item = u32> {
         self.steps.iter().filter_map(|(step, _)| match step {
-            Step::Net(net::step::Step { path, action: Action::AddClsact }) => Some(path.0),
+            Step::Net(net::step::Step {
+                path,
+                action: Action::AddClsact,
+            }) => Some(path.0),
             _ => None,
         })
     }
@@ -87,32 +105,58 @@ impl Plan {
 fn describe(step: &Step, seen: &Observed) -> Change {
     let on = |(index, direction): net::Path| format!("{} {direction}", seen.net.name(index));
     let (action, target, detail) = match step {
-        Step::Net(step) if matches!(step.action, Action::AddClsact | Action::DeleteClsact) => {
-            (step.action.verb(), seen.net.name(step.path.0), step.to_string())
-        }
+        Step::Net(step) if matches!(step.action, Action::AddClsact | Action::DeleteClsact) => (
+            step.action.verb(),
+            seen.net.name(step.path.0),
+            step.to_string(),
+        ),
         Step::Net(step) => (step.action.verb(), on(step.path), step.to_string()),
-        Step::Gpu(step) => (step.action.verb(), format!("GPU {}", step.index), step.action.to_string()),
+        Step::Gpu(step) => (
+            step.action.verb(),
+            format!("GPU {}", step.index),
+            step.action.to_string(),
+        ),
         Step::Marker(MarkerStep::Load { .. }) => ("add", "marker".into(), "eBPF program".into()),
         Step::Marker(MarkerStep::Write(patch)) => ("change", "marker".into(), patch.to_string()),
         Step::Marker(MarkerStep::Attach { hook, .. }) => ("add", on(*hook), "marker".into()),
-        Step::Marker(MarkerStep::Detach { hook, attached }) => {
-            ("remove", on(*hook), format!("marker (program {})", attached.id))
-        }
+        Step::Marker(MarkerStep::Detach { hook, attached }) => (
+            "remove",
+            on(*hook),
+            format!("marker (program {})", attached.id),
+        ),
     };
-    Change { action, target, detail }
+    Change {
+        action,
+        target,
+        detail,
+    }
 }
 
 /// Storing the policy is a change of its own, since the GPU side reads the weights from it.
 pub fn policy_change(old: Option<&Policy>, new: Option<&Policy>) -> Change {
     let target = "policy".into();
-    let Some(new) = new else { return Change { action: "remove", target, detail: "stored policy".into() } };
+    let Some(new) = new else {
+        return Change {
+            action: "remove",
+            target,
+            detail: "stored policy".into(),
+        };
+    };
     let weights = new.classes.iter().map(|class| {
-        let before = old.and_then(|old| old.classes.iter().find(|before| before.name == class.name));
+        let before =
+            old.and_then(|old| old.classes.iter().find(|before| before.name == class.name));
         match before.filter(|before| before.weight != class.weight) {
             Some(before) => format!("{} {} -> {}", class.name, before.weight, class.weight),
             None => format!("{} {}", class.name, class.weight),
         }
     });
-    let detail = format!("stored policy, with weights {}", weights.collect::<Vec<_>>().join(", "));
-    Change { action: if old.is_some() { "change" } else { "add" }, target, detail }
+    let detail = format!(
+        "stored policy, with weights {}",
+        weights.collect::<Vec<_>>().join(", ")
+    );
+    Change {
+        action: if old.is_some() { "change" } else { "add" },
+        target,
+        detail,
+    }
 }

@@ -1,17 +1,18 @@
 //! Everything that is known before the first write.
 
-use super::Disruption;
-use super::members::{self, Assigned};
-use super::observe::{Node, Observed, Scope};
-use super::plan::{Change, Plan};
-use super::store::{Boot, Damaged, State, Store};
-use super::target::{Destination, Release, Target};
-use super::want::{Wanted, want};
-use super::weights::Overrides;
-use super::{pending, queue};
 use crate::gpu::picture::Picture;
 use crate::policy::Policy;
 use crate::policy::workloads::Workloads;
+use crate::queue;
+use crate::reconcile::Disruption;
+use crate::reconcile::observe::{Node, Observed, Scope};
+use crate::reconcile::pending;
+use crate::reconcile::plan::{Change, Plan};
+use crate::reconcile::target::{Destination, Release, Target};
+use crate::reconcile::want::{Wanted, want};
+use crate::reconcile::weights::Overrides;
+use crate::store::{Boot, Damaged, State, Store};
+use crate::workload::{self as members, Assigned};
 use anyhow::{Result, anyhow};
 use serde::Serialize;
 use std::time::{Duration, Instant};
@@ -29,7 +30,7 @@ pub struct Outcome {
     pub obstacles: Vec<String>,
 }
 
-pub(super) struct Prepared {
+pub struct Prepared {
     pub node: Node,
     pub state: State,
     pub boot: Boot,
@@ -60,8 +61,14 @@ impl Prepared {
     pub fn new(store: &Store, target: Target, allowed: &[Disruption]) -> Result<Self> {
         let mut warnings = Vec::new();
         let (state, damaged) = match store.state() {
-            Err(error) if error.is::<Damaged>() && matches!(target, Target::Policy(..) | Target::Nothing) => {
-                warnings.push("the stored state is damaged, so there is no earlier policy to roll back to".into());
+            Err(error)
+                if error.is::<Damaged>()
+                    && matches!(target, Target::Policy(..) | Target::Nothing) =>
+            {
+                warnings.push(
+                    "the stored state is damaged, so there is no earlier policy to roll back to"
+                        .into(),
+                );
                 (State::default(), true)
             }
             state => (state?, false),
@@ -69,7 +76,9 @@ impl Prepared {
         let boot = store.boot()?;
         let ledger = match store.ledger(&boot) {
             Err(error) if error.is::<Damaged>() => {
-                warnings.push("gpus.json is damaged, so every MIG instance counts as someone else's".into());
+                warnings.push(
+                    "gpus.json is damaged, so every MIG instance counts as someone else's".into(),
+                );
                 Store::fresh_ledger(&boot)
             }
             ledger => ledger?,
@@ -78,44 +87,85 @@ impl Prepared {
         let (assigned, assignment) = members::settle(&stored_assigned, &target);
 
         let (unattended, removes) = (target.unattended(), matches!(target, Target::Nothing));
-        let confirm_within = if let Target::Policy(_, _, time) = target { time } else { None };
-        let Destination { old, unreadable, policy, overrides, mut next, release, gpus } =
-            Destination::of(target, &state, &boot, damaged)?;
+        let confirm_within = if let Target::Policy(_, _, time) = target {
+            time
+        } else {
+            None
+        };
+        let Destination {
+            old,
+            unreadable,
+            policy,
+            overrides,
+            mut next,
+            release,
+            gpus,
+        } = Destination::of(target, &state, &boot, damaged)?;
         let sweep = boot.unfinished(&state).is_some() || damaged || unreadable || removes;
         let either = |test: fn(&Policy) -> bool| old.iter().chain(&policy).any(test);
         // Starting NVML can take seconds, so a change that leaves the GPUs alone does without.
         let releases = !matches!(release, Release::None) && !ledger.gpus.is_empty();
         let gpus = gpus.unwrap_or(releases || policy.iter().any(|policy| !policy.gpus.is_empty()));
-        let mut node = Node::open(Scope { network: sweep || either(|policy| !policy.links.is_empty()), gpus }, ledger)?;
+        let mut node = Node::open(
+            Scope {
+                network: sweep || either(|policy| !policy.links.is_empty()),
+                gpus,
+            },
+            ledger,
+        )?;
 
-        let resolve = |policy| Workloads::resolve(policy, pods.as_deref().unwrap_or_default(), &assigned.cgroups);
+        let resolve = |policy| {
+            Workloads::resolve(
+                policy,
+                pods.as_deref().unwrap_or_default(),
+                &assigned.cgroups,
+            )
+        };
         let workloads = policy.as_ref().map(resolve).unwrap_or_default();
         let observed_at = Instant::now();
         let seen = node.observe()?;
         let mut wanted = want(policy.as_ref(), &workloads, &mut node, &seen, allowed)?;
         wanted.warnings.extend(warnings);
         release.add_goals(&mut wanted, &node.ledger, &seen);
-        let obstacles = if unattended { wanted.make_do(&seen) } else { Vec::new() };
-        if let Some(lapse) = next.as_mut().filter(|_| state.lapse.is_none()).and_then(|(next, _)| next.lapse.as_mut()) {
+        let obstacles = if unattended {
+            wanted.make_do(&seen)
+        } else {
+            Vec::new()
+        };
+        if let Some(lapse) = next
+            .as_mut()
+            .filter(|_| state.lapse.is_none())
+            .and_then(|(next, _)| next.lapse.as_mut())
+        {
             lapse.left.extend(obstacles.iter().cloned());
         }
         let mut plan = Plan::new(&wanted, &seen, &boot.clsacts);
         wanted.warnings.append(&mut plan.gpu.warnings);
         wanted.refusals.append(&mut plan.gpu.refusals);
 
-        let new_policy = next.as_ref().is_some_and(|(_, change)| change.target == "policy");
+        let new_policy = next
+            .as_ref()
+            .is_some_and(|(_, change)| change.target == "policy");
         if confirm_within.is_some() {
-            let why = (damaged || unreadable).then(|| "replacing a stored policy that cannot be read".into());
-            let why = plan.irreversible().map(|change| format!("\"{change}\"")).or(why);
-            wanted.refusals.extend(why.map(|why| anyhow!("{why} cannot be undone, so --confirm-within refuses it")));
+            let why = (damaged || unreadable)
+                .then(|| "replacing a stored policy that cannot be read".into());
+            let why = plan
+                .irreversible()
+                .map(|change| format!("\"{change}\""))
+                .or(why);
+            wanted.refusals.extend(
+                why.map(|why| anyhow!("{why} cannot be undone, so --confirm-within refuses it")),
+            );
         }
-        let queue_drift = (next.is_none() && queue::is_stale(store, policy.as_ref())).then(|| Change {
-            action: "change",
-            target: "GPU queue".into(),
-            detail: "weights and limits".into(),
-        });
+        let queue_drift =
+            (next.is_none() && queue::is_stale(store, policy.as_ref())).then(|| Change {
+                action: "change",
+                target: "GPU queue".into(),
+                detail: "weights and limits".into(),
+            });
         Ok(Self {
-            marker_unknown: seen.marker_hidden && (wanted.marker.is_some() || either(Policy::needs_marker)),
+            marker_unknown: seen.marker_hidden
+                && (wanted.marker.is_some() || either(Policy::needs_marker)),
             pods_hidden: pods.is_none(),
             assigned: (assigned != stored_assigned).then_some(assigned),
             // Mending drift leaves no other policy to go back to.
@@ -153,16 +203,39 @@ impl Prepared {
             changed: !changes.is_empty(),
             changes,
             warnings: [&self.obstacles[..], &self.wanted.warnings].concat(),
-            layouts: self.plan.gpu.courses.iter().filter_map(Picture::of).collect(),
-            pending: self.state.pending.as_ref().map(|pending| pending.report(&self.boot)),
+            layouts: self
+                .plan
+                .gpu
+                .courses
+                .iter()
+                .filter_map(Picture::of)
+                .collect(),
+            pending: self
+                .state
+                .pending
+                .as_ref()
+                .map(|pending| pending.report(&self.boot)),
             obstacles: self.obstacles.clone(),
         })
     }
 
     /// What we lack the privilege to read, and so to plan for.
     pub fn unseen(&self) -> Vec<String> {
-        let gpus = self.plan.gpu.unseen.iter().map(|gpu| format!("the MIG state of {gpu}"));
-        let others = [(self.marker_unknown, "the marker"), (self.pods_hidden, "the list of pods")];
-        others.into_iter().filter(|(hidden, _)| *hidden).map(|(_, what)| what.into()).chain(gpus).collect()
+        let gpus = self
+            .plan
+            .gpu
+            .unseen
+            .iter()
+            .map(|gpu| format!("the MIG state of {gpu}"));
+        let others = [
+            (self.marker_unknown, "the marker"),
+            (self.pods_hidden, "the list of pods"),
+        ];
+        others
+            .into_iter()
+            .filter(|(hidden, _)| *hidden)
+            .map(|(_, what)| what.into())
+            .chain(gpus)
+            .collect()
     }
 }

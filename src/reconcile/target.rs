@@ -1,15 +1,15 @@
 //! What a command asks for, and the policy and stored state that follow from it.
 
-use super::observe::Observed;
-use super::pending::Lapse;
-use super::plan::{self, Change};
-use super::store::{Boot, State};
-use super::want::Wanted;
-use super::weights::{self, Edit, Overrides};
 use crate::gpu::goal::{self, Goal};
 use crate::gpu::ledger::Ledger;
 use crate::policy::workloads::Assignment;
 use crate::policy::{Policy, Source};
+use crate::reconcile::observe::Observed;
+use crate::reconcile::pending::Lapse;
+use crate::reconcile::plan::{self, Change};
+use crate::reconcile::want::Wanted;
+use crate::reconcile::weights::{self, Edit, Overrides};
+use crate::store::{Boot, State};
 use anyhow::{Context, Result};
 use std::path::PathBuf;
 use std::time::Duration;
@@ -40,7 +40,10 @@ pub enum Target {
 impl Target {
     /// Nobody is at hand to clear an obstacle, so what can be done is done.
     pub(super) fn unattended(&self) -> bool {
-        matches!(self, Self::Mend { .. } | Self::Rescue | Self::Restore | Self::Assign(..))
+        matches!(
+            self,
+            Self::Mend { .. } | Self::Rescue | Self::Restore | Self::Assign(..)
+        )
     }
 }
 
@@ -61,12 +64,17 @@ pub(super) struct Destination {
 impl Destination {
     pub fn of(target: Target, state: &State, boot: &Boot, damaged: bool) -> Result<Self> {
         let stored = match (&target, &state.current) {
-            (Target::Policy(source, policy, _), Some(applied)) if applied.source.text == source.text => {
+            (Target::Policy(source, policy, _), Some(applied))
+                if applied.source.text == source.text =>
+            {
                 Ok(Some(policy.clone()))
             }
             _ => state.policy(),
         };
-        let (old, unreadable) = (stored.as_ref().ok().and_then(Option::clone), stored.is_err());
+        let (old, unreadable) = (
+            stored.as_ref().ok().and_then(Option::clone),
+            stored.is_err(),
+        );
         let lapsed = state.pending.as_ref().filter(|pending| match target {
             Target::Mend { .. } | Target::Rescue => pending.time_left(boot).is_zero(),
             _ => matches!(target, Target::Restore),
@@ -84,31 +92,60 @@ impl Destination {
                 (Release::Since(state.generation), None)
             }
             Target::Current { gpus } => (Release::None, Some(gpus)),
-            Target::Weights(_) | Target::Assign(..) | Target::Mend { gpus: false } => (Release::None, Some(false)),
+            Target::Weights(_) | Target::Assign(..) | Target::Mend { gpus: false } => {
+                (Release::None, Some(false))
+            }
             _ => (Release::None, None),
         };
-        let lapse = state.lapse.clone().filter(|_| !matches!(target, Target::Policy(..)));
-        let edits = if let Target::Weights(edits) = &target { edits.clone() } else { Vec::new() };
+        let lapse = state
+            .lapse
+            .clone()
+            .filter(|_| !matches!(target, Target::Policy(..)));
+        let edits = if let Target::Weights(edits) = &target {
+            edits.clone()
+        } else {
+            Vec::new()
+        };
         let (policy, next) = match target {
             _ if goes_back => {
-                let next = state.rolled_back().context("roll back: no earlier policy is on record")?;
-                let skips_gpus = matches!(target, Target::Rescue) && old.iter().any(|it| !it.gpus.is_empty());
-                let left = skips_gpus.then(|| "the GPUs could not be put back".into()).into_iter().collect();
+                let next = state
+                    .rolled_back()
+                    .context("roll back: no earlier policy is on record")?;
+                let skips_gpus =
+                    matches!(target, Target::Rescue) && old.iter().any(|it| !it.gpus.is_empty());
+                let left = skips_gpus
+                    .then(|| "the GPUs could not be put back".into())
+                    .into_iter()
+                    .collect();
                 (
                     next.policy()?,
-                    Some(State { lapse: lapsed.map(|_| Lapse { at: weights::unix_millis(), left }), ..next }),
+                    Some(State {
+                        lapse: lapsed.map(|_| Lapse {
+                            at: weights::unix_millis(),
+                            left,
+                        }),
+                        ..next
+                    }),
                 )
             }
             Target::Policy(source, policy, _) => {
                 let next = (old.as_ref() != Some(&policy)).then(|| state.advanced_to(Some(source)));
                 (Some(policy), next)
             }
-            Target::Nothing => (None, (state.current.is_some() || damaged).then(|| state.advanced_to(None))),
+            Target::Nothing => (
+                None,
+                (state.current.is_some() || damaged).then(|| state.advanced_to(None)),
+            ),
             _ => (stored?, None),
         };
 
-        let settle = |stored| weights::settle(stored, policy.as_ref(), &edits, weights::unix_millis());
-        let earlier = state.pending.iter().filter(|_| goes_back).flat_map(|pending| settle(&pending.overrides));
+        let settle =
+            |stored| weights::settle(stored, policy.as_ref(), &edits, weights::unix_millis());
+        let earlier = state
+            .pending
+            .iter()
+            .filter(|_| goes_back)
+            .flat_map(|pending| settle(&pending.overrides));
         let overrides: Overrides = earlier.chain(settle(&state.overrides)).collect();
         let next = next.map(|mut next| {
             next.history.retain(|_| !damaged);
@@ -116,13 +153,33 @@ impl Destination {
         });
         let reweighed = || {
             let detail = weights::describe(&state.overrides, &overrides, policy.as_ref());
-            let next = State { generation: state.generation + 1, lapse, ..state.clone() };
-            (next, Change { action: "change", target: "weights".into(), detail })
+            let next = State {
+                generation: state.generation + 1,
+                lapse,
+                ..state.clone()
+            };
+            (
+                next,
+                Change {
+                    action: "change",
+                    target: "weights".into(),
+                    detail,
+                },
+            )
         };
         let mut next = next.or_else(|| (overrides != state.overrides).then(reweighed));
-        next.iter_mut().for_each(|(next, _)| next.overrides = overrides.clone());
+        next.iter_mut()
+            .for_each(|(next, _)| next.overrides = overrides.clone());
         let policy = policy.map(|policy| weights::impose(&overrides, policy));
-        Ok(Self { old, unreadable, policy, overrides, next, release, gpus })
+        Ok(Self {
+            old,
+            unreadable,
+            policy,
+            overrides,
+            next,
+            release,
+            gpus,
+        })
     }
 }
 
@@ -143,13 +200,21 @@ impl Release {
             let released = match self {
                 Self::None => false,
                 Self::All => true,
-                Self::Of(policy) => gpu.and_then(|gpu| goal::entry_for(policy, gpu)).is_some_and(|it| it.mig.is_some()),
+                Self::Of(policy) => gpu
+                    .and_then(|gpu| goal::entry_for(policy, gpu))
+                    .is_some_and(|it| it.mig.is_some()),
                 Self::Since(generation) => record.since == *generation,
             };
             if released && gpu.is_some() {
-                wanted.gpu.goals.entry(uuid.clone()).or_insert(Goal::Released);
+                wanted
+                    .gpu
+                    .goals
+                    .entry(uuid.clone())
+                    .or_insert(Goal::Released);
             } else if released {
-                wanted.warnings.push(format!("{uuid} cannot be reached, so what gpuwfq put on it stays"));
+                wanted.warnings.push(format!(
+                    "{uuid} cannot be reached, so what gpuwfq put on it stays"
+                ));
             }
         }
     }

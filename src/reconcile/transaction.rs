@@ -1,18 +1,20 @@
 //! A change from start to end: locked, journalled, read back, and undone if it fails.
 
-use super::Disruption;
-use super::execute::Executor;
-use super::observe::Observed;
-use super::pending::Pending;
-use super::plan::{Change, Plan};
-use super::prepare::{Outcome, Prepared};
-use super::store::{Boot, Journal, State, Store};
-use super::target::Target;
-use super::want::Wanted;
-use super::{members, queue, weights};
 use crate::gpu::ledger::Ledger;
 use crate::gpu::plan::{Action, Step as GpuStep};
 use crate::net::observe::Root;
+use crate::queue;
+use crate::reconcile::Disruption;
+use crate::reconcile::execute::Executor;
+use crate::reconcile::observe::Observed;
+use crate::reconcile::pending::Pending;
+use crate::reconcile::plan::{Change, Plan};
+use crate::reconcile::prepare::{Outcome, Prepared};
+use crate::reconcile::target::Target;
+use crate::reconcile::want::Wanted;
+use crate::reconcile::weights;
+use crate::store::{Boot, Journal, State, Store};
+use crate::workload as members;
 use anyhow::{Context, Error, Result, anyhow, bail};
 use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use std::fmt;
@@ -36,8 +38,17 @@ impl Prepared {
         let waiting = self.execute(store, &plan);
         self.plan = plan;
         let waiting = waiting?;
-        self.wanted.gpu.goals.retain(|uuid, _| waiting.iter().all(|step| step.uuid != *uuid));
-        if self.plan.gpu.courses.iter().any(|course| course.actions.contains(&Action::PlanAgain)) {
+        self.wanted
+            .gpu
+            .goals
+            .retain(|uuid, _| waiting.iter().all(|step| step.uuid != *uuid));
+        if self
+            .plan
+            .gpu
+            .courses
+            .iter()
+            .any(|course| course.actions.contains(&Action::PlanAgain))
+        {
             let rest = self.plan_afresh()?.0;
             self.execute(store, &rest)?;
             changes.extend(rest.changes());
@@ -52,7 +63,9 @@ impl Prepared {
                 }
             }
             if let Some((_, change)) = left.steps.first() {
-                bail!("read back: a change did not take ({change}); is something else managing this node?");
+                bail!(
+                    "read back: a change did not take ({change}); is something else managing this node?"
+                );
             }
             seen = now.gpu;
         }
@@ -60,12 +73,16 @@ impl Prepared {
         if self.damaged {
             store.keep_damaged_state()?;
         }
-        self.assigned.as_ref().map_or(Ok(()), |assigned| store.save_assigned(assigned))?;
+        self.assigned
+            .as_ref()
+            .map_or(Ok(()), |assigned| store.save_assigned(assigned))?;
         if let Some(((next, _), time)) = self.next.as_mut().zip(self.confirm_within) {
             // From now, since slicing GPUs may have taken a while.
             next.pending = Some(Pending::new(&self.boot, time, self.state.overrides.clone()));
         }
-        self.next.as_ref().map_or(Ok(()), |(state, _)| store.save_state(state))?;
+        self.next
+            .as_ref()
+            .map_or(Ok(()), |(state, _)| store.save_state(state))?;
         // The change is made and stored. A record that keeps too much is harmless.
         _ = self.amend_ledger(store, |ledger| ledger.settle(&seen));
         Ok(waiting)
@@ -82,7 +99,11 @@ impl Prepared {
     fn amend_ledger(&mut self, store: &Store, amend: impl FnOnce(&mut Ledger)) -> Result<()> {
         let before = self.node.ledger.clone();
         amend(&mut self.node.ledger);
-        if self.node.ledger == before { Ok(()) } else { store.save_ledger(&self.node.ledger) }
+        if self.node.ledger == before {
+            Ok(())
+        } else {
+            store.save_ledger(&self.node.ledger)
+        }
     }
 
     fn plan_afresh(&mut self) -> Result<(Plan, Observed)> {
@@ -91,7 +112,10 @@ impl Prepared {
         if let Some(gpu) = plan.gpu.unseen.first() {
             bail!(
                 "{gpu} can no longer be read{}",
-                seen.gpu.warnings().map(|why| format!("; {why}")).collect::<String>()
+                seen.gpu
+                    .warnings()
+                    .map(|why| format!("; {why}"))
+                    .collect::<String>()
             );
         }
         plan.gpu.refusals.pop().map_or(Ok((plan, seen)), Err)
@@ -110,14 +134,25 @@ impl Prepared {
             let failures: Vec<_> = Executor::new(&mut self.node, &plan).failures().collect();
             seen = self.node.observe()?;
             let rest = toward_before(&seen);
-            left.extend(rest.changes().iter().map(|change| format!("still to do: {change}")));
-            left.extend(rest.gpu.unseen.iter().map(|gpu| format!("{gpu} cannot be read, so its state is unknown")));
+            left.extend(
+                rest.changes()
+                    .iter()
+                    .map(|change| format!("still to do: {change}")),
+            );
+            left.extend(
+                rest.gpu
+                    .unseen
+                    .iter()
+                    .map(|gpu| format!("{gpu} cannot be read, so its state is unknown")),
+            );
             if !left.is_empty() {
                 left.extend(failures.iter().map(|failure| format!("{failure:#}")));
             }
         }
         for (path, root) in &self.seen.net.roots {
-            if let (Root::Foreign { name, .. }, None | Some(Root::Ours(_))) = (root, seen.net.roots.get(path)) {
+            if let (Root::Foreign { name, .. }, None | Some(Root::Ours(_))) =
+                (root, seen.net.roots.get(path))
+            {
                 left.push(format!(
                     "{}: the root qdisc {name} is gone; have its owner add it again",
                     seen.net.name(path.0)
@@ -125,7 +160,11 @@ impl Prepared {
             }
         }
         if self.next.is_some() {
-            let before = self.state.policy().unwrap_or_default().map(|it| weights::impose(&self.state.overrides, it));
+            let before = self
+                .state
+                .policy()
+                .unwrap_or_default()
+                .map(|it| weights::impose(&self.state.overrides, it));
             let restored = queue::publish(store, before.as_ref());
             left.extend(restored.err().map(|error| format!("{error:#}")));
         }
@@ -141,8 +180,11 @@ impl Prepared {
 pub fn preview(store: &Store, target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let mut prepared = Prepared::new(store, target, allowed)?;
     let mut outcome = prepared.outcome()?;
-    let left_out = |what| format!("without root {what} cannot be read, so its changes are left out");
-    outcome.warnings.extend(prepared.unseen().into_iter().map(left_out));
+    let left_out =
+        |what| format!("without root {what} cannot be read, so its changes are left out");
+    outcome
+        .warnings
+        .extend(prepared.unseen().into_iter().map(left_out));
     Ok(outcome)
 }
 
@@ -151,15 +193,23 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
     let (applies, unattended) = (matches!(target, Target::Policy(..)), target.unattended());
     let mut prepared = Prepared::new(store, target, allowed)?;
     if let Some(pending) = prepared.state.pending.as_ref().filter(|_| applies) {
-        bail!("{}; until then, or `gpuwfq restore`, another is refused", pending.report(&prepared.boot));
+        bail!(
+            "{}; until then, or `gpuwfq restore`, another is refused",
+            pending.report(&prepared.boot)
+        );
     }
     let mut outcome = prepared.outcome()?;
     if applies && prepared.next.is_none() && prepared.state.lapse.is_some() {
         // The next `confirm` is for this apply.
-        store.save_state(&State { lapse: None, ..prepared.state.clone() })?;
+        store.save_state(&State {
+            lapse: None,
+            ..prepared.state.clone()
+        })?;
     }
     if prepared.marker_unknown {
-        bail!("the marker, which match rules and `trust_dscp = false` need, takes CAP_SYS_ADMIN; run as root");
+        bail!(
+            "the marker, which match rules and `trust_dscp = false` need, takes CAP_SYS_ADMIN; run as root"
+        );
     }
     if let Some(gpu) = prepared.plan.gpu.unseen.first() {
         bail!(
@@ -171,9 +221,18 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
     let earlier = (prepared.boot.clone(), prepared.node.ledger.clone());
     if outcome.changed {
         let steps = outcome.changes.iter().map(Change::to_string).collect();
-        let mends = unattended && prepared.boot.unfinished(&prepared.state).is_none_or(|earlier| earlier.mends);
+        let mends = unattended
+            && prepared
+                .boot
+                .unfinished(&prepared.state)
+                .is_none_or(|earlier| earlier.mends);
         let (pid, generation) = (std::process::id(), prepared.state.generation);
-        prepared.boot.journal = Some(Journal { pid, generation, steps, mends });
+        prepared.boot.journal = Some(Journal {
+            pid,
+            generation,
+            steps,
+            mends,
+        });
         prepared.boot.clsacts.extend(prepared.plan.new_clsacts());
         store.save_boot(&prepared.boot)?;
     }
@@ -181,23 +240,42 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
         Ok(waiting) => waiting,
         Err(failure) => return Err(recover(store, &mut prepared, earlier, failure)),
     };
-    let state = prepared.next.as_ref().map_or(&prepared.state, |(next, _)| next);
-    outcome.pending = state.pending.as_ref().map(|pending| pending.report(&prepared.boot));
+    let state = prepared
+        .next
+        .as_ref()
+        .map_or(&prepared.state, |(next, _)| next);
+    outcome.pending = state
+        .pending
+        .as_ref()
+        .map(|pending| pending.report(&prepared.boot));
     let published = members::publish(store, prepared.policy.as_ref(), &prepared.workloads);
-    outcome.warnings.extend(published.err().map(|error| format!("`run` cannot learn its pod's class: {error:#}")));
+    outcome.warnings.extend(
+        published
+            .err()
+            .map(|error| format!("`run` cannot learn its pod's class: {error:#}")),
+    );
     let (mut boot, net) = (prepared.boot.clone(), &prepared.wanted.net);
     boot.journal = None;
-    boot.clsacts.retain(|index| net.hooked.contains(index) || net.redirects.contains(index));
+    boot.clsacts
+        .retain(|index| net.hooked.contains(index) || net.redirects.contains(index));
     if boot != prepared.boot {
         // The change is made and stored. A journal that stays behind costs a warning at most.
         _ = store.save_boot(&boot);
     }
-    if waiting.is_empty() { Ok(outcome) } else { Err(needs_reset(&waiting)) }
+    if waiting.is_empty() {
+        Ok(outcome)
+    } else {
+        Err(needs_reset(&waiting))
+    }
 }
 
 fn needs_reset(waiting: &[GpuStep]) -> Error {
-    let each =
-        |step: &GpuStep| format!("GPU {} ({}) needs a reset before its MIG mode changes. ", step.index, step.uuid);
+    let each = |step: &GpuStep| {
+        format!(
+            "GPU {} ({}) needs a reset before its MIG mode changes. ",
+            step.index, step.uuid
+        )
+    };
     let indices: Vec<String> = waiting.iter().map(|step| step.index.to_string()).collect();
     BetweenStates(format!(
         "{}All else is done. Stop what holds the GPU open, such as DCGM, and run `nvidia-smi --gpu-reset -i {}`, or \
@@ -208,14 +286,25 @@ fn needs_reset(waiting: &[GpuStep]) -> Error {
     .into()
 }
 
-fn recover(store: &Store, prepared: &mut Prepared, (boot, ledger): (Boot, Ledger), failure: Error) -> Error {
-    let left = prepared.undo(store, ledger).unwrap_or_else(|error| vec![format!("{error:#}")]);
+fn recover(
+    store: &Store,
+    prepared: &mut Prepared,
+    (boot, ledger): (Boot, Ledger),
+    failure: Error,
+) -> Error {
+    let left = prepared
+        .undo(store, ledger)
+        .unwrap_or_else(|error| vec![format!("{error:#}")]);
     if left.is_empty() {
         _ = store.save_boot(&boot);
         return anyhow!("{failure:#}. The node is as it was");
     }
     let remedy = "Run `gpuwfq apply` again to finish, or `gpuwfq restore` to go back";
-    BetweenStates(format!("{failure:#}. Undoing was incomplete:\n  {}\n{remedy}", left.join("\n  "))).into()
+    BetweenStates(format!(
+        "{failure:#}. Undoing was incomplete:\n  {}\n{remedy}",
+        left.join("\n  ")
+    ))
+    .into()
 }
 
 /// Ctrl-C and a dropped SSH connection wait until the node is in one state or the other.
@@ -223,7 +312,12 @@ struct SignalsHeld(SigSet);
 
 impl SignalsHeld {
     fn new() -> Result<Self> {
-        let held = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGHUP, Signal::SIGQUIT]);
+        let held = SigSet::from_iter([
+            Signal::SIGINT,
+            Signal::SIGTERM,
+            Signal::SIGHUP,
+            Signal::SIGQUIT,
+        ]);
         Ok(Self(held.thread_swap_mask(SigmaskHow::SIG_BLOCK)?))
     }
 }

@@ -1,10 +1,10 @@
 //! Finds out what the kernel can do by doing it, in a network namespace that ends with the question.
 
-use super::execute::Executor;
-use super::observe::{Node, Scope};
-use super::plan::Plan;
-use super::want::want;
 use crate::policy::Source;
+use crate::reconcile::execute::Executor;
+use crate::reconcile::observe::{Node, Scope};
+use crate::reconcile::plan::Plan;
+use crate::reconcile::want::want;
 use anyhow::{Result, anyhow};
 use nix::sched::{CloneFlags, unshare};
 
@@ -14,8 +14,18 @@ pub fn attempt(top: &str, link: &str) -> Option<Result<()>> {
     let classes = "version = 1\ndefault_class = 'all'\nclass.all = { weight = 1, dscp = 'BE' }";
     let text = format!("{top}\n{classes}\n[[link]]\ninterface = 'lo'\nrate = '1gbit'\n{link}");
     let apply = move || {
-        let policy = Source { name: "trial".into(), text }.parse()?;
-        let mut node = Node::open(Scope { network: true, gpus: false }, Default::default())?;
+        let policy = Source {
+            name: "trial".into(),
+            text,
+        }
+        .parse()?;
+        let mut node = Node::open(
+            Scope {
+                network: true,
+                gpus: false,
+            },
+            Default::default(),
+        )?;
         let seen = node.observe()?;
         let mut wanted = want(Some(&policy), &Default::default(), &mut node, &seen, &[])?;
         wanted.refusals.pop().map_or(Ok(()), Err)?;
@@ -24,5 +34,7 @@ pub fn attempt(top: &str, link: &str) -> Option<Result<()>> {
         failure.map_or(Ok(()), Err)
     };
     let thread = std::thread::spawn(|| unshare(CloneFlags::CLONE_NEWNET).ok().map(|()| apply()));
-    thread.join().unwrap_or_else(|_| Some(Err(anyhow!("the trial crashed"))))
+    thread
+        .join()
+        .unwrap_or_else(|_| Some(Err(anyhow!("the trial crashed"))))
 }

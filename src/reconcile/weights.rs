@@ -34,32 +34,64 @@ pub struct Edit {
 }
 
 pub fn unix_millis() -> u64 {
-    SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_millis() as u64
+    SystemTime::UNIX_EPOCH
+        .elapsed()
+        .unwrap_or_default()
+        .as_millis() as u64
 }
 
 pub fn spell(millis: u64) -> String {
     const LAST_YEAR: u64 = 250_000_000_000_000;
-    humantime::format_rfc3339_seconds(SystemTime::UNIX_EPOCH + Duration::from_millis(millis.min(LAST_YEAR))).to_string()
+    humantime::format_rfc3339_seconds(
+        SystemTime::UNIX_EPOCH + Duration::from_millis(millis.min(LAST_YEAR)),
+    )
+    .to_string()
 }
 
 /// Those that still apply under `policy`, after the edits.
 pub fn settle(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: u64) -> Overrides {
     let settle = |class: &crate::policy::Class| {
         let base = class.written_weight.get();
-        let live =
-            |it: Override| if it.until.is_some_and(|until| until <= now) { it.earlier.map(|it| *it) } else { Some(it) };
+        let live = |it: Override| {
+            if it.until.is_some_and(|until| until <= now) {
+                it.earlier.map(|it| *it)
+            } else {
+                Some(it)
+            }
+        };
         let valid = |it: &Override| it.base == base && (1..=10_000).contains(&it.weight);
-        let old = stored.get(&class.name).cloned().and_then(live).filter(valid);
+        let old = stored
+            .get(&class.name)
+            .cloned()
+            .and_then(live)
+            .filter(valid);
         let timed = old.as_ref().is_some_and(|old| old.until.is_some());
-        let Some(edit) = edits.iter().rfind(|edit| edit.class == class.name && !(timed && edit.by == TUNE)) else {
+        let Some(edit) = edits
+            .iter()
+            .rfind(|edit| edit.class == class.name && !(timed && edit.by == TUNE))
+        else {
             return old;
         };
-        let (weight, until) = (edit.weight?, edit.lasts.map(|time| now + time.as_millis() as u64));
-        if until.is_none() && (weight == base || !timed && old.as_ref().is_some_and(|old| old.weight == weight)) {
+        let (weight, until) = (
+            edit.weight?,
+            edit.lasts.map(|time| now + time.as_millis() as u64),
+        );
+        if until.is_none()
+            && (weight == base || !timed && old.as_ref().is_some_and(|old| old.weight == weight))
+        {
             return old.filter(|_| weight != base);
         }
-        let earlier = until.and(old).and_then(|old| if timed { old.earlier } else { Some(old.into()) });
-        Some(Override { weight, base, by: edit.by.clone(), at: now, until, earlier })
+        let earlier = until
+            .and(old)
+            .and_then(|old| if timed { old.earlier } else { Some(old.into()) });
+        Some(Override {
+            weight,
+            base,
+            by: edit.by.clone(),
+            at: now,
+            until,
+            earlier,
+        })
     };
     policy
         .iter()
@@ -70,19 +102,28 @@ pub fn settle(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: 
 
 pub fn impose(overrides: &Overrides, mut policy: Policy) -> Policy {
     for class in &mut policy.classes {
-        let weight = overrides.get(&class.name).and_then(|it| Weight::new(it.weight as i64).ok());
+        let weight = overrides
+            .get(&class.name)
+            .and_then(|it| Weight::new(it.weight as i64).ok());
         class.weight = weight.unwrap_or(class.written_weight);
     }
     policy
 }
 
 pub fn describe(before: &Overrides, after: &Overrides, policy: Option<&Policy>) -> String {
-    let changed =
-        policy.iter().flat_map(|policy| &policy.classes).filter(|it| before.get(&it.name) != after.get(&it.name));
+    let changed = policy
+        .iter()
+        .flat_map(|policy| &policy.classes)
+        .filter(|it| before.get(&it.name) != after.get(&it.name));
     let each = changed.map(|class| {
-        let [from, to] =
-            [before, after].map(|all| all.get(&class.name).map_or(class.written_weight.get(), |it| it.weight));
-        let until = after.get(&class.name).and_then(|it| it.until).map(|until| format!(" until {}", spell(until)));
+        let [from, to] = [before, after].map(|all| {
+            all.get(&class.name)
+                .map_or(class.written_weight.get(), |it| it.weight)
+        });
+        let until = after
+            .get(&class.name)
+            .and_then(|it| it.until)
+            .map(|until| format!(" until {}", spell(until)));
         format!("{} {from} -> {to}{}", class.name, until.unwrap_or_default())
     });
     each.collect::<Vec<_>>().join(", ")

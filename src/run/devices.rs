@@ -17,16 +17,24 @@ pub fn give(
     instance: Option<usize>,
     whose: &str,
 ) -> Result<()> {
-    ensure!(!devices.is_empty(), "the policy leaves {whose} no GPU or MIG instance");
+    ensure!(
+        !devices.is_empty(),
+        "the policy leaves {whose} no GPU or MIG instance"
+    );
     let devices = match instance {
         Some(instance) => vec![pick(devices, instance, whose)?],
         None => of_one_kind(devices, whose, &mut setting.warnings),
     };
-    let needs_numbers = devices.iter().all(|device| !device.is_mig() && device.given_name.is_none());
+    let needs_numbers = devices
+        .iter()
+        .all(|device| !device.is_mig() && device.given_name.is_none());
     let names = if needs_numbers {
         by_number(setting, survey, &devices)
     } else {
-        devices.into_iter().map(|device| device.given_name.unwrap_or(device.uuid)).collect()
+        devices
+            .into_iter()
+            .map(|device| device.given_name.unwrap_or(device.uuid))
+            .collect()
     };
     setting.environment.insert(LIST_VARIABLE, names.join(","));
     Ok(())
@@ -34,11 +42,18 @@ pub fn give(
 
 /// Where the policy has no say, only `--instance` changes the caller's devices.
 pub fn keep(setting: &mut Setting, instance: Option<usize>, whose: &str) -> Result<()> {
-    let Some(instance) = instance else { return Ok(()) };
+    let Some(instance) = instance else {
+        return Ok(());
+    };
     let given = Selection::from_env();
     let name = match given.list {
         None => instance.to_string(),
-        Some(_) => pick(given.names().filter(|name| !name.is_empty()).collect(), instance, whose)?.into(),
+        Some(_) => pick(
+            given.names().filter(|name| !name.is_empty()).collect(),
+            instance,
+            whose,
+        )?
+        .into(),
     };
     setting.environment.insert(LIST_VARIABLE, name);
     Ok(())
@@ -55,7 +70,10 @@ fn of_one_kind(mut devices: Vec<Device>, whose: &str, warnings: &mut Vec<String>
     if devices.iter().all(Device::is_mig) {
         return devices;
     }
-    let migs = devices.iter().enumerate().filter(|(_, device)| device.is_mig());
+    let migs = devices
+        .iter()
+        .enumerate()
+        .filter(|(_, device)| device.is_mig());
     let instances: Vec<String> = migs.map(|(instance, _)| instance.to_string()).collect();
     if !instances.is_empty() {
         warnings.push(format!(
@@ -75,13 +93,17 @@ fn by_number(setting: &mut Setting, survey: &Survey, devices: &[Device]) -> Vec<
             let order = Order::PciBus.as_str();
             let overrides = std::env::var(ORDER_VARIABLE).is_ok_and(|given| given != order);
             if overrides && survey.seen.has_mixed_models() {
-                setting.warnings.push(format!("{ORDER_VARIABLE} becomes {order}, by which the class's GPUs are named"));
+                setting.warnings.push(format!(
+                    "{ORDER_VARIABLE} becomes {order}, by which the class's GPUs are named"
+                ));
             }
             setting.environment.insert(ORDER_VARIABLE, order.into());
             numbers
         }
         Err(why) => {
-            setting.warnings.push(format!("{LIST_VARIABLE} holds UUIDs, which some programs cannot read: {why:#}"));
+            setting.warnings.push(format!(
+                "{LIST_VARIABLE} holds UUIDs, which some programs cannot read: {why:#}"
+            ));
             devices.iter().map(|device| device.uuid.clone()).collect()
         }
     }

@@ -9,10 +9,10 @@ use crate::gpu::mps::Mps;
 use crate::gpu::selection::Selection;
 use crate::gpu::visible::{Choice, Survey};
 use crate::policy::{Policy, cgroups};
-use crate::reconcile::members::Directory;
-use crate::reconcile::queue;
-use crate::reconcile::store::Store;
+use crate::queue;
 use crate::sched::CLASS_VARIABLE;
+use crate::store::Store;
+use crate::workload::Directory;
 use anyhow::{Context, Result};
 use indexmap::IndexMap;
 use nix::unistd::{Gid, getgid, getgroups, getuid};
@@ -36,11 +36,17 @@ pub struct Setting {
 /// Fails only for what the policy rules out. Anything else that is missing leaves the program ungoverned.
 pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> Result<Setting> {
     let mut setting = Setting::default();
-    let policy = match store.state().and_then(|state| state.policy()?.context("no policy is applied")) {
+    let policy = match store
+        .state()
+        .and_then(|state| state.policy()?.context("no policy is applied"))
+    {
         Ok(policy) => policy,
         Err(why) => {
             devices::keep(&mut setting, instance, "this program")?;
-            return Ok(Setting { ungoverned: Some(format!("{why:#}")), ..setting });
+            return Ok(Setting {
+                ungoverned: Some(format!("{why:#}")),
+                ..setting
+            });
         }
     };
     let index = choose_class(store, &policy, class, &mut setting.warnings)?;
@@ -54,12 +60,21 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
     Ok(setting)
 }
 
-fn choose_class(store: &Store, policy: &Policy, named: Option<&str>, warnings: &mut Vec<String>) -> Result<usize> {
+fn choose_class(
+    store: &Store,
+    policy: &Policy,
+    named: Option<&str>,
+    warnings: &mut Vec<String>,
+) -> Result<usize> {
     let cgroup = cgroups::of_process(std::process::id()).unwrap_or_default();
     let (start, mut directory) = (Instant::now(), Directory::read(store));
-    let uid =
-        std::env::var(POD_VARIABLE).ok().filter(|_| policy.classes_pods() && directory.pod_above(&cgroup).is_none());
-    while uid.as_ref().is_some_and(|uid| directory.pod_with(uid).is_none()) {
+    let uid = std::env::var(POD_VARIABLE)
+        .ok()
+        .filter(|_| policy.classes_pods() && directory.pod_above(&cgroup).is_none());
+    while uid
+        .as_ref()
+        .is_some_and(|uid| directory.pod_with(uid).is_none())
+    {
         if start.elapsed() > POD_PATIENCE {
             warnings
                 .push("the agent does not know this pod, so its class does not count; is the agent running?".into());
@@ -73,26 +88,40 @@ fn choose_class(store: &Store, policy: &Policy, named: Option<&str>, warnings: &
     let own = own.unwrap_or_else(|| directory.class_of(policy, &cgroup));
     let Some(name) = named else { return Ok(own) };
     // Most containers run as root, whom `users` cannot hold back.
-    if by_uid.or(directory.pod_above(&cgroup)).is_some_and(|pod| pod.claims.iter().all(|it| it != name)) {
+    if by_uid
+        .or(directory.pod_above(&cgroup))
+        .is_some_and(|pod| pod.claims.iter().all(|it| it != name))
+    {
         let class = &policy.classes[own].name;
-        warnings
-            .extend((class != name).then(|| format!("this pod may not claim class {name}, so it stays in {class}")));
+        warnings.extend(
+            (class != name)
+                .then(|| format!("this pod may not claim class {name}, so it stays in {class}")),
+        );
         return Ok(own);
     }
     let groups: Vec<Gid> = getgroups()?.into_iter().chain([getgid()]).collect();
     let index = policy.class_named(name)?;
-    policy.classes[index].admit(getuid(), &groups).map(|()| index)
+    policy.classes[index]
+        .admit(getuid(), &groups)
+        .map(|()| index)
 }
 
 /// Gives the program its class's devices and, under MPS, its limits on them.
-fn place(setting: &mut Setting, store: &Store, policy: &Policy, index: usize, instance: Option<usize>) -> Result<()> {
+fn place(
+    setting: &mut Setting,
+    store: &Store,
+    policy: &Policy,
+    index: usize,
+    instance: Option<usize>,
+) -> Result<()> {
     let class = &policy.classes[index];
     let whose = format!("class {}", class.name);
     let mps = Mps::find();
     // Starting NVML can take seconds, so it is only done for what needs it.
     let has_partitions = !policy.gpus.is_empty();
     let needs_sizes = mps.is_running() && class.gpu_memory.is_some();
-    let survey = (has_partitions || needs_sizes).then(|| Survey::take(policy, &store.readable_ledger(), &mps));
+    let survey = (has_partitions || needs_sizes)
+        .then(|| Survey::take(policy, &store.readable_ledger(), &mps));
 
     let choice = match &survey {
         Some(Ok(survey)) if has_partitions => survey.choose(index, &Selection::from_env()),
@@ -115,8 +144,17 @@ fn governing(store: &Store, class: &str) -> Result<[(&'static str, String); 5]> 
     // In front of what is there, less the shim of an outer `run`.
     let prepend = |name: &'static str, first: String, separators: &[char]| {
         let old = std::env::var(name).unwrap_or_default();
-        let rest = old.split(separators).filter(|entry| !old.is_empty() && !entry.contains(shim::FOLDER_PREFIX));
-        (name, [first.as_str()].into_iter().chain(rest).collect::<Vec<_>>().join(":"))
+        let rest = old
+            .split(separators)
+            .filter(|entry| !old.is_empty() && !entry.contains(shim::FOLDER_PREFIX));
+        (
+            name,
+            [first.as_str()]
+                .into_iter()
+                .chain(rest)
+                .collect::<Vec<_>>()
+                .join(":"),
+        )
     };
     Ok([
         (CLASS_VARIABLE, class.into()),
@@ -124,9 +162,16 @@ fn governing(store: &Store, class: &str) -> Result<[(&'static str, String); 5]> 
         ("SPT_NOENV", "1".into()),
         (
             "GPUWFQ_RUN_DIR",
-            std::path::absolute(&store.run_dir)?.to_str().context("the run folder's name is not UTF-8")?.into(),
+            std::path::absolute(&store.run_dir)?
+                .to_str()
+                .context("the run folder's name is not UTF-8")?
+                .into(),
         ),
-        prepend("LD_PRELOAD", format!("{folder}/{}", shim::NAME), &[':', ' ']),
+        prepend(
+            "LD_PRELOAD",
+            format!("{folder}/{}", shim::NAME),
+            &[':', ' '],
+        ),
         prepend("LD_LIBRARY_PATH", folder, &[':']),
     ])
 }

@@ -30,7 +30,13 @@ struct Target {
 }
 
 /// Call it once the program's devices are set. `survey` is for a class with a memory limit.
-pub fn configure(setting: &mut Setting, policy: &Policy, class: &Class, mps: &Mps, survey: Option<&Survey>) {
+pub fn configure(
+    setting: &mut Setting,
+    policy: &Policy,
+    class: &Class,
+    mps: &Mps,
+    survey: Option<&Survey>,
+) {
     if let Some(obstacle) = mps.obstacle() {
         if class.gpu_threads.is_some() {
             setting.warnings.push(format!(
@@ -40,46 +46,81 @@ pub fn configure(setting: &mut Setting, policy: &Policy, class: &Class, mps: &Mp
         }
         return;
     }
-    setting.environment.insert(PRIORITY_VARIABLE, priority(policy, class).into());
+    setting
+        .environment
+        .insert(PRIORITY_VARIABLE, priority(policy, class).into());
     if let Some(threads) = class.gpu_threads {
-        setting.environment.insert(THREADS_VARIABLE, thread_percentage(threads).to_string());
+        setting
+            .environment
+            .insert(THREADS_VARIABLE, thread_percentage(threads).to_string());
     }
     if let Some(memory) = class.gpu_memory {
         match targets(setting, survey).and_then(|targets| memory_limits(memory, &targets)) {
             Ok(limits) if limits.is_empty() => {}
             Ok(limits) => _ = setting.environment.insert(MEMORY_VARIABLE, limits),
-            Err(why) => setting.warnings.push(format!("MPS is not told gpu_memory of class {}: {why:#}", class.name)),
+            Err(why) => setting.warnings.push(format!(
+                "MPS is not told gpu_memory of class {}: {why:#}",
+                class.name
+            )),
         }
     }
 }
 
 /// Latency-sensitive classes come first. In a policy that has none, the heaviest do.
 fn priority(policy: &Policy, class: &Class) -> &'static str {
-    let comes_first = if policy.classes.iter().any(|other| other.latency_slo.is_some()) {
+    let comes_first = if policy
+        .classes
+        .iter()
+        .any(|other| other.latency_slo.is_some())
+    {
         class.latency_slo.is_some()
     } else {
-        policy.classes.iter().all(|other| other.written_weight.get() <= class.written_weight.get())
+        policy
+            .classes
+            .iter()
+            .all(|other| other.written_weight.get() <= class.written_weight.get())
     };
     let lowered = std::env::var(PRIORITY_VARIABLE).is_ok_and(|given| given.trim() == BELOW_NORMAL);
-    if comes_first && !lowered { NORMAL } else { BELOW_NORMAL }
+    if comes_first && !lowered {
+        NORMAL
+    } else {
+        BELOW_NORMAL
+    }
 }
 
 fn thread_percentage(threads: Percent) -> f64 {
     let ours = threads.0 as f64 * 100.0 / Percent::ALL.0 as f64;
-    let given = std::env::var(THREADS_VARIABLE).ok().and_then(|given| given.trim().parse::<f64>().ok());
-    given.filter(|given| *given > 0.0).map_or(ours, |given| given.min(ours))
+    let given = std::env::var(THREADS_VARIABLE)
+        .ok()
+        .and_then(|given| given.trim().parse::<f64>().ok());
+    given
+        .filter(|given| *given > 0.0)
+        .map_or(ours, |given| given.min(ours))
 }
 
 /// The devices that the program will have, by ordinal.
 fn targets(setting: &Setting, survey: Option<&Survey>) -> Result<Vec<Target>> {
-    let selection = Selection::read(|name| setting.environment.get(name).cloned().or_else(|| std::env::var(name).ok()));
+    let selection = Selection::read(|name| {
+        setting
+            .environment
+            .get(name)
+            .cloned()
+            .or_else(|| std::env::var(name).ok())
+    });
     let Some(survey) = survey else {
         let devices = Probe::start(&selection)?.finish()?.into_iter().enumerate();
         let target = |(ordinal, total_bytes): (usize, _)| {
             let name = selection.names().nth(ordinal).map(String::from);
-            Target { key: ordinal.to_string(), numbers: numbers_for(ordinal, name), total_bytes }
+            Target {
+                key: ordinal.to_string(),
+                numbers: numbers_for(ordinal, name),
+                total_bytes,
+            }
         };
-        return Ok(devices.map(|(ordinal, found)| (ordinal, found.memory_bytes)).map(target).collect());
+        return Ok(devices
+            .map(|(ordinal, found)| (ordinal, found.memory_bytes))
+            .map(target)
+            .collect());
     };
     let mut devices = survey.selected(&selection);
     // Left to choose, CUDA takes MIG devices and hides the rest.
@@ -96,28 +137,39 @@ fn targets(setting: &Setting, survey: Option<&Survey>) -> Result<Vec<Target>> {
 
 /// A device's ordinal, its name in the list, and the ordinal that it had in the caller's list.
 fn numbers_for(ordinal: usize, name: Option<String>) -> Vec<String> {
-    let earlier = Selection::from_env().names().position(|given| Some(given) == name.as_deref());
+    let earlier = Selection::from_env()
+        .names()
+        .position(|given| Some(given) == name.as_deref());
     let ordinals = [Some(ordinal), earlier].into_iter().flatten();
-    ordinals.map(|ordinal| ordinal.to_string()).chain(name).collect()
+    ordinals
+        .map(|ordinal| ordinal.to_string())
+        .chain(name)
+        .collect()
 }
 
 /// As `GPU-…=4096M,GPU-…=4096M`.
 fn memory_limits(memory: Memory, targets: &[Target]) -> Result<String> {
     let text = std::env::var(MEMORY_VARIABLE).unwrap_or_default();
     let given = parse_limits(&text).with_context(|| {
-        format!("the caller's {MEMORY_VARIABLE} is not a list such as 0=1G,1=512M, so it stays as it is")
+        format!(
+            "the caller's {MEMORY_VARIABLE} is not a list such as 0=1G,1=512M, so it stays as it is"
+        )
     })?;
     let mut limits = Vec::new();
     for target in targets {
         let mut bytes = match memory {
             Memory::Bytes(bytes) => bytes,
             Memory::Share(share) => {
-                let total = target.total_bytes.context("the driver does not give a device's size; write a size")?;
+                let total = target
+                    .total_bytes
+                    .context("the driver does not give a device's size; write a size")?;
                 (u128::from(total) * u128::from(share.0) / u128::from(Percent::ALL.0)) as u64
             }
         };
         for (device, limit) in &given {
-            if abbreviates(device, &target.key) || target.numbers.iter().any(|number| number == device) {
+            if abbreviates(device, &target.key)
+                || target.numbers.iter().any(|number| number == device)
+            {
                 bytes = bytes.min(*limit);
             }
         }
@@ -138,7 +190,10 @@ fn parse_limits(text: &str) -> Option<Vec<(&str, u64)>> {
             "G" | "GB" => 1024 * MEBIBYTE,
             _ => return None,
         };
-        limits.push((device.trim(), number.parse::<u64>().ok()?.checked_mul(scale)?));
+        limits.push((
+            device.trim(),
+            number.parse::<u64>().ok()?.checked_mul(scale)?,
+        ));
     }
     Some(limits)
 }

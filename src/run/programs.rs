@@ -54,7 +54,11 @@ impl Marks {
             let mut pairs = environment.split('\0');
             pairs.find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
         };
-        Self { class: value(CLASS_VARIABLE), run_dir: value("GPUWFQ_RUN_DIR"), started: value(STARTED_VARIABLE) }
+        Self {
+            class: value(CLASS_VARIABLE),
+            run_dir: value("GPUWFQ_RUN_DIR"),
+            started: value(STARTED_VARIABLE),
+        }
     }
 
     fn name_class(&self, pid: u32, class: &str, control: &Path) -> bool {
@@ -62,16 +66,25 @@ impl Marks {
             return false;
         }
         // Through its own root, since a container may mount the run folder anywhere.
-        let folder = format!("/proc/{pid}/root{}", self.run_dir.as_deref().unwrap_or(DEFAULT_RUN_DIR));
+        let folder = format!(
+            "/proc/{pid}/root{}",
+            self.run_dir.as_deref().unwrap_or(DEFAULT_RUN_DIR)
+        );
         let its_control = Path::new(&folder).join(control.file_name().unwrap_or_default());
-        let identity = |path: &Path| fs::metadata(path).ok().map(|found| (found.dev(), found.ino()));
+        let identity = |path: &Path| {
+            fs::metadata(path)
+                .ok()
+                .map(|found| (found.dev(), found.ino()))
+        };
         identity(&its_control).is_some_and(|file| Some(file) == identity(control))
     }
 }
 
 fn is_top_level(pid: u32, class: &str, control: &Path) -> bool {
     let marks = Marks::of(pid);
-    let Some((parent, started)) = origin(pid) else { return false };
+    let Some((parent, started)) = origin(pid) else {
+        return false;
+    };
     marks.name_class(pid, class, control)
         && marks.started.as_ref().is_none_or(|mark| *mark == started)
         && Marks::of(parent) != marks
@@ -111,7 +124,11 @@ impl Program {
         // SAFETY: the descriptor is new, so nothing else owns it.
         let handle = unsafe { OwnedFd::from_raw_fd(descriptor as i32) };
         let (_, started) = origin(pid)?;
-        Some(Self { pid, started, handle })
+        Some(Self {
+            pid,
+            started,
+            handle,
+        })
     }
 
     /// `None` if that process has ended, even when another has its id now.
@@ -125,10 +142,21 @@ impl Program {
 
     pub fn signal(&self, signal: Signal) -> bool {
         // SAFETY: the descriptor is open, and a null siginfo is allowed.
-        unsafe { libc::syscall(libc::SYS_pidfd_send_signal, self.handle.as_raw_fd(), signal as i32, 0usize, 0) == 0 }
+        unsafe {
+            libc::syscall(
+                libc::SYS_pidfd_send_signal,
+                self.handle.as_raw_fd(),
+                signal as i32,
+                0usize,
+                0,
+            ) == 0
+        }
     }
 
     pub fn has_ended(&self) -> bool {
-        poll(&mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)], 0u8) == Ok(1)
+        poll(
+            &mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)],
+            0u8,
+        ) == Ok(1)
     }
 }

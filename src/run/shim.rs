@@ -16,24 +16,41 @@ pub const FOLDER_PREFIX: &str = "gpuwfq-shim-";
 /// Returns its folder. Not in the run folder, which is often mounted `noexec`.
 pub fn install(state_dir: &Path) -> Result<String> {
     let driver = find_driver()?;
-    let name = format!("{FOLDER_PREFIX}{:016x}", key(&[SHIM, driver.as_os_str().as_bytes()].concat()));
-    let cache =
-        std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from).or_else(|| Some(std::env::home_dir()?.join(".cache")));
+    let name = format!(
+        "{FOLDER_PREFIX}{:016x}",
+        key(&[SHIM, driver.as_os_str().as_bytes()].concat())
+    );
+    let cache = std::env::var_os("XDG_CACHE_HOME")
+        .map(PathBuf::from)
+        .or_else(|| Some(std::env::home_dir()?.join(".cache")));
     let private = std::env::temp_dir().join(format!("gpuwfq-{}", nix::unistd::geteuid()));
     let mut failures = Vec::new();
-    for parent in [state_dir.to_owned()].into_iter().chain(cache.map(|cache| cache.join("gpuwfq"))).chain([private]) {
+    for parent in [state_dir.to_owned()]
+        .into_iter()
+        .chain(cache.map(|cache| cache.join("gpuwfq")))
+        .chain([private])
+    {
         match install_in(&parent, &name, &driver) {
             Ok(folder) => return Ok(folder),
             Err(why) => failures.push(format!("{}: {why:#}", parent.display())),
         }
     }
-    Err(anyhow!("the shim has nowhere to live ({})", failures.join("; ")))
+    Err(anyhow!(
+        "the shim has nowhere to live ({})",
+        failures.join("; ")
+    ))
 }
 
 fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
-    DirBuilder::new().recursive(true).mode(0o755).create(parent)?;
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o755)
+        .create(parent)?;
     let parent = fs::canonicalize(parent)?;
-    let (folder, draft) = (parent.join(name), parent.join(format!("{name}.{}", std::process::id())));
+    let (folder, draft) = (
+        parent.join(name),
+        parent.join(format!("{name}.{}", std::process::id())),
+    );
     parent.ancestors().try_for_each(guarded)?;
     if !folder.exists() {
         let write = || {
@@ -57,8 +74,11 @@ fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
     );
     // A preload that does not load would kill every program that inherits it.
     load(folder.join(NAME).as_os_str())?;
-    let folder =
-        folder.into_os_string().into_string().ok().filter(|folder| !folder.contains([':', ' ', ';', '$', '\n']));
+    let folder = folder
+        .into_os_string()
+        .into_string()
+        .ok()
+        .filter(|folder| !folder.contains([':', ' ', ';', '$', '\n']));
     folder.context("the loader cannot take a path like that")
 }
 
@@ -79,7 +99,11 @@ fn load(name: &OsStr) -> Result<*mut c_void> {
     // SAFETY: the name ends in a NUL, and a failure always leaves a message.
     unsafe {
         let library = libc::dlopen(name.as_ptr(), libc::RTLD_NOW);
-        ensure!(!library.is_null(), "{}", CStr::from_ptr(libc::dlerror()).to_string_lossy());
+        ensure!(
+            !library.is_null(),
+            "{}",
+            CStr::from_ptr(libc::dlerror()).to_string_lossy()
+        );
         Ok(library)
     }
 }
@@ -89,11 +113,21 @@ fn find_driver() -> Result<PathBuf> {
     let library = load(NAME.as_ref()).context("there is no NVIDIA driver")?;
     // SAFETY: the library is loaded, the struct is plain data, and a successful call gives a file's name.
     let path = unsafe {
-        let (symbol, mut place) = (libc::dlsym(library, c"cuInit".as_ptr()), std::mem::zeroed::<libc::Dl_info>());
-        ensure!(!symbol.is_null() && libc::dladdr(symbol, &mut place) != 0, "{NAME} is not NVIDIA's driver");
-        PathBuf::from(OsStr::from_bytes(CStr::from_ptr(place.dli_fname).to_bytes()))
+        let (symbol, mut place) = (
+            libc::dlsym(library, c"cuInit".as_ptr()),
+            std::mem::zeroed::<libc::Dl_info>(),
+        );
+        ensure!(
+            !symbol.is_null() && libc::dladdr(symbol, &mut place) != 0,
+            "{NAME} is not NVIDIA's driver"
+        );
+        PathBuf::from(OsStr::from_bytes(
+            CStr::from_ptr(place.dli_fname).to_bytes(),
+        ))
     };
     // An upgrade removes the versioned file, and a preload whose dependency has gone kills every program.
     let file = fs::canonicalize(path)?;
-    Ok(Some(file.with_file_name(NAME)).filter(|link| fs::canonicalize(link).is_ok_and(|it| it == file)).unwrap_or(file))
+    Ok(Some(file.with_file_name(NAME))
+        .filter(|link| fs::canonicalize(link).is_ok_and(|it| it == file))
+        .unwrap_or(file))
 }

@@ -45,6 +45,14 @@ impl Bell {
         let limit = [(time / SECOND) as i64, (time % SECOND) as i64];
         self.sleepers.store(1, SeqCst);
         // SAFETY: the word is aligned and mapped, and the array has the layout of a timespec.
-        unsafe { syscall(FUTEX, self.rings.as_ptr(), WAIT, c_long::from(seen), &raw const limit) };
+        unsafe {
+            syscall(
+                FUTEX,
+                self.rings.as_ptr(),
+                WAIT,
+                c_long::from(seen),
+                &raw const limit,
+            )
+        };
     }
 }

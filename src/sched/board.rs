@@ -99,13 +99,20 @@ pub fn within(time: &AtomicU64, now: Nanos, age: Nanos) -> bool {
 impl Table {
     pub fn join(&self, uuid: &Uuid, now: Nanos) -> Option<&Board> {
         let wanted = key(uuid);
-        let known = self.boards.iter().find(|board| board.key.load(Relaxed) == wanted);
+        let known = self
+            .boards
+            .iter()
+            .find(|board| board.key.load(Relaxed) == wanted);
         let board = known.or_else(|| {
             self.boards.iter().find(|board| {
                 let old = board.key.load(Relaxed);
                 let free = !within(&board.beat, now, TENURE);
                 // Losing the race to another client of the same device is as good as winning it.
-                _ = free && board.key.compare_exchange(old, wanted, Relaxed, Relaxed).is_ok();
+                _ = free
+                    && board
+                        .key
+                        .compare_exchange(old, wanted, Relaxed, Relaxed)
+                        .is_ok();
                 board.key.load(Relaxed) == wanted
             })
         })?;
@@ -120,8 +127,9 @@ impl Table {
 impl Board {
     /// `None` unless it has been used lately.
     pub fn device(&self, now: Nanos) -> Option<Uuid> {
-        let uuid =
-            (u128::from(self.uuid[0].load(Relaxed)) << 64 | u128::from(self.uuid[1].load(Relaxed))).to_be_bytes();
+        let uuid = (u128::from(self.uuid[0].load(Relaxed)) << 64
+            | u128::from(self.uuid[1].load(Relaxed)))
+        .to_be_bytes();
         (key(&uuid) == self.key.load(Relaxed) && within(&self.beat, now, TENURE)).then_some(uuid)
     }
 
@@ -139,14 +147,21 @@ impl Board {
     /// A class's start less the clock. Virtual times wrap, and a lead that no history could give is garbage.
     pub fn lead(&self, row: usize, weight: u64) -> i64 {
         let (account, clock) = (&self.accounts[row], self.clock.load(Relaxed));
-        let (stored, then) = (account.start.load(Relaxed).wrapping_sub(clock) as i64, account.weight.load(Relaxed));
+        let (stored, then) = (
+            account.start.load(Relaxed).wrapping_sub(clock) as i64,
+            account.weight.load(Relaxed),
+        );
         let limit = fair::span(LONGEST as i64, 1);
         if then == weight && (-limit..=limit).contains(&stored) {
             return stored;
         }
         // A debt or a credit stays the same GPU time under a new weight.
         let scaled = i128::from(stored) * i128::from(then.min(10_000)) / i128::from(weight);
-        let lead = if scaled > limit.into() { 0 } else { scaled.max((-limit).into()) as i64 };
+        let lead = if scaled > limit.into() {
+            0
+        } else {
+            scaled.max((-limit).into()) as i64
+        };
         let lead = match then {
             // A class that has never run has been idle for as long as the clock has been going.
             0 => stored.clamp(-limit, 0),
@@ -154,7 +169,9 @@ impl Board {
             _ => 0,
         };
         account.weight.store(weight, Relaxed);
-        account.start.store(clock.wrapping_add_signed(lead), Relaxed);
+        account
+            .start
+            .store(clock.wrapping_add_signed(lead), Relaxed);
         lead
     }
 }
@@ -168,7 +185,10 @@ impl Account {
 
 impl Slot {
     pub fn busy(&self, now: Nanos) -> Nanos {
-        self.head_ends.load(Relaxed).saturating_sub(now).saturating_add(self.behind.load(Relaxed))
+        self.head_ends
+            .load(Relaxed)
+            .saturating_sub(now)
+            .saturating_add(self.behind.load(Relaxed))
     }
 
     pub fn wants(&self, now: Nanos) -> bool {

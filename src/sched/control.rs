@@ -39,7 +39,9 @@ impl Limit {
     pub fn of(self, total: u64) -> u64 {
         match self {
             Self::Bytes(bytes) => bytes.min(total),
-            Self::Millionths(share) => (u128::from(total) * u128::from(share.min(1_000_000)) / 1_000_000) as u64,
+            Self::Millionths(share) => {
+                (u128::from(total) * u128::from(share.min(1_000_000)) / 1_000_000) as u64
+            }
         }
     }
 }
@@ -55,22 +57,38 @@ pub struct Class {
 
 impl Class {
     pub fn new(name: &str, weight: u64, urgent: bool) -> Self {
-        Self { key: key(name.as_bytes()), terms: Terms { urgent, weight }, memory: None, device_gate: false }
+        Self {
+            key: key(name.as_bytes()),
+            terms: Terms { urgent, weight },
+            memory: None,
+            device_gate: false,
+        }
     }
 }
 
 impl Control {
     pub fn class(&self, row: usize) -> Option<Class> {
         let row = self.rows.get(row)?;
-        let terms = Terms { urgent: row.urgent.load(Relaxed) != 0, weight: row.weight.load(Relaxed).clamp(1, 10_000) };
-        let memory = match (row.memory_bytes.load(Relaxed), row.memory_millionths.load(Relaxed)) {
+        let terms = Terms {
+            urgent: row.urgent.load(Relaxed) != 0,
+            weight: row.weight.load(Relaxed).clamp(1, 10_000),
+        };
+        let memory = match (
+            row.memory_bytes.load(Relaxed),
+            row.memory_millionths.load(Relaxed),
+        ) {
             (0, 0) => None,
             (0, share) => Some(Limit::Millionths(share)),
             (bytes, _) => Some(Limit::Bytes(bytes)),
         };
         let key = row.key.load(Relaxed);
         let device_gate = row.device_gate.load(Relaxed) != 0;
-        (key != 0).then_some(Class { key, terms, memory, device_gate })
+        (key != 0).then_some(Class {
+            key,
+            terms,
+            memory,
+            device_gate,
+        })
     }
 
     pub fn classes(&self) -> impl Iterator<Item = Class> + '_ {
@@ -78,7 +96,9 @@ impl Control {
     }
 
     pub fn row_of(&self, key: u64) -> Option<usize> {
-        self.rows.iter().position(|row| row.key.load(Relaxed) == key)
+        self.rows
+            .iter()
+            .position(|row| row.key.load(Relaxed) == key)
     }
 
     pub fn find(&self, key: u64) -> Option<Class> {
@@ -96,10 +116,22 @@ impl Control {
 
     /// A class that stays keeps its row, and with it its accounts and any hold.
     pub fn publish(&self, classes: &[Class]) {
-        let gone = |row: &&Row| classes.iter().all(|class| class.key != row.key.load(Relaxed));
-        self.rows.iter().filter(gone).flat_map(|row| [&row.key, &row.held_until]).for_each(|it| it.store(0, Relaxed));
+        let gone = |row: &&Row| {
+            classes
+                .iter()
+                .all(|class| class.key != row.key.load(Relaxed))
+        };
+        self.rows
+            .iter()
+            .filter(gone)
+            .flat_map(|row| [&row.key, &row.held_until])
+            .for_each(|it| it.store(0, Relaxed));
         for class in classes {
-            let Some(row) = self.row_of(class.key).or_else(|| self.row_of(0)).map(|row| &self.rows[row]) else {
+            let Some(row) = self
+                .row_of(class.key)
+                .or_else(|| self.row_of(0))
+                .map(|row| &self.rows[row])
+            else {
                 continue;
             };
             let (bytes, share) = match class.memory {

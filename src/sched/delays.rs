@@ -34,17 +34,29 @@ impl Delays {
     pub fn add(&self, now: Nanos, delay: Nanos) {
         let (number, period) = (now / PERIOD, &self.periods[(now / PERIOD % 2) as usize]);
         if period.number.load(Relaxed) != number && period.number.swap(number, Relaxed) != number {
-            period.counts.iter().for_each(|count| count.store(0, Relaxed));
+            period
+                .counts
+                .iter()
+                .for_each(|count| count.store(0, Relaxed));
         }
         period.counts[bucket(delay)].fetch_add(1, Relaxed);
     }
 
     pub fn percentile(&self, now: Nanos, percent: u64) -> Option<Nanos> {
-        let recent =
-            || self.periods.iter().filter(|period| (now / PERIOD).wrapping_sub(period.number.load(Relaxed)) < 2);
-        let counts: [u64; BUCKETS] =
-            std::array::from_fn(|at| recent().map(|it| u64::from(it.counts[at].load(Relaxed))).sum());
-        let (rank, mut seen) = ((counts.iter().sum::<u64>() * percent).div_ceil(100).max(1), 0);
+        let recent = || {
+            self.periods
+                .iter()
+                .filter(|period| (now / PERIOD).wrapping_sub(period.number.load(Relaxed)) < 2)
+        };
+        let counts: [u64; BUCKETS] = std::array::from_fn(|at| {
+            recent()
+                .map(|it| u64::from(it.counts[at].load(Relaxed)))
+                .sum()
+        });
+        let (rank, mut seen) = (
+            (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1),
+            0,
+        );
         let reached = |count: &u64| {
             seen += count;
             seen >= rank

@@ -127,7 +127,11 @@ pub fn clock_advance(claims: &[Claim]) -> i64 {
 /// Credit is for bursts. If the class is still busy when it runs out, then this is overload, and
 /// the weights should hold from its first moment. So the rivals get back what they lent, slowly.
 pub fn repayment(borrowed: Nanos, cost: i64) -> i64 {
-    if borrowed == 0 { 0 } else { (cost / 6).min(borrowed as i64) }
+    if borrowed == 0 {
+        0
+    } else {
+        (cost / 6).min(borrowed as i64)
+    }
 }
 
 /// Whether claim `me` may launch. `went_last_time` lets a piece that has begun run to its end.
@@ -148,7 +152,9 @@ fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
     }
     // Some of our own work in flight is overlooked. Waiting for it would delay the thread that
     // collects results, and the rival gets its pieces meanwhile.
-    let position = own.progress.max(own.lead - span(SHORT_CREDIT as i64, own.terms.weight));
+    let position = own
+        .progress
+        .max(own.lead - span(SHORT_CREDIT as i64, own.terms.weight));
     let comes_first = |rival: &Claim| {
         if rival.has_credit() {
             // Our use refills its credit, so this settles at the ratio of the weights.
@@ -158,8 +164,14 @@ fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
             position > 0 && gpu_time(position - rival.lead, rival.terms.weight) > MOST_OWED
         }
     };
-    let mut rivals = claims.iter().filter(|rival| rival.wants && rival.class != own.class);
-    if rivals.any(comes_first) { Turn::Wait(LOOKAHEAD) } else { Turn::Go }
+    let mut rivals = claims
+        .iter()
+        .filter(|rival| rival.wants && rival.class != own.class);
+    if rivals.any(comes_first) {
+        Turn::Wait(LOOKAHEAD)
+    } else {
+        Turn::Go
+    }
 }
 
 /// A background client's turn beside a busy urgent one.
@@ -169,7 +181,11 @@ fn piece_turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
     let Some(furthest) = serving.max_by_key(|claim| claim.progress) else {
         return Turn::Go;
     };
-    let least_owed = if went_last_time { 0 } else { span(PIECE as i64, own.terms.weight) };
+    let least_owed = if went_last_time {
+        0
+    } else {
+        span(PIECE as i64, own.terms.weight)
+    };
     let shortfall = (own.lead + least_owed).max(0) - furthest.progress;
     if shortfall >= 0 {
         let until_owed = gpu_time(shortfall, furthest.terms.weight);
@@ -178,13 +194,21 @@ fn piece_turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
         }
         return Turn::Wait(until_owed.min(furthest.busy - LOOKAHEAD));
     }
-    if is_first_of_class(claims, me) { Turn::Go } else { Turn::Wait(LOOKAHEAD) }
+    if is_first_of_class(claims, me) {
+        Turn::Go
+    } else {
+        Turn::Wait(LOOKAHEAD)
+    }
 }
 
 fn background_turn(claims: &[Claim], me: usize) -> Turn {
     let rank = |index: &usize| {
         let claim = &claims[*index];
-        let head_start = if claim.incumbent { span(TURN as i64, claim.terms.weight) } else { 0 };
+        let head_start = if claim.incumbent {
+            span(TURN as i64, claim.terms.weight)
+        } else {
+            0
+        };
         (claim.lead - head_start, claim.class)
     };
     let candidates = (0..claims.len()).filter(|index| is_first_of_class(claims, *index));
@@ -203,7 +227,10 @@ fn background_turn(claims: &[Claim], me: usize) -> Turn {
 fn is_first_of_class(claims: &[Claim], me: usize) -> bool {
     let rank = |index: &usize| {
         let claim = &claims[*index];
-        (claim.served - if claim.incumbent { TURN as i64 } else { 0 }, *index)
+        (
+            claim.served - if claim.incumbent { TURN as i64 } else { 0 },
+            *index,
+        )
     };
     let competes = |index: &usize| claims[*index].wants && claims[*index].class == claims[me].class;
     (0..claims.len()).filter(competes).min_by_key(rank) == Some(me)

@@ -158,7 +158,9 @@ impl<'a, M: Copy> Gate<'a, M> {
     /// The quick path, which most launches take: joins the open batch if nothing else is needed.
     pub fn join(&mut self, now: Nanos, launch: &Launch) -> bool {
         let prediction = self.costs.predict(launch.kind);
-        let joins = self.open_for(now, launch, prediction).is_some_and(|open| self.unmarked + prediction.cost < open.size);
+        let joins = self
+            .open_for(now, launch, prediction)
+            .is_some_and(|open| self.unmarked + prediction.cost < open.size);
         if joins {
             self.note_pause(now);
             self.add_to_last(now, prediction);
@@ -190,7 +192,8 @@ impl<'a, M: Copy> Gate<'a, M> {
         }
         let ticket = self.start_batch(now, launch, prediction, rings);
         self.waiting -= 1;
-        self.seat.report_delay(now, now.saturating_sub(attempts.first.unwrap_or(now)));
+        self.seat
+            .report_delay(now, now.saturating_sub(attempts.first.unwrap_or(now)));
         self.show(now);
         Admission::Go(ticket)
     }
@@ -198,7 +201,9 @@ impl<'a, M: Copy> Gate<'a, M> {
     /// The launch has returned. `events` is `None` if it or they failed, and comes back if its batch
     /// is gone.
     pub fn launched(&mut self, now: Nanos, ticket: Ticket, events: Option<M>) -> Option<M> {
-        let Some(batch) = self.flight.find(ticket.batch) else { return events };
+        let Some(batch) = self.flight.find(ticket.batch) else {
+            return events;
+        };
         batch.recorded(now, events);
         None
     }
@@ -239,7 +244,10 @@ impl<'a, M: Copy> Gate<'a, M> {
     }
 
     fn uses_door(&self) -> bool {
-        let wanted = self.seat.class().is_some_and(|class| class.device_gate && !class.terms.urgent);
+        let wanted = self
+            .seat
+            .class()
+            .is_some_and(|class| class.device_gate && !class.terms.urgent);
         wanted && self.door_works && self.seat.company().present
     }
 
@@ -273,7 +281,8 @@ impl<'a, M: Copy> Gate<'a, M> {
             let unpaid = self.grace.spend(kept_idle);
             self.seat.charge(now, unpaid as i64);
         }
-        self.grace.learn(pause, limits::pause_worth(self.seat.is_urgent()));
+        self.grace
+            .learn(pause, limits::pause_worth(self.seat.is_urgent()));
         self.drains_at = now;
     }
 
@@ -321,7 +330,9 @@ impl<'a, M: Copy> Gate<'a, M> {
         let forecast = self.flight.forecast(now, Some(stream));
         let Some(allowed) = limits::launches_past_stall(forecast.overdue) else {
             self.forced = 0;
-            return limits.wait_for_room(&forecast, self.next_cost).map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
+            return limits
+                .wait_for_room(&forecast, self.next_cost)
+                .map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
         };
         if self.forced >= allowed {
             return Some(IDLE_TEND);
@@ -330,13 +341,20 @@ impl<'a, M: Copy> Gate<'a, M> {
         None
     }
 
-    fn start_batch(&mut self, now: Nanos, launch: &Launch, prediction: Prediction, rings: u32) -> Ticket {
+    fn start_batch(
+        &mut self,
+        now: Nanos,
+        launch: &Launch,
+        prediction: Prediction,
+        rings: u32,
+    ) -> Ticket {
         let limits = self.limits();
         // A collective that starts beside a busy server slows it for as long as it spins.
         let door = self.uses_door() && (!launch.collective || self.seat.company().urgent);
         let probe = self.probes.is_due(now, prediction, limits.batch);
         let nothing_queued = self.flight.queued() == 0;
-        self.flight.push(Batch::new(now, launch, door, probe.then_some(prediction)));
+        self.flight
+            .push(Batch::new(now, launch, door, probe.then_some(prediction)));
         self.add_to_last(now, prediction);
         if probe {
             self.probes.taken(now);
@@ -348,7 +366,12 @@ impl<'a, M: Copy> Gate<'a, M> {
         }
         // Later launches must not follow a collective past the gate.
         if door || !launch.collective {
-            self.open = Some(Open { stream: launch.stream, rings, expires: now + limits.batch_age, size: limits.batch });
+            self.open = Some(Open {
+                stream: launch.stream,
+                rings,
+                expires: now + limits.batch_age,
+                size: limits.batch,
+            });
         }
         self.ticket(limits.batch, door)
     }
@@ -378,7 +401,11 @@ impl<'a, M: Copy> Gate<'a, M> {
             self.open = None;
             self.unmarked = 0;
         }
-        Ticket { batch: batch.number, door, events }
+        Ticket {
+            batch: batch.number,
+            door,
+            events,
+        }
     }
 
     /// Moves the door. Returns when it might move further, if batches still wait there.
@@ -429,11 +456,29 @@ impl<'a, M: Copy> Gate<'a, M> {
         // Work in flight keeps the turn until it is seen to have ended, however late that is.
         let wants = self.waiting > 0 || self.flight.queued() > 0 || drains_at.is_some();
         if wants {
-            let rival = if self.seat.is_urgent() { 0 } else { self.seat.company().longest_next };
+            let rival = if self.seat.is_urgent() {
+                0
+            } else {
+                self.seat.company().longest_next
+            };
             self.grace_period = self.grace.period(rival);
         }
-        let wants_until = if wants { Nanos::MAX } else { self.drains_at + self.grace_period };
-        let next = self.flight.next_queued().map_or(self.next_cost, |batch| batch.predicted);
-        self.seat.show(now, Activity { wants_until, drains_at, next });
+        let wants_until = if wants {
+            Nanos::MAX
+        } else {
+            self.drains_at + self.grace_period
+        };
+        let next = self
+            .flight
+            .next_queued()
+            .map_or(self.next_cost, |batch| batch.predicted);
+        self.seat.show(
+            now,
+            Activity {
+                wants_until,
+                drains_at,
+                next,
+            },
+        );
     }
 }

@@ -46,7 +46,14 @@ impl Default for Grace {
     fn default() -> Self {
         let mut counts = [0.0; BUCKETS];
         counts[4] = 1.0;
-        Self { period: 5 * STEP + STEP / 2, extension: 0, free: 0, counts, arrivals: 0.0, arrival_time: 0.0 }
+        Self {
+            period: 5 * STEP + STEP / 2,
+            extension: 0,
+            free: 0,
+            counts,
+            arrivals: 0.0,
+            arrival_time: 0.0,
+        }
     }
 }
 
@@ -64,7 +71,9 @@ impl Grace {
 
     /// We kept a rival off an idle GPU for this long. Returns the part that must be paid for.
     pub fn spend(&mut self, idle: Nanos) -> Nanos {
-        self.extension = self.extension.saturating_sub(idle.saturating_sub(self.period));
+        self.extension = self
+            .extension
+            .saturating_sub(idle.saturating_sub(self.period));
         let free = self.free.min(idle);
         self.free -= free;
         idle - free
@@ -148,7 +157,11 @@ mod tests {
                 grace.learn(arrival(&mut random, rate), WORTH);
                 sum += grace.period(0);
             }
-            assert!(sum / 2000 < 150 * MICROSECOND, "{rate} a second: {}", sum / 2000);
+            assert!(
+                sum / 2000 < 150 * MICROSECOND,
+                "{rate} a second: {}",
+                sum / 2000
+            );
         }
     }
 }

@@ -47,9 +47,14 @@ impl Jobs {
 
     /// A negative `cost` gives back what a guess overcharged.
     pub fn charge(&mut self, job: u64, standing: &mut Standing, cost: i64) {
-        self.clock = self.clock.saturating_add_signed(cost / self.ready.len().max(1) as i64);
+        self.clock = self
+            .clock
+            .saturating_add_signed(cost / self.ready.len().max(1) as i64);
         standing.time = standing.time.saturating_add_signed(cost);
-        if let Some((time, arrival)) = standing.filed.filter(|(time, _)| standing.time >= time + TURN) {
+        if let Some((time, arrival)) = standing
+            .filed
+            .filter(|(time, _)| standing.time >= time + TURN)
+        {
             self.ready.remove(&(time, arrival, job));
             self.file(job, standing);
         }

@@ -31,6 +31,8 @@ pub const CLASS_VARIABLE: &str = "GPUWFQ_CLASS";
 pub fn key(bytes: &[u8]) -> u64 {
     bytes
         .iter()
-        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3))
+        .fold(0xcbf2_9ce4_8422_2325, |hash, byte| {
+            (hash ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+        })
         .max(1)
 }

@@ -29,7 +29,13 @@ pub fn charge_for(predicted: Option<Nanos>) -> Nanos {
 
 impl<'a> Pieces<'a> {
     pub fn new(seat: Seat<'a>) -> Self {
-        Self { seat, flight: VecDeque::new(), charged: 0, head_began: 0, waiting: false }
+        Self {
+            seat,
+            flight: VecDeque::new(),
+            charged: 0,
+            head_began: 0,
+            waiting: false,
+        }
     }
 
     /// Says whether a piece waits. Each lane of a process does so before any of them asks.
@@ -45,7 +51,11 @@ impl<'a> Pieces<'a> {
             return false;
         }
         self.seat.survey(now);
-        let window = if self.seat.is_urgent() { URGENT_WINDOW } else { LOOKAHEAD };
+        let window = if self.seat.is_urgent() {
+            URGENT_WINDOW
+        } else {
+            LOOKAHEAD
+        };
         self.seat.turn() == Turn::Go && self.busy(now) <= window
     }
 
@@ -62,11 +72,19 @@ impl<'a> Pieces<'a> {
 
     /// The oldest piece in flight has ended. What its guess got wrong is repaid.
     pub fn finished(&mut self, now: Nanos, measured: Nanos) {
-        let Some(predicted) = self.flight.pop_front() else { return };
+        let Some(predicted) = self.flight.pop_front() else {
+            return;
+        };
         self.charged -= charge_for(predicted);
         // We hear of an end late, and by then the next has been running for a while.
-        self.head_began = self.head_began.saturating_add(measured).clamp(now.saturating_sub(LOOKAHEAD), now);
-        self.seat.charge(now, measured.min(LONGEST) as i64 - charge_for(predicted) as i64);
+        self.head_began = self
+            .head_began
+            .saturating_add(measured)
+            .clamp(now.saturating_sub(LOOKAHEAD), now);
+        self.seat.charge(
+            now,
+            measured.min(LONGEST) as i64 - charge_for(predicted) as i64,
+        );
         self.show(now);
         self.seat.report_use(measured);
         self.seat.report_length(now, measured);
@@ -81,7 +99,13 @@ impl<'a> Pieces<'a> {
     /// What is predicted to be left in flight. A guess does not count down, since nothing says
     /// that its end is near.
     fn busy(&self, now: Nanos) -> Nanos {
-        let head = self.flight.front().copied().flatten().unwrap_or(0).min(LONGEST);
+        let head = self
+            .flight
+            .front()
+            .copied()
+            .flatten()
+            .unwrap_or(0)
+            .min(LONGEST);
         self.charged - head.min(now.saturating_sub(self.head_began))
     }
 

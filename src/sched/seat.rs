@@ -70,7 +70,13 @@ pub struct Activity {
 }
 
 impl<'a> Seat<'a> {
-    pub fn new(control: &'a Control, table: &'a Table, device: Uuid, class: u64, owner: u64) -> Self {
+    pub fn new(
+        control: &'a Control,
+        table: &'a Table,
+        device: Uuid,
+        class: u64,
+        owner: u64,
+    ) -> Self {
         Self {
             control,
             table,
@@ -99,7 +105,8 @@ impl<'a> Seat<'a> {
 
     /// Whether `preempt` holds our class.
     pub fn is_held(&self, now: Nanos) -> bool {
-        self.place.is_some_and(|place| self.control.held_for(place.row, now).is_some())
+        self.place
+            .is_some_and(|place| self.control.held_for(place.row, now).is_some())
     }
 
     pub fn bell(&self) -> Option<&'a Bell> {
@@ -117,8 +124,14 @@ impl<'a> Seat<'a> {
         if wakes {
             self.wake(place, now);
         }
-        place.slot().wants_until.store(activity.wants_until, Relaxed);
-        place.slot().head_ends.store(activity.drains_at.map_or(0, |time| time.max(1)), Relaxed);
+        place
+            .slot()
+            .wants_until
+            .store(activity.wants_until, Relaxed);
+        place
+            .slot()
+            .head_ends
+            .store(activity.drains_at.map_or(0, |time| time.max(1)), Relaxed);
         place.slot().next.store(activity.next, Relaxed);
         place.slot().behind.store(0, Relaxed);
         if wakes || self.active && !active {
@@ -136,14 +149,20 @@ impl<'a> Seat<'a> {
 
     /// Whether we may launch, by the last survey, in which we wanted to.
     pub fn turn(&mut self) -> Turn {
-        let turn = self.me.map_or(Turn::Go, |me| fair::turn(&self.claims, me, self.going));
+        let turn = self
+            .me
+            .map_or(Turn::Go, |me| fair::turn(&self.claims, me, self.going));
         let was_going = std::mem::replace(&mut self.going, turn == Turn::Go);
         let Turn::Wait(time) = turn else { return turn };
         // We have lost the turn, and whoever has it may be asleep. A server is awake already.
         if was_going && !self.company.serving {
             self.ring();
         }
-        let longest = if self.company.unrung { LONGEST_SLEEP_UNRUNG } else { LONGEST_SLEEP };
+        let longest = if self.company.unrung {
+            LONGEST_SLEEP_UNRUNG
+        } else {
+            LONGEST_SLEEP
+        };
         Turn::Wait(time.min(longest))
     }
 
@@ -152,7 +171,9 @@ impl<'a> Seat<'a> {
         if let Some(place) = self.place {
             place.board.incumbent.store(place.index as u64, Relaxed);
             let served = place.slot().served.load(Relaxed);
-            place.board.accounts[place.row].served.store(served, Relaxed);
+            place.board.accounts[place.row]
+                .served
+                .store(served, Relaxed);
         }
     }
 
@@ -169,13 +190,17 @@ impl<'a> Seat<'a> {
             self.borrowed = self.borrowed.saturating_add_signed(-repaid);
         }
         let span = fair::span(cost + repaid, place.class.terms.weight);
-        place.board.accounts[place.row].start.fetch_add(span as u64, Relaxed);
+        place.board.accounts[place.row]
+            .start
+            .fetch_add(span as u64, Relaxed);
         place.board.worked.store(now, Relaxed);
         place.slot().served.fetch_add(cost as u64, Relaxed);
     }
 
     pub fn leave(&mut self) {
-        let Some(place) = self.place.take() else { return };
+        let Some(place) = self.place.take() else {
+            return;
+        };
         if place.slot().owner.load(Relaxed) == self.owner {
             place.slot().beat.store(0, Relaxed);
             place.board.bell.ring();
@@ -232,17 +257,31 @@ impl<'a> Seat<'a> {
         // Claiming by the beat leaves no moment at which a slot is ours and looks free.
         let claim = |slot: &Slot, age| {
             let beat = slot.beat.load(Relaxed);
-            !within(&slot.beat, now, age) && slot.beat.compare_exchange(beat, now, Relaxed, Relaxed).is_ok()
+            !within(&slot.beat, now, age)
+                && slot
+                    .beat
+                    .compare_exchange(beat, now, Relaxed, Relaxed)
+                    .is_ok()
         };
         let silent_for = |age| board.slots.iter().position(|slot| claim(slot, age));
-        let ours = board.slots.iter().position(|slot| slot.owner.load(Relaxed) == self.owner);
-        let index = ours.or_else(|| silent_for(TENURE)).or_else(|| silent_for(LEASE))?;
+        let ours = board
+            .slots
+            .iter()
+            .position(|slot| slot.owner.load(Relaxed) == self.owner);
+        let index = ours
+            .or_else(|| silent_for(TENURE))
+            .or_else(|| silent_for(LEASE))?;
         let slot = &board.slots[index];
         slot.owner.store(self.owner, Relaxed);
         slot.depth.store(0, Relaxed);
         slot.memory.store(0, Relaxed);
         slot.pid.store(std::process::id().into(), Relaxed);
-        Some(Place { board, index, row, class })
+        Some(Place {
+            board,
+            index,
+            row,
+            class,
+        })
     }
 
     /// Brings our class up to the clock, and ourselves up to our classmates.
@@ -252,7 +291,11 @@ impl<'a> Seat<'a> {
         let account = &board.accounts[row];
         self.survey(now);
         if self.claims.iter().all(|claim| claim.class != row) {
-            let idle = if self.claims.is_empty() { now.saturating_sub(board.worked.swap(now, Relaxed)) } else { 0 };
+            let idle = if self.claims.is_empty() {
+                now.saturating_sub(board.worked.swap(now, Relaxed))
+            } else {
+                0
+            };
             let lead = board.lead(row, terms.weight);
             let woken = fair::lead_on_waking(lead, terms, idle, self.company.urgent);
             account.start.fetch_add((woken - lead) as u64, Relaxed);

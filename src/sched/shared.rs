@@ -34,7 +34,14 @@ struct Action {
 }
 
 unsafe extern "C" {
-    fn mmap(at: *mut c_void, length: usize, protection: c_int, flags: c_int, fd: c_int, offset: i64) -> *mut c_void;
+    fn mmap(
+        at: *mut c_void,
+        length: usize,
+        protection: c_int,
+        flags: c_int,
+        fd: c_int,
+        offset: i64,
+    ) -> *mut c_void;
     fn munmap(at: *mut c_void, length: usize) -> c_int;
     fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
     fn raise(signal: c_int) -> c_int;
@@ -60,9 +67,16 @@ impl<T: Plain> Mapped<T> {
     pub fn open(path: &Path, writable: bool) -> io::Result<Self> {
         let file = OpenOptions::new().read(true).write(writable).open(path)?;
         if file.metadata()?.len() != size_of::<T>() as u64 {
-            return Err(io::Error::new(io::ErrorKind::InvalidData, "it has the wrong size"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidData,
+                "it has the wrong size",
+            ));
         }
-        let mapped = Self::map(if writable { READ | WRITE } else { READ }, SHARED, file.as_raw_fd())?;
+        let mapped = Self::map(
+            if writable { READ | WRITE } else { READ },
+            SHARED,
+            file.as_raw_fd(),
+        )?;
         guard(mapped.0 as usize, size_of::<T>());
         Ok(mapped)
     }
@@ -70,7 +84,11 @@ impl<T: Plain> Mapped<T> {
     fn map(protection: c_int, flags: c_int, fd: c_int) -> io::Result<Self> {
         // SAFETY: the kernel chooses a place, so nothing is overwritten.
         let at = unsafe { mmap(null_mut(), size_of::<T>(), protection, flags, fd, 0) };
-        if at as isize == -1 { Err(io::Error::last_os_error()) } else { Ok(Self(at.cast())) }
+        if at as isize == -1 {
+            Err(io::Error::last_os_error())
+        } else {
+            Ok(Self(at.cast()))
+        }
     }
 
     pub fn leak(self) -> &'static T {
@@ -90,7 +108,9 @@ impl<T: Plain> std::ops::Deref for Mapped<T> {
 
 impl<T: Plain> Drop for Mapped<T> {
     fn drop(&mut self) {
-        GUARDED.iter().for_each(|[start, _]| _ = start.compare_exchange(self.0 as usize, 0, SeqCst, SeqCst));
+        GUARDED
+            .iter()
+            .for_each(|[start, _]| _ = start.compare_exchange(self.0 as usize, 0, SeqCst, SeqCst));
         // SAFETY: no borrow of it is left.
         unsafe { munmap(self.0.cast(), size_of::<T>()) };
     }
@@ -102,11 +122,16 @@ static EARLIER: OnceLock<Action> = OnceLock::new();
 
 /// Whoever may write a file may truncate it, and then a touch of its mapping is a SIGBUS. We go on with zeroes instead.
 fn guard(start: usize, length: usize) {
-    let free = GUARDED.iter().find(|[at, _]| at.compare_exchange(0, start, SeqCst, SeqCst).is_ok());
+    let free = GUARDED
+        .iter()
+        .find(|[at, _]| at.compare_exchange(0, start, SeqCst, SeqCst).is_ok());
     free.inspect(|[_, room]| room.store(length, SeqCst));
     EARLIER.get_or_init(|| {
-        let ours =
-            Action { handler: on_bus_error as *const () as usize, flags: WITH_INFO_ON_STACK, ..Action::default() };
+        let ours = Action {
+            handler: on_bus_error as *const () as usize,
+            flags: WITH_INFO_ON_STACK,
+            ..Action::default()
+        };
         let mut earlier = Action::default();
         // SAFETY: both have the layout of a sigaction, and the handler makes only system calls.
         unsafe { sigaction(SIGBUS, &ours, &mut earlier) };
@@ -119,16 +144,33 @@ type Handler = unsafe extern "C" fn(c_int, *const [usize; 3], *const c_void);
 unsafe extern "C" fn on_bus_error(signal: c_int, info: *const [usize; 3], context: *const c_void) {
     // SAFETY: the third word of a SIGBUS's siginfo is the address. A guarded range holds only `Plain` data.
     unsafe {
-        let mut ranges = GUARDED.iter().map(|[start, length]| (start.load(SeqCst), length.load(SeqCst)));
-        let hit = ranges.find(|(start, length)| *start != 0 && (*start..start + length).contains(&(*info)[2]));
-        let zeroed =
-            |(start, length)| mmap(start as *mut c_void, length, READ | WRITE, PRIVATE_ANONYMOUS | FIXED, -1, 0);
+        let mut ranges = GUARDED
+            .iter()
+            .map(|[start, length]| (start.load(SeqCst), length.load(SeqCst)));
+        let hit = ranges
+            .find(|(start, length)| *start != 0 && (*start..start + length).contains(&(*info)[2]));
+        let zeroed = |(start, length)| {
+            mmap(
+                start as *mut c_void,
+                length,
+                READ | WRITE,
+                PRIVATE_ANONYMOUS | FIXED,
+                -1,
+                0,
+            )
+        };
         if hit.is_none_or(|range| zeroed(range) as isize == -1) {
             // Not ours. 0 and 1 are the default action and "ignore".
             if let Some(earlier) = EARLIER.get().filter(|earlier| earlier.handler > 1) {
-                return std::mem::transmute::<usize, Handler>(earlier.handler)(signal, info, context);
+                return std::mem::transmute::<usize, Handler>(earlier.handler)(
+                    signal, info, context,
+                );
             }
-            sigaction(SIGBUS, EARLIER.get().map_or(null(), |earlier| earlier), null_mut());
+            sigaction(
+                SIGBUS,
+                EARLIER.get().map_or(null(), |earlier| earlier),
+                null_mut(),
+            );
             raise(SIGBUS);
         }
     }

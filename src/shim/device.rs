@@ -91,7 +91,10 @@ impl State {
     }
 
     fn take_spare(&mut self, context: Handle) -> Option<Pair> {
-        let index = self.spare.iter().rposition(|pair| pair.context == context)?;
+        let index = self
+            .spare
+            .iter()
+            .rposition(|pair| pair.context == context)?;
         Some(self.spare.swap_remove(index))
     }
 }
@@ -124,13 +127,22 @@ impl Device {
             return;
         }
         let state = lock(&self.state);
-        let backlog = if state.gate.seat.is_urgent() { state.gate.seat.company().backlog } else { 0 };
+        let backlog = if state.gate.seat.is_urgent() {
+            state.gate.seat.company().backlog
+        } else {
+            0
+        };
         drop(state);
         std::thread::sleep(Duration::from_nanos(backlog.min(BACKLOG_PATIENCE)));
     }
 
     /// Returns when the launch may go. A marking must be handed to `launched` after it.
-    pub fn admit(&'static self, launch: &Launch, context: Handle, stream: Handle) -> Option<Marking> {
+    pub fn admit(
+        &'static self,
+        launch: &Launch,
+        context: Handle,
+        stream: Handle,
+    ) -> Option<Marking> {
         if lock(&self.state).gate.join(now(), launch) {
             return None;
         }
@@ -154,15 +166,31 @@ impl Device {
             }
             Some(pair)
         });
-        Some(Marking { ticket, stream, pair })
+        Some(Marking {
+            ticket,
+            stream,
+            pair,
+        })
     }
 
-    pub fn launched(&self, Marking { ticket, stream, pair }: Marking, succeeded: bool) {
+    pub fn launched(
+        &self,
+        Marking {
+            ticket,
+            stream,
+            pair,
+        }: Marking,
+        succeeded: bool,
+    ) {
         let recorded_at = now();
         let mut mark = None;
         if let Some(pair) = pair {
             if succeeded && real::relaxed(|| real::record(pair.end, stream)) {
-                mark = Some(Mark { pair, has_start: ticket.events == Events::BeforeAndAfter, recorded_at });
+                mark = Some(Mark {
+                    pair,
+                    has_start: ticket.events == Events::BeforeAndAfter,
+                    recorded_at,
+                });
             } else {
                 pair.destroy();
             }
@@ -185,7 +213,11 @@ impl Device {
             state.move_doors();
             let sleep = match admission {
                 Admission::Go(ticket) => return Some(ticket),
-                Admission::Wait(time) => Sleep { bell: state.gate.seat.bell(), rings, time },
+                Admission::Wait(time) => Sleep {
+                    bell: state.gate.seat.bell(),
+                    rings,
+                    time,
+                },
             };
             drop(state);
             sleep.take();
@@ -240,7 +272,9 @@ impl Device {
 
     /// Our own thread has no context, so it enters each event's.
     fn read_marks(&self, own_thread: bool) {
-        let Some(_exclusive) = self.try_exclusive() else { return };
+        let Some(_exclusive) = self.try_exclusive() else {
+            return;
+        };
         let mut marks = lock(&self.state).gate.marks(now());
         if marks.is_empty() {
             return;
@@ -248,7 +282,10 @@ impl Device {
         real::relaxed(|| {
             let mut timeline = lock(&self.timeline);
             let mut running = Vec::new();
-            while let Some((batch, mark)) = marks.into_iter().find(|(batch, _)| !running.contains(batch)) {
+            while let Some((batch, mark)) = marks
+                .into_iter()
+                .find(|(batch, _)| !running.contains(batch))
+            {
                 if own_thread {
                     real::enter(mark.pair.context);
                 }
@@ -280,7 +317,11 @@ impl Device {
         state.move_doors();
         let held = state.memory.held();
         state.gate.seat.hold_memory(now, held);
-        Some(Sleep { bell: state.gate.seat.bell(), rings, time })
+        Some(Sleep {
+            bell: state.gate.seat.bell(),
+            rings,
+            time,
+        })
     }
 
     /// The reader thread.
@@ -319,7 +360,11 @@ impl Device {
         let marks = state.gate.abandon(now());
         state.move_doors();
         state.doors.forget_registrations();
-        marks.into_iter().map(|mark| mark.pair).chain(state.spare.drain(..)).collect()
+        marks
+            .into_iter()
+            .map(|mark| mark.pair)
+            .chain(state.spare.drain(..))
+            .collect()
     }
 
     /// At exit. Our threads must be out of the driver before it is torn down.

@@ -35,7 +35,11 @@ impl Doors {
             let layout = Layout::from_size_align(PAGE, PAGE).ok()?;
             // SAFETY: the size is not 0, zeroes are a valid value, and the memory is never freed.
             let word = unsafe { alloc_zeroed(layout).cast::<AtomicU32>().as_ref()? };
-            self.0.push(Door { context, word, address: None });
+            self.0.push(Door {
+                context,
+                word,
+                address: None,
+            });
         }
         self.0.iter_mut().find(|door| door.context == context)
     }

@@ -23,7 +23,11 @@ impl Pair {
             real::destroy_event(start);
             return None;
         };
-        Some(Self { context, start, end })
+        Some(Self {
+            context,
+            start,
+            end,
+        })
     }
 
     pub fn destroy(self) {
@@ -54,7 +58,11 @@ fn between(from: Handle, until: Handle) -> Option<i64> {
 
 impl Timeline {
     pub fn read(&mut self, mark: Mark) -> Reading {
-        let Pair { context, start, end } = mark.pair;
+        let Pair {
+            context,
+            start,
+            end,
+        } = mark.pair;
         let asked = now();
         match real::query(end) {
             0 => {}
@@ -68,17 +76,34 @@ impl Timeline {
         if self.unfinished.0 == end {
             earliest = earliest.max(self.unfinished.1);
         }
-        let reference = self.references.iter().find(|(pair, _)| pair.context == context);
-        let placed = reference.and_then(|(pair, time)| Some(time.saturating_add_signed(between(pair.end, end)?)));
+        let reference = self
+            .references
+            .iter()
+            .find(|(pair, _)| pair.context == context);
+        let placed = reference
+            .and_then(|(pair, time)| Some(time.saturating_add_signed(between(pair.end, end)?)));
         let ended = placed.unwrap_or(Nanos::MAX).min(now()).max(earliest);
-        let length = if mark.has_start { between(start, end) } else { None };
-        Reading::Ended { began: length.map(|length| ended.saturating_sub(length.max(0) as Nanos)), ended }
+        let length = if mark.has_start {
+            between(start, end)
+        } else {
+            None
+        };
+        Reading::Ended {
+            began: length.map(|length| ended.saturating_sub(length.max(0) as Nanos)),
+            ended,
+        }
     }
 
     /// Keeps a pair that has been read, and returns one that is no longer needed.
     pub fn retire(&mut self, pair: Pair, reading: Reading) -> Option<Pair> {
-        let Reading::Ended { ended, .. } = reading else { return Some(pair) };
-        match self.references.iter_mut().find(|(known, _)| known.context == pair.context) {
+        let Reading::Ended { ended, .. } = reading else {
+            return Some(pair);
+        };
+        match self
+            .references
+            .iter_mut()
+            .find(|(known, _)| known.context == pair.context)
+        {
             Some(reference) => Some(std::mem::replace(reference, (pair, ended)).0),
             None => {
                 self.references.push((pair, ended));

@@ -1,5 +1,8 @@
 //! The functions that we stand in for. Each passes its arguments on unchanged, and returns the driver's answer.
-#![allow(unsafe_op_in_unsafe_fn, reason = "every function takes C's pointers on trust")]
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    reason = "every function takes C's pointers on trust"
+)]
 
 use crate::collectives::is_collective;
 use crate::device::{Device, Exclusive};
@@ -75,7 +78,11 @@ fn launch(handle: Handle, shape: &[u32], stream: Handle, real: impl FnOnce() -> 
         return real();
     }
     // A launch goes to its stream's context, whichever is current, and our events must be made there.
-    let context = if stream > PER_THREAD_STREAM { real::context_of(stream).unwrap_or(own) } else { own };
+    let context = if stream > PER_THREAD_STREAM {
+        real::context_of(stream).unwrap_or(own)
+    } else {
+        own
+    };
     let admit = || {
         let device = current()?;
         let launch = Launch {
@@ -101,10 +108,17 @@ fn launch(handle: Handle, shape: &[u32], stream: Handle, real: impl FnOnce() -> 
 
 /// The other programs on the device make room for this one before it launches anything.
 fn make_context(ordinal: c_int, real: impl FnOnce() -> Code) -> Code {
-    after(real(), || _ = catch_unwind(|| device(ordinal).map(Device::context_made)))
+    after(real(), || {
+        _ = catch_unwind(|| device(ordinal).map(Device::context_made))
+    })
 }
 
-fn allocate(device: Option<&Device>, size: u64, real: impl FnOnce() -> Code, made: impl FnOnce() -> Made) -> Code {
+fn allocate(
+    device: Option<&Device>,
+    size: u64,
+    real: impl FnOnce() -> Code,
+    made: impl FnOnce() -> Made,
+) -> Code {
     let Some(device) = device else { return real() };
     device.allocate(size, || match real() {
         0 => Ok(made()),
@@ -113,12 +127,21 @@ fn allocate(device: Option<&Device>, size: u64, real: impl FnOnce() -> Code, mad
 }
 
 /// What a capture allocates belongs to its graph, and is not counted.
-fn allocate_from(pool: Option<Handle>, size: u64, stream: Handle, real: impl FnOnce() -> Code) -> Code {
+fn allocate_from(
+    pool: Option<Handle>,
+    size: u64,
+    stream: Handle,
+    real: impl FnOnce() -> Code,
+) -> Code {
     let found = current()
         .filter(|_| real::capture_status(stream) == Some(0))
         .zip(pool.or_else(|| real::current_pool(real::device()?)));
-    let Some((device, pool)) = found.filter(|(_, pool)| *pool != 0) else { return real() };
-    allocate(Some(device), device.beyond_pool(pool, size), real, || Made::FromPool(pool))
+    let Some((device, pool)) = found.filter(|(_, pool)| *pool != 0) else {
+        return real();
+    };
+    allocate(Some(device), device.beyond_pool(pool, size), real, || {
+        Made::FromPool(pool)
+    })
 }
 
 /// Before the driver is told, since from then on it may hand the same address to another thread.
@@ -148,7 +171,13 @@ fn end_primary(ordinal: c_int, real: &dyn Fn() -> Code) -> Code {
 }
 
 unsafe fn substitute(code: Code, found: *mut usize) -> Code {
-    after(code, || found.as_mut().filter(|found| **found != 0).into_iter().for_each(|found| *found = hook_for(*found)))
+    after(code, || {
+        found
+            .as_mut()
+            .filter(|found| **found != 0)
+            .into_iter()
+            .for_each(|found| *found = hook_for(*found))
+    })
 }
 
 hooks! {

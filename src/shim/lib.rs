@@ -2,7 +2,11 @@
 //!
 //! It exports only its hooks, and every other symbol comes from the real driver, which it depends on. It starts nothing
 //! until a call shows that CUDA is up, holds no lock across a driver call, and lets the call through on any doubt.
-#![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are CUDA's")]
+#![allow(
+    non_snake_case,
+    clippy::missing_safety_doc,
+    reason = "the names and the contracts are CUDA's"
+)]
 
 mod collectives;
 mod device;

@@ -34,7 +34,9 @@ impl Accounts {
 
     /// Of one context, or of all.
     pub fn free_all(&mut self, context: Option<Handle>) {
-        let gone = self.plain.extract_if(.., |_, (owner, _)| context.is_none_or(|context| context == *owner));
+        let gone = self.plain.extract_if(.., |_, (owner, _)| {
+            context.is_none_or(|context| context == *owner)
+        });
         self.bytes -= gone.map(|(_, (_, size))| size).sum::<u64>();
     }
 
@@ -42,12 +44,15 @@ impl Accounts {
     pub fn retain(&mut self, handle: u64, mapped_at: Option<u64>) {
         if let Some((_, references)) = self.physical.get_mut(&handle) {
             *references += 1;
-            self.mappings.extend(mapped_at.map(|address| (address, handle)));
+            self.mappings
+                .extend(mapped_at.map(|address| (address, handle)));
         }
     }
 
     pub fn release(&mut self, handle: u64) {
-        self.physical.entry(handle).and_modify(|(_, references)| *references -= 1);
+        self.physical
+            .entry(handle)
+            .and_modify(|(_, references)| *references -= 1);
         if let Some((size, 0)) = self.physical.get(&handle).copied() {
             self.physical.remove(&handle);
             self.bytes -= size;
@@ -55,8 +60,13 @@ impl Accounts {
     }
 
     pub fn unmap(&mut self, address: u64, size: u64) {
-        let handles: Vec<_> = self.mappings.extract_if(address..address.saturating_add(size), |_, _| true).collect();
-        handles.into_iter().for_each(|(_, handle)| self.release(handle));
+        let handles: Vec<_> = self
+            .mappings
+            .extract_if(address..address.saturating_add(size), |_, _| true)
+            .collect();
+        handles
+            .into_iter()
+            .for_each(|(_, handle)| self.release(handle));
     }
 }
 
@@ -88,7 +98,13 @@ impl Device {
     /// Never skipped: a pool shrinks without telling us, and an old count would refuse memory that is free.
     fn count_pools(&self, new: Option<Handle>) {
         let _counting = lock(&self.counting);
-        let pools: BTreeSet<Handle> = lock(&self.state).memory.pools.keys().copied().chain(new).collect();
+        let pools: BTreeSet<Handle> = lock(&self.state)
+            .memory
+            .pools
+            .keys()
+            .copied()
+            .chain(new)
+            .collect();
         for pool in pools {
             if let Some(reserved) = real::relaxed(|| real::pool_attribute(pool, RESERVED)) {
                 lock(&self.state).memory.pools.insert(pool, reserved);
@@ -104,13 +120,17 @@ impl Device {
 
     /// How much of a request its pool cannot meet from what it already has.
     pub fn beyond_pool(&self, pool: Handle, size: u64) -> u64 {
-        let spare = || real::pool_attribute(pool, RESERVED)?.checked_sub(real::pool_attribute(pool, USED)?);
+        let spare =
+            || real::pool_attribute(pool, RESERVED)?.checked_sub(real::pool_attribute(pool, USED)?);
         size.saturating_sub(real::relaxed(spare).unwrap_or(0))
     }
 
     /// The claim is published before the sum is read, so two processes cannot both take the last of the limit.
     pub fn allocate(&self, size: u64, make: impl FnOnce() -> Result<Made, Code>) -> Code {
-        let (size, context) = (size.min(self.total_memory + 1), real::context().unwrap_or(0));
+        let (size, context) = (
+            size.min(self.total_memory + 1),
+            real::context().unwrap_or(0),
+        );
         self.count_pools(None);
         let fits = {
             let state = &mut *lock(&self.state);

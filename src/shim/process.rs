@@ -46,25 +46,36 @@ fn cell() -> Option<&'static OnceLock<Option<Process>>> {
 }
 
 fn running() -> Option<&'static Process> {
-    cell()?.get()?.as_ref().filter(|process| !process.exiting.load(Relaxed))
+    cell()?
+        .get()?
+        .as_ref()
+        .filter(|process| !process.exiting.load(Relaxed))
 }
 
 /// Opens the shared files on the first call. CUDA must be up.
 fn opened() -> Option<&'static Process> {
     if cell().is_none() {
-        _ = PROCESS.compare_exchange(std::ptr::null_mut(), Box::into_raw(Box::default()), AcqRel, Acquire);
+        _ = PROCESS.compare_exchange(
+            std::ptr::null_mut(),
+            Box::into_raw(Box::default()),
+            AcqRel,
+            Acquire,
+        );
     }
     cell()?.get_or_init(|| open().inspect_err(|why| warn_ungoverned(why)).ok());
     running()
 }
 
 pub fn devices() -> impl Iterator<Item = &'static Device> {
-    running().into_iter().flat_map(|process| process.devices.iter().filter_map(OnceLock::get))
+    running()
+        .into_iter()
+        .flat_map(|process| process.devices.iter().filter_map(OnceLock::get))
 }
 
 /// Takes a seat at the device on the first call. `None` leaves it ungoverned.
 pub fn device(ordinal: c_int) -> Option<&'static Device> {
-    if let Some(device) = running().and_then(|process| process.devices.get(ordinal as usize)?.get()) {
+    if let Some(device) = running().and_then(|process| process.devices.get(ordinal as usize)?.get())
+    {
         return Some(device);
     }
     let uuid = real::uuid(ordinal)?;
@@ -73,8 +84,14 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
     let mut is_new = false;
     let device = process.devices.get(ordinal as usize)?.get_or_init(|| {
         is_new = true;
-        let owner = key(&[u64::from(std::process::id()), now()].map(u64::to_ne_bytes).concat());
-        Device::new(ordinal, total_memory, Seat::new(process.control, process.table, uuid, process.class, owner))
+        let owner = key(&[u64::from(std::process::id()), now()]
+            .map(u64::to_ne_bytes)
+            .concat());
+        Device::new(
+            ordinal,
+            total_memory,
+            Seat::new(process.control, process.table, uuid, process.class, owner),
+        )
     });
     if is_new && !start_thread("gpuwfq", || device.keep_reading()) {
         warn_ungoverned("no thread can be started");
@@ -98,12 +115,14 @@ fn warn_ungoverned(why: &str) {
 }
 
 fn open() -> Result<Process, String> {
-    let class = std::env::var(CLASS_VARIABLE).map_err(|_| format!("{CLASS_VARIABLE} is not set"))?;
+    let class =
+        std::env::var(CLASS_VARIABLE).map_err(|_| format!("{CLASS_VARIABLE} is not set"))?;
     let folder = PathBuf::from(std::env::var_os("GPUWFQ_RUN_DIR").unwrap_or("/run/gpuwfq".into()));
     let failed = |name: &str, error| format!("{}: {error}", folder.join(name).display());
-    let control =
-        Mapped::<Control>::open(&folder.join(control::FILE), false).map_err(|it| failed(control::FILE, it))?;
-    let table = Mapped::<Table>::open(&folder.join(board::FILE), true).map_err(|it| failed(board::FILE, it))?;
+    let control = Mapped::<Control>::open(&folder.join(control::FILE), false)
+        .map_err(|it| failed(control::FILE, it))?;
+    let table = Mapped::<Table>::open(&folder.join(board::FILE), true)
+        .map_err(|it| failed(board::FILE, it))?;
     if control.row_of(key(class.as_bytes())).is_none() {
         warn_ungoverned(&format!("the policy has no class {class:?} at present"));
     }
@@ -128,7 +147,11 @@ extern "C" fn after_fork() {
 extern "C" fn at_exit() {
     let Some(process) = running() else { return };
     process.exiting.store(true, Relaxed);
-    process.devices.iter().filter_map(OnceLock::get).for_each(Device::close);
+    process
+        .devices
+        .iter()
+        .filter_map(OnceLock::get)
+        .for_each(Device::close);
 }
 
 /// Returns whether it started.
@@ -148,7 +171,10 @@ pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
     // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the program's signals stay its own.
     unsafe {
         pthread_sigmask(SET_MASK, &all, &mut usual);
-        let started = std::thread::Builder::new().name(name.into()).spawn(run).is_ok();
+        let started = std::thread::Builder::new()
+            .name(name.into())
+            .spawn(run)
+            .is_ok();
         pthread_sigmask(SET_MASK, &usual, std::ptr::null_mut());
         started
     }

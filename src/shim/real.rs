@@ -25,12 +25,21 @@ pub fn find(cache: &AtomicUsize, name: &str) -> usize {
     if cache.load(Relaxed) == 0 {
         // SAFETY: both names end in a NUL.
         let found = unsafe {
-            let library = dlopen(concat!(env!("GPUWFQ_DRIVER"), "\0").as_ptr().cast(), LAZY_AND_LOADED);
-            if library.is_null() { 0 } else { dlsym(library, name.as_ptr().cast()) as usize }
+            let library = dlopen(
+                concat!(env!("GPUWFQ_DRIVER"), "\0").as_ptr().cast(),
+                LAZY_AND_LOADED,
+            );
+            if library.is_null() {
+                0
+            } else {
+                dlsym(library, name.as_ptr().cast()) as usize
+            }
         };
         cache.store(found.max(MISSING), Relaxed);
     }
-    Some(cache.load(Relaxed)).filter(|address| *address != MISSING).unwrap_or(0)
+    Some(cache.load(Relaxed))
+        .filter(|address| *address != MISSING)
+        .unwrap_or(0)
 }
 
 #[macro_export]
@@ -85,11 +94,19 @@ getters! {
 
 /// The runtime passes library kernels where functions are expected.
 pub fn is_collective(function: Handle) -> bool {
-    let name = function_name(function).or_else(|| kernel_name(function)).filter(|name| *name != 0);
+    let name = function_name(function)
+        .or_else(|| kernel_name(function))
+        .filter(|name| *name != 0);
     // SAFETY: the driver's names end in a NUL, and last as long as their kernels.
     let name = name.map_or(c"", |name| unsafe { CStr::from_ptr(name as *const c_char) });
-    let has = |word: &str| name.to_bytes().windows(word.len()).any(|it| it.eq_ignore_ascii_case(word.as_bytes()));
-    ["nccl", "nvshmem", "cross_device_reduce"].into_iter().any(has)
+    let has = |word: &str| {
+        name.to_bytes()
+            .windows(word.len())
+            .any(|it| it.eq_ignore_ascii_case(word.as_bytes()))
+    };
+    ["nccl", "nvshmem", "cross_device_reduce"]
+        .into_iter()
+        .any(has)
 }
 
 pub fn record(event: Handle, stream: Handle) -> bool {
@@ -102,15 +119,24 @@ pub fn share_with_device(memory: *mut c_void, size: usize) -> Option<u64> {
     const DEVICE_MAP: u32 = 2;
     const ALREADY_REGISTERED: Code = 712;
     // SAFETY: the memory is ours, and is never freed.
-    let code = unsafe { call!(cuMemHostRegister_v2(memory => *mut c_void, size => usize, DEVICE_MAP => u32)) };
-    if code == 0 || code == ALREADY_REGISTERED { device_address(memory) } else { None }
+    let code = unsafe {
+        call!(cuMemHostRegister_v2(memory => *mut c_void, size => usize, DEVICE_MAP => u32))
+    };
+    if code == 0 || code == ALREADY_REGISTERED {
+        device_address(memory)
+    } else {
+        None
+    }
 }
 
 /// Makes the stream wait until the word has reached `value`, counting cyclically.
 pub fn wait_for_value(stream: Handle, address: u64, value: u32) -> bool {
     const AT_LEAST: u32 = 0;
     // SAFETY: the address is a registered word's, and the program is launching on the stream.
-    unsafe { call!(cuStreamWaitValue32_v2(stream => Handle, address => u64, value => u32, AT_LEAST => u32)) == 0 }
+    unsafe {
+        call!(cuStreamWaitValue32_v2(stream => Handle, address => u64, value => u32, AT_LEAST => u32))
+            == 0
+    }
 }
 
 pub fn query(event: Handle) -> Code {
@@ -132,7 +158,8 @@ pub fn enter(context: Handle) {
 pub fn relaxed<T>(work: impl FnOnce() -> T) -> T {
     let mut mode: c_int = 2;
     // SAFETY: the pointer is to a local.
-    let mut exchange = || unsafe { call!(cuThreadExchangeStreamCaptureMode(&raw mut mode => *mut c_int)) };
+    let mut exchange =
+        || unsafe { call!(cuThreadExchangeStreamCaptureMode(&raw mut mode => *mut c_int)) };
     let (exchanged, result) = (exchange() == 0, work());
     if exchanged {
         exchange();

@@ -47,9 +47,17 @@ pub struct Step {
 pub fn smooth(samples: &[(f64, f64)]) -> Option<f64> {
     samples.last().filter(|(_, value)| !value.is_nan())?;
     let blend = |(then, average): (f64, f64), (time, value): (f64, f64)| {
-        (time, value + (average - value) * ((then - time).min(0.0) / SMOOTHING_SECONDS).exp())
+        (
+            time,
+            value + (average - value) * ((then - time).min(0.0) / SMOOTHING_SECONDS).exp(),
+        )
     };
-    samples.iter().copied().filter(|(_, value)| !value.is_nan()).reduce(blend).map(|(_, average)| average)
+    samples
+        .iter()
+        .copied()
+        .filter(|(_, value)| !value.is_nan())
+        .reduce(blend)
+        .map(|(_, average)| average)
 }
 
 pub fn effective_throughput(requests: f64, latency: f64, slo: f64) -> f64 {
@@ -82,7 +90,11 @@ fn error(Aim { tuning, slo, .. }: Aim, reading: Reading) -> Option<(f64, [f64; 3
         "{effective:.1} effective requests to {steps:.2} steps is {:.1}, and the aim is {ratio}",
         effective / steps
     );
-    Some((-outside(effective / steps / ratio, 1.0 / NEAR, NEAR), RATIO, reason))
+    Some((
+        -outside(effective / steps / ratio, 1.0 / NEAR, NEAR),
+        RATIO,
+        reason,
+    ))
 }
 
 /// `earlier` is the last error, and the one before.
@@ -96,13 +108,31 @@ pub fn step(aim: Aim, weight: u64, earlier: [f64; 2], reading: Reading) -> Step 
     };
     let (error, [p, i, d], reason) = error(aim, reading).unwrap_or_else(idle);
     let [last, before] = earlier.map(|error| if error.abs() <= 1.0 { error } else { 0.0 });
-    let terms =
-        if error == 0.0 { [0.0; 3] } else { [p * (error - last), i * error, d * (error - 2.0 * last + before)] };
+    let terms = if error == 0.0 {
+        [0.0; 3]
+    } else {
+        [
+            p * (error - last),
+            i * error,
+            d * (error - 2.0 * last + before),
+        ]
+    };
 
     // It moves by at least 1, and never against the error, whatever the past says.
-    let (now, asked) = (weight as f64, weight as f64 * terms.iter().sum::<f64>().exp());
+    let (now, asked) = (
+        weight as f64,
+        weight as f64 * terms.iter().sum::<f64>().exp(),
+    );
     let most = (now * aim.max_step + 1e-9).floor().max(1.0);
-    let moved =
-        if error == 0.0 { 0.0 } else { ((asked - now) * error.signum()).round().clamp(1.0, most) * error.signum() };
-    Step { weight: ((now + moved) as u64).clamp(aim.tuning.min_weight, aim.tuning.max_weight), error, terms, reason }
+    let moved = if error == 0.0 {
+        0.0
+    } else {
+        ((asked - now) * error.signum()).round().clamp(1.0, most) * error.signum()
+    };
+    Step {
+        weight: ((now + moved) as u64).clamp(aim.tuning.min_weight, aim.tuning.max_weight),
+        error,
+        terms,
+        reason,
+    }
 }

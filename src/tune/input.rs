@@ -17,15 +17,24 @@ pub enum Input {
 }
 
 fn number(value: &Value) -> Result<f64> {
-    let number = if value.is_null() { Some(f64::NAN) } else { value.as_f64().or_else(|| value.as_str()?.parse().ok()) };
+    let number = if value.is_null() {
+        Some(f64::NAN)
+    } else {
+        value.as_f64().or_else(|| value.as_str()?.parse().ok())
+    };
     let number = number.with_context(|| format!("{:.40} is not a number", value.to_string()))?;
-    ensure!(number.is_nan() || (0.0..f64::INFINITY).contains(&number), "{number} is not a possible reading");
+    ensure!(
+        number.is_nan() || (0.0..f64::INFINITY).contains(&number),
+        "{number} is not a possible reading"
+    );
     Ok(number)
 }
 
 /// A number, or a list of times and numbers.
 pub(super) fn samples(value: &Value) -> Result<Vec<(f64, f64)>> {
-    let Some(pairs) = value.as_array() else { return Ok(vec![(0.0, number(value)?)]) };
+    let Some(pairs) = value.as_array() else {
+        return Ok(vec![(0.0, number(value)?)]);
+    };
     ensure!(!pairs.is_empty(), "it is empty");
     let pair = |pair: &Value| {
         Ok((
@@ -41,13 +50,23 @@ pub(super) fn samples(value: &Value) -> Result<Vec<(f64, f64)>> {
 impl Input {
     pub fn open(file: Option<&Path>, settings: &Settings, node: &str) -> Result<Self> {
         let node = node.replace('\\', "\\\\").replace('"', "\\\"");
-        let Some(path) = file else { return Ok(Self::Prometheus(Prometheus::new(settings)?, node)) };
+        let Some(path) = file else {
+            return Ok(Self::Prometheus(Prometheus::new(settings)?, node));
+        };
         let source = crate::policy::Source::read(path)
             .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
-        let age =
-            std::fs::metadata(path).ok().filter(|it| it.is_file()).and_then(|it| it.modified().ok()?.elapsed().ok());
-        ensure!(age.is_none_or(|age| age.as_secs() < STALE_SECONDS), "{} is over 15 minutes old", path.display());
-        serde_json::from_str(source.text.trim_start_matches('\u{feff}')).map(Self::Json).context(source.name)
+        let age = std::fs::metadata(path)
+            .ok()
+            .filter(|it| it.is_file())
+            .and_then(|it| it.modified().ok()?.elapsed().ok());
+        ensure!(
+            age.is_none_or(|age| age.as_secs() < STALE_SECONDS),
+            "{} is over 15 minutes old",
+            path.display()
+        );
+        serde_json::from_str(source.text.trim_start_matches('\u{feff}'))
+            .map(Self::Json)
+            .context(source.name)
     }
 
     pub fn read(&self, class: &str, tuning: &Tuning, now: u64) -> Result<Reading> {
@@ -57,13 +76,21 @@ impl Input {
                     .as_ref()
                     .with_context(|| format!("the class has no `tune.{name}_query`"))
                     .and_then(|query| server.samples(&query.replace("${node}", node), now)),
-                Self::Json(all) => all[class].get(name).context("the input does not have it").and_then(samples),
+                Self::Json(all) => all[class]
+                    .get(name)
+                    .context("the input does not have it")
+                    .and_then(samples),
             };
-            samples.map(|samples| smooth(&samples)).with_context(|| format!("the {name} of class {class}"))
+            samples
+                .map(|samples| smooth(&samples))
+                .with_context(|| format!("the {name} of class {class}"))
         };
         let latency = one("latency", &tuning.latency_query)?;
         if tuning.ratio.is_none() {
-            return Ok(Reading { latency, ..Reading::default() });
+            return Ok(Reading {
+                latency,
+                ..Reading::default()
+            });
         }
         Ok(Reading {
             latency,
@@ -74,6 +101,10 @@ impl Input {
 }
 
 pub fn node_name() -> String {
-    let host = || nix::sys::utsname::uname().map(|it| it.nodename().to_string_lossy().into_owned()).unwrap_or_default();
+    let host = || {
+        nix::sys::utsname::uname()
+            .map(|it| it.nodename().to_string_lossy().into_owned())
+            .unwrap_or_default()
+    };
     std::env::var("NODE_NAME").unwrap_or_else(|_| host())
 }

@@ -20,23 +20,43 @@ pub struct Prometheus {
 
 fn secret(path: &Path) -> Result<String> {
     let text = std::fs::read_to_string(path).with_context(|| format!("read {}", path.display()))?;
-    let text = text.trim_start_matches('\u{feff}').trim_end_matches(['\r', '\n']);
-    ensure!(!text.is_empty() && !text.contains(char::is_control), "{} must hold one line", path.display());
+    let text = text
+        .trim_start_matches('\u{feff}')
+        .trim_end_matches(['\r', '\n']);
+    ensure!(
+        !text.is_empty() && !text.contains(char::is_control),
+        "{} must hold one line",
+        path.display()
+    );
     Ok(text.into())
 }
 
 impl Prometheus {
     pub fn new(settings: &Settings) -> Result<Self> {
-        let url =
-            settings.prometheus.clone().context("the policy has no `tune.prometheus`; add one, or use --input")?;
-        let mut tls = TlsConfig::builder();
+        let url = settings
+            .prometheus
+            .clone()
+            .context("the policy has no `tune.prometheus`; add one, or use --input")?;
+        // The provider that the Kubernetes client uses, so that the binary holds only one.
+        let provider = std::sync::Arc::new(rustls::crypto::aws_lc_rs::default_provider());
+        let mut tls = TlsConfig::builder().unversioned_rustls_crypto_provider(provider);
         if let Some(path) = &settings.ca_file {
             let pem = std::fs::read(path).with_context(|| format!("read {}", path.display()))?;
             let roots: Vec<_> = parse_pem(&pem)
                 .flatten()
-                .filter_map(|it| if let PemItem::Certificate(it) = it { Some(it) } else { None })
+                .filter_map(|it| {
+                    if let PemItem::Certificate(it) = it {
+                        Some(it)
+                    } else {
+                        None
+                    }
+                })
                 .collect();
-            ensure!(!roots.is_empty(), "{} holds no PEM certificate", path.display());
+            ensure!(
+                !roots.is_empty(),
+                "{} holds no PEM certificate",
+                path.display()
+            );
             tls = tls.root_certs(RootCerts::new_with_certs(&roots));
         }
         let (mut secrets, mut authorization) = (Vec::new(), None);
@@ -45,24 +65,44 @@ impl Prometheus {
             authorization = Some(format!("Bearer {}", secrets[0]));
         } else if let Some((user, path)) = &settings.basic {
             let password = secret(path)?;
-            secrets = vec![base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")), password];
+            secrets = vec![
+                base64::engine::general_purpose::STANDARD.encode(format!("{user}:{password}")),
+                password,
+            ];
             authorization = Some(format!("Basic {}", secrets[0]));
         }
         // A redirect or a proxy would be somewhere that the policy did not name.
-        let config = ureq::Agent::config_builder().max_redirects(0).proxy(None).http_status_as_error(false);
-        let agent = config.timeout_global(Some(settings.timeout)).tls_config(tls.build()).build().into();
-        Ok(Self { url, agent, authorization, secrets })
+        let config = ureq::Agent::config_builder()
+            .max_redirects(0)
+            .proxy(None)
+            .http_status_as_error(false);
+        let agent = config
+            .timeout_global(Some(settings.timeout))
+            .tls_config(tls.build())
+            .build()
+            .into();
+        Ok(Self {
+            url,
+            agent,
+            authorization,
+            secrets,
+        })
     }
 
     /// Times and values of the one series that the query gives.
     pub fn samples(&self, query: &str, now: u64) -> Result<Vec<(f64, f64)>> {
-        let hide = |text: String| self.secrets.iter().fold(text, |text, secret| text.replace(secret, "[secret]"));
-        self.ask(query, now).map_err(|error| anyhow!("{}: {:.400}", self.url, hide(format!("{error:#}"))))
+        let hide = |text: String| {
+            self.secrets
+                .iter()
+                .fold(text, |text, secret| text.replace(secret, "[secret]"))
+        };
+        self.ask(query, now)
+            .map_err(|error| anyhow!("{}: {:.400}", self.url, hide(format!("{error:#}"))))
     }
 
     fn ask(&self, query: &str, now: u64) -> Result<Vec<(f64, f64)>> {
-        let [start, end] =
-            [now.saturating_sub(RANGE_SECONDS * 1000), now].map(|time| format!("{:.3}", time as f64 / 1e3));
+        let [start, end] = [now.saturating_sub(RANGE_SECONDS * 1000), now]
+            .map(|time| format!("{:.3}", time as f64 / 1e3));
         let mut request = self.agent.get(format!("{}/api/v1/query_range", self.url));
         request = request
             .query("query", query)
@@ -76,16 +116,27 @@ impl Prometheus {
         let (status, body) = (response.status(), response.body_mut().read_to_string()?);
         let answer: Value = serde_json::from_str(&body).unwrap_or_default();
         if !status.is_success() || answer["status"] != "success" {
-            bail!("it answered {status}: {}", answer["error"].as_str().unwrap_or("not as Prometheus does"));
+            bail!(
+                "it answered {status}: {}",
+                answer["error"].as_str().unwrap_or("not as Prometheus does")
+            );
         }
         if let Some(warning) = answer["warnings"].get(0) {
             bail!("its answer may be partial: {warning}");
         }
-        let series = answer["data"]["result"].as_array().map_or(&[][..], Vec::as_slice);
+        let series = answer["data"]["result"]
+            .as_array()
+            .map_or(&[][..], Vec::as_slice);
         ensure!(!series.is_empty(), "the query has an empty result");
-        ensure!(series.len() == 1, "the query gives {} series; make it give one", series.len());
+        ensure!(
+            series.len() == 1,
+            "the query gives {} series; make it give one",
+            series.len()
+        );
         let samples = super::input::samples(&series[0]["values"])?;
-        let fresh = samples.last().is_some_and(|(time, _)| now as f64 / 1e3 - time < 60.0);
+        let fresh = samples
+            .last()
+            .is_some_and(|(time, _)| now as f64 / 1e3 - time < 60.0);
         ensure!(fresh, "the query's series has ended");
         Ok(samples)
     }

@@ -16,33 +16,80 @@ static TUNING: Tuning = Tuning {
     requests_query: None,
     steps_query: None,
 };
-static AIM: Aim = Aim { tuning: &TUNING, slo: SLO, max_step: 0.2 };
+static AIM: Aim = Aim {
+    tuning: &TUNING,
+    slo: SLO,
+    max_step: 0.2,
+};
 
 fn at(latency: f64) -> Reading {
-    Reading { latency: Some(latency), ..Reading::default() }
+    Reading {
+        latency: Some(latency),
+        ..Reading::default()
+    }
 }
 
 /// The p99 in seconds and training's share, beside a training weight of 100. Nearby cases share one simulation.
 fn plant(known: &mut HashMap<(u64, u64), (f64, f64)>, rate: f64, weight: u64) -> (f64, f64) {
-    let (rate, notch) = ((rate / 5.0).round() as u64 * 5, ((weight as f64).ln() * 20.0).round() as u64);
+    let (rate, notch) = (
+        (rate / 5.0).round() as u64 * 5,
+        ((weight as f64).ln() * 20.0).round() as u64,
+    );
     *known.entry((rate, notch)).or_insert_with(|| {
-        let class = |name: &str, weight, urgent| Class { name: name.into(), weight, urgent, requests: None };
-        let mut classes =
-            vec![class("inference", (notch as f64 / 20.0).exp().round() as u64, true), class("training", 100, false)];
+        let class = |name: &str, weight, urgent| Class {
+            name: name.into(),
+            weight,
+            urgent,
+            requests: None,
+        };
+        let mut classes = vec![
+            class(
+                "inference",
+                (notch as f64 / 20.0).exp().round() as u64,
+                true,
+            ),
+            class("training", 100, false),
+        ];
         arrivals::poisson(&mut classes, rate as f64, 4 * MILLISECOND, 4 * SECOND, rate);
-        let workload = Workload { classes, step: 100 * MILLISECOND, micro_step: 2 * MILLISECOND, duration: 4 * SECOND };
-        let results = run(&workload, Scheduler::Wfq, Model { wake_up: 200 * MICROSECOND, ..Model::USUAL }).unwrap();
+        let workload = Workload {
+            classes,
+            step: 100 * MILLISECOND,
+            micro_step: 2 * MILLISECOND,
+            duration: 4 * SECOND,
+        };
+        let results = run(
+            &workload,
+            Scheduler::Wfq,
+            Model {
+                wake_up: 200 * MICROSECOND,
+                ..Model::USUAL
+            },
+        )
+        .unwrap();
         (results[0].p99_ms.unwrap() / 1e3, results[1].gpu_share)
     })
 }
 
 #[test]
 fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals() {
-    let day: Vec<f64> =
-        (0..288).map(|step| 110.0 - 70.0 * (f64::from(step) / 288.0 * std::f64::consts::TAU).cos()).collect();
-    let jump: Vec<f64> = (0..96).map(|step| if (32..64).contains(&step) { 170.0 } else { 60.0 }).collect();
+    let day: Vec<f64> = (0..288)
+        .map(|step| 110.0 - 70.0 * (f64::from(step) / 288.0 * std::f64::consts::TAU).cos())
+        .collect();
+    let jump: Vec<f64> = (0..96)
+        .map(|step| {
+            if (32..64).contains(&step) {
+                170.0
+            } else {
+                60.0
+            }
+        })
+        .collect();
     let mut known = HashMap::new();
-    for (name, demand, noise) in [("day", &day, 0.0), ("step", &jump, 0.0), ("noisy day", &day, 0.3)] {
+    for (name, demand, noise) in [
+        ("day", &day, 0.0),
+        ("step", &jump, 0.0),
+        ("noisy day", &day, 0.3),
+    ] {
         let [_, plain, ours] = ["static", "plain", "gpuwfq"].map(|rule| {
             let (mut weight, mut errors, mut random) = (100, [0.0; 2], fastrand::Rng::with_seed(1));
             let (mut missed, mut trained, mut moves) = (0, 0.0, Vec::new());
@@ -66,7 +113,10 @@ fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals(
             println!("{name}, {rule}: {missed} minutes missed, {kept:.0}% of the time left to training, {reversals} reversals");
             (missed, reversals)
         });
-        assert!(ours.0 <= plain.0 && 2 * ours.1 <= plain.1, "{name}: {ours:?} against {plain:?}");
+        assert!(
+            ours.0 <= plain.0 && 2 * ours.1 <= plain.1,
+            "{name}: {ours:?} against {plain:?}"
+        );
     }
 }
 
@@ -83,13 +133,38 @@ fn a_ratio_counts_only_the_requests_that_were_worth_serving() {
         [0.5, 1.0, 1.5, 9.0].map(|latency| effective_throughput(100.0, latency, 1.0)),
         [100.0, 100.0, 50.0, 0.0]
     );
-    let tuning = Tuning { ratio: Some(20.0), ..TUNING.clone() };
+    let tuning = Tuning {
+        ratio: Some(20.0),
+        ..TUNING.clone()
+    };
     let moved = |(latency, steps)| {
-        let reading = Reading { latency: Some(latency), requests: Some(100.0), steps: Some(steps) };
-        step(Aim { tuning: &tuning, ..AIM }, 100, [0.0; 2], reading).weight.cmp(&100) as i8
+        let reading = Reading {
+            latency: Some(latency),
+            requests: Some(100.0),
+            steps: Some(steps),
+        };
+        step(
+            Aim {
+                tuning: &tuning,
+                ..AIM
+            },
+            100,
+            [0.0; 2],
+            reading,
+        )
+        .weight
+        .cmp(&100) as i8
     };
     assert_eq!(
-        [(0.01, 5.0), (0.01, 10.0), (0.01, 2.0), (0.12, 5.0), (1.0, 5.0), (0.01, 0.0)].map(moved),
+        [
+            (0.01, 5.0),
+            (0.01, 10.0),
+            (0.01, 2.0),
+            (0.12, 5.0),
+            (1.0, 5.0),
+            (0.01, 0.0)
+        ]
+        .map(moved),
         [0, 1, -1, 1, 1, 0]
     );
 }

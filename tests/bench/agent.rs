@@ -38,14 +38,27 @@ fn first_packets(pod: &Pod, tap: &Tap, dscp: u8, since: Instant) -> [f64; 2] {
 fn report(what: &str, times: &[[f64; 2]]) {
     let column = |at: usize| times.iter().map(move |pair| pair[at]);
     let (bare, marked) = (percentile(column(0), 99), percentile(column(1), 99));
-    println!("  {what}, {} times: any packet p50 {:.0} ms, p99 {bare:.0}", times.len(), median(column(0)));
-    println!("    marked p50 {:.0} ms, p99 {marked:.0}, which is {:.1} times that", median(column(1)), marked / bare);
+    println!(
+        "  {what}, {} times: any packet p50 {:.0} ms, p99 {bare:.0}",
+        times.len(),
+        median(column(0))
+    );
+    println!(
+        "    marked p50 {:.0} ms, p99 {marked:.0}, which is {:.1} times that",
+        median(column(1)),
+        marked / bare
+    );
     target("p99 under 200 ms", marked < 200.0);
 }
 
 fn cpu_seconds(agent: &Agent) -> f64 {
     let stat = fs::read_to_string(format!("/proc/{}/stat", agent.process.0.id())).unwrap();
-    stat.split(' ').skip(13).take(4).map(|ticks| ticks.parse::<f64>().unwrap()).sum::<f64>() / 100.0
+    stat.split(' ')
+        .skip(13)
+        .take(4)
+        .map(|ticks| ticks.parse::<f64>().unwrap())
+        .sum::<f64>()
+        / 100.0
 }
 
 fn full_node() {
@@ -59,8 +72,16 @@ fn full_node() {
             cluster.delete(&cluster.stop(pods.pop_front().unwrap()));
         }
         let since = Instant::now();
-        let scheduled = cluster.schedule("serving", &format!("p{index}"), json!({ "labels": { "app": "vllm" } }));
-        let pod = cluster.start(scheduled, LAYOUTS[index % LAYOUTS.len()], (index % RESIDENT + 1) as u8);
+        let scheduled = cluster.schedule(
+            "serving",
+            &format!("p{index}"),
+            json!({ "labels": { "app": "vllm" } }),
+        );
+        let pod = cluster.start(
+            scheduled,
+            LAYOUTS[index % LAYOUTS.len()],
+            (index % RESIDENT + 1) as u8,
+        );
         created.push(first_packets(&pod, &tap, SERVING, since));
         cluster.report_address(&pod);
         if index % 5 == 0 {
@@ -83,21 +104,34 @@ fn full_node() {
     println!("  Idle with {RESIDENT} pods: {idle:.2}% of a core");
     target("under 0.5%", idle < 0.5);
 
-    pods.into_iter().for_each(|pod| cluster.delete(&cluster.stop(pod)));
+    pods.into_iter()
+        .for_each(|pod| cluster.delete(&cluster.stop(pod)));
     eventually(|| (cluster.node.status()["drift"] == false).then_some(()));
     sleep(Duration::from_secs(2));
     let after = (cluster.node.map_entries(), agent.descriptors());
     println!("  Map entries and descriptors: {before:?} before, {after:?} after");
     target("no leak", before == after);
     let status = fs::read_to_string(format!("/proc/{}/status", agent.process.0.id())).unwrap();
-    let peak =
-        status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.split_whitespace().next()?.parse::<f64>().ok());
+    let peak = status.lines().find_map(|line| {
+        line.strip_prefix("VmHWM:")?
+            .split_whitespace()
+            .next()?
+            .parse::<f64>()
+            .ok()
+    });
     let peak = peak.unwrap() * 1024.0 / 1e6;
     println!("  Peak resident memory: {peak:.1} MB");
     target("under 50 MB", peak < 50.0);
-    let warnings: std::collections::BTreeSet<_> =
-        agent.log().lines().filter(|it| it.starts_with("warning")).map(String::from).collect();
-    warnings.iter().take(10).for_each(|warning| println!("  The agent's {warning}"));
+    let warnings: std::collections::BTreeSet<_> = agent
+        .log()
+        .lines()
+        .filter(|it| it.starts_with("warning"))
+        .map(String::from)
+        .collect();
+    warnings
+        .iter()
+        .take(10)
+        .for_each(|warning| println!("  The agent's {warning}"));
 }
 
 fn main() {

@@ -20,7 +20,15 @@ fn main() {
         ("marker", marker::throughput),
         ("rules", marker::cost_per_packet),
     ];
-    let setting = |name| std::fs::read_to_string(format!("/proc/sys/{name}")).unwrap().trim().to_owned();
-    let (kernel, tcp) = (setting("kernel/osrelease"), setting("net/ipv4/tcp_congestion_control"));
+    let setting = |name| {
+        std::fs::read_to_string(format!("/proc/sys/{name}"))
+            .unwrap()
+            .trim()
+            .to_owned()
+    };
+    let (kernel, tcp) = (
+        setting("kernel/osrelease"),
+        setting("net/ipv4/tcp_congestion_control"),
+    );
     method::run(&format!("Real kernel {kernel}, veths, {tcp}"), &sections);
 }

@@ -10,10 +10,16 @@ use crate::{median, percentile, rounds, target};
 /// From a pod through a link too fast to limit anything, so that the CPU does.
 pub fn throughput() {
     let cgroups = Cgroups::new();
-    let unmarked = DSCP_ONLY.replace("ceil = \"800mbit\"", "").replace("1gbit", "800gbit").replace("00mbit", "0%");
+    let unmarked = DSCP_ONLY
+        .replace("ceil = \"800mbit\"", "")
+        .replace("1gbit", "800gbit")
+        .replace("00mbit", "0%");
     let marked = unmarked.replace(
         "\"EF\"",
-        &format!("'EF'\nmatch = {{ ports = [8443], addresses = ['10.9.0.0/16'], cgroups = ['{}'] }}", cgroups.name),
+        &format!(
+            "'EF'\nmatch = {{ ports = [8443], addresses = ['10.9.0.0/16'], cgroups = ['{}'] }}",
+            cgroups.name
+        ),
     );
     let nodes = [&unmarked, &marked].map(|policy| {
         let node = Node::new();
@@ -21,9 +27,10 @@ pub fn throughput() {
         node.apply(policy);
         (node, pod)
     });
-    for (name, options) in
-        [("TCP", "--zerocopy --bytes 300M"), ("64-byte UDP", "--udp --length 64 --bitrate 0 --bytes 1M")]
-    {
+    for (name, options) in [
+        ("TCP", "--zerocopy --bytes 300M"),
+        ("64-byte UDP", "--udp --length 64 --bitrate 0 --bytes 1M"),
+    ] {
         let [without, with] = rounds(151, |case| {
             let (node, pod) = &nodes[case];
             // The unmarked sender sets EF itself, so that both pass through the same class.
@@ -31,10 +38,21 @@ pub fn throughput() {
             Iperf::start(pod, &node.client, CLIENT, 8443, &options).goodput()
         });
         // Neighbouring rounds are compared, since the machine's speed wanders by more than the marker costs.
-        let ratios: Vec<f64> = with.iter().zip(&without).map(|(with, without)| 100.0 * with / without).collect();
-        let [low, ratio, high] = [25, 50, 75].map(|share| percentile(ratios.iter().copied(), share));
-        let figures = format!("{ratio:.1}% (quartiles {low:.1} and {high:.1}) of {:.0} Mbit/s", median(without) / 1e6);
-        target(&format!("{name}, marked against unmarked: {figures}; at least 95%"), ratio >= 95.0);
+        let ratios: Vec<f64> = with
+            .iter()
+            .zip(&without)
+            .map(|(with, without)| 100.0 * with / without)
+            .collect();
+        let [low, ratio, high] =
+            [25, 50, 75].map(|share| percentile(ratios.iter().copied(), share));
+        let figures = format!(
+            "{ratio:.1}% (quartiles {low:.1} and {high:.1}) of {:.0} Mbit/s",
+            median(without) / 1e6
+        );
+        target(
+            &format!("{name}, marked against unmarked: {figures}; at least 95%"),
+            ratio >= 95.0,
+        );
     }
 }
 
@@ -43,11 +61,22 @@ pub fn cost_per_packet() {
     let nodes = [10, 10_000].map(|count| {
         let node = Node::new();
         node.apply(&with_rules(count));
-        let frame = [&[2; 12], &[8, 0][..], &ipv4(0, [200, 42, 0, 2], 17, 0, &[], &ports(9, 8443))].concat();
+        let frame = [
+            &[2; 12],
+            &[8, 0][..],
+            &ipv4(0, [200, 42, 0, 2], 17, 0, &[], &ports(9, 8443)),
+        ]
+        .concat();
         // A __sk_buff as far as its ifindex.
-        let index = node.ns.within(|| nix::net::if_::if_nametoindex("eth0").unwrap());
+        let index = node
+            .ns
+            .within(|| nix::net::if_::if_nametoindex("eth0").unwrap());
         std::fs::write(node.dir.path().join("frame"), frame).unwrap();
-        std::fs::write(node.dir.path().join("context"), [&[0; 40], &index.to_ne_bytes()[..]].concat()).unwrap();
+        std::fs::write(
+            node.dir.path().join("context"),
+            [&[0; 40], &index.to_ne_bytes()[..]].concat(),
+        )
+        .unwrap();
         (node.status()["marker"]["program_id"].clone(), node)
     });
     let [few, many] = rounds(9, |case| {
@@ -56,12 +85,19 @@ pub fn cost_per_packet() {
             "cd {:?}; bpftool -j prog run id {id} data_in frame ctx_in context repeat 2000000",
             node.dir.path()
         );
-        serde_json::from_str::<serde_json::Value>(&node.ns.sh(&run)).unwrap()["duration"].as_f64().unwrap()
+        serde_json::from_str::<serde_json::Value>(&node.ns.sh(&run)).unwrap()["duration"]
+            .as_f64()
+            .unwrap()
     })
     .map(median);
-    assert_eq!(nodes[1].1.status()["classes"]["inference"]["marked"]["egress"], 18_000_000);
+    assert_eq!(
+        nodes[1].1.status()["classes"]["inference"]["marked"]["egress"],
+        18_000_000
+    );
     target(
-        &format!("{few} ns a packet with 10 rules, {many} ns with 10,000; flat, taken as within 20%"),
+        &format!(
+            "{few} ns a packet with 10 rules, {many} ns with 10,000; flat, taken as within 20%"
+        ),
         many <= 1.2 * few,
     );
 }

@@ -13,7 +13,11 @@ const CONTENDERS: [&str; 3] = ["one FIFO", "by hand", "gpuwfq"];
 const BULK: &str = "--parallel 4 --omit 1 --time 5 --zerocopy";
 
 pub fn leaf(node: &Node) -> &'static str {
-    if node.has_fq_codel() { "fq_codel" } else { "pfifo" }
+    if node.has_fq_codel() {
+        "fq_codel"
+    } else {
+        "pfifo"
+    }
 }
 
 fn shaped(contender: usize, gigabits: u32, ingress: bool) -> Node {
@@ -37,18 +41,30 @@ fn shaped(contender: usize, gigabits: u32, ingress: bool) -> Node {
 
 /// Milliseconds for each 1 kB EF message to go out and come back.
 fn round_trips(node: &Node, time: Duration) -> Vec<f64> {
-    let listener = node.client.within(|| TcpListener::bind((CLIENT, 8443)).unwrap());
-    let mut near = node.ns.within(|| TcpStream::connect((CLIENT, 8443)).unwrap());
+    let listener = node
+        .client
+        .within(|| TcpListener::bind((CLIENT, 8443)).unwrap());
+    let mut near = node
+        .ns
+        .within(|| TcpStream::connect((CLIENT, 8443)).unwrap());
     let mut far = listener.accept().unwrap().0;
     for end in [&near, &far] {
         end.set_nodelay(true).unwrap();
         setsockopt(end, sockopt::Ipv4Tos, &0xb8).unwrap();
     }
     let (start, mut message, mut times) = (Instant::now(), [0; 1000], Vec::new());
-    std::thread::spawn(move || while far.read_exact(&mut message).and_then(|()| far.write_all(&message)).is_ok() {});
+    std::thread::spawn(move || {
+        while far
+            .read_exact(&mut message)
+            .and_then(|()| far.write_all(&message))
+            .is_ok()
+        {}
+    });
     while start.elapsed() < time {
         let sent = Instant::now();
-        near.write_all(&message).and_then(|()| near.read_exact(&mut message)).unwrap();
+        near.write_all(&message)
+            .and_then(|()| near.read_exact(&mut message))
+            .unwrap();
         times.push(sent.elapsed().as_secs_f64() * 1e3);
         std::thread::sleep(Duration::from_millis(1));
     }
@@ -64,7 +80,12 @@ pub fn under_load() {
             let p99 = percentile(round_trips(&node, Duration::from_millis(4500)), 99);
             (p99, bulk.goodput() / 1e7 / f64::from(gigabits))
         });
-        let results = results.map(|runs| (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1))));
+        let results = results.map(|runs| {
+            (
+                median(runs.iter().map(|run| run.0)),
+                median(runs.iter().map(|run| run.1)),
+            )
+        });
         for (name, (p99, goodput)) in CONTENDERS.iter().zip(results) {
             println!(
                 "{gigabits:>2} Gbit/s  {name:<8}  EF round trip p99 {p99:6.2} ms  bulk goodput {goodput:.1}% of the link"
@@ -72,30 +93,53 @@ pub fn under_load() {
         }
         if gigabits == 1 {
             let ratio = results[2].0 / results[0].0;
-            target(&format!("p99 is {ratio:.3} of the FIFO's; at most 0.1"), ratio <= 0.1);
+            target(
+                &format!("p99 is {ratio:.3} of the FIFO's; at most 0.1"),
+                ratio <= 0.1,
+            );
         }
         target("goodput of at least 93%", results[2].1 >= 93.0);
     }
 }
 
 pub fn both_busy() {
-    let cases =
-        [("one FIFO", 0, false), ("by hand", 1, false), ("gpuwfq egress", 2, false), ("gpuwfq ingress", 2, true)];
+    let cases = [
+        ("one FIFO", 0, false),
+        ("by hand", 1, false),
+        ("gpuwfq egress", 2, false),
+        ("gpuwfq ingress", 2, true),
+    ];
     let results = rounds::<_, 4>(3, |case| {
         let (_, contender, ingress) = cases[case];
         let node = shaped(contender, 1, ingress);
-        let (from, to, address) =
-            if ingress { (&node.client, &node.ns, "10.42.0.1") } else { (&node.ns, &node.client, CLIENT) };
-        let flows = [(8443, 46), (5001, 0)]
-            .map(|(port, dscp)| Iperf::start(from, to, address, port, &format!("{BULK} --dscp {dscp}")));
+        let (from, to, address) = if ingress {
+            (&node.client, &node.ns, "10.42.0.1")
+        } else {
+            (&node.ns, &node.client, CLIENT)
+        };
+        let flows = [(8443, 46), (5001, 0)].map(|(port, dscp)| {
+            Iperf::start(from, to, address, port, &format!("{BULK} --dscp {dscp}"))
+        });
         let [inference, training] = flows.map(Iperf::goodput);
-        (100.0 * inference / (inference + training), (inference + training) / 1e7)
+        (
+            100.0 * inference / (inference + training),
+            (inference + training) / 1e7,
+        )
     });
     for ((name, contender, _), runs) in cases.into_iter().zip(results) {
-        let (share, total) = (median(runs.iter().map(|run| run.0)), median(runs.iter().map(|run| run.1)));
-        println!("{name:<14}  {share:.1} : {:.1}  together {total:.1}% of the link", 100.0 - share);
+        let (share, total) = (
+            median(runs.iter().map(|run| run.0)),
+            median(runs.iter().map(|run| run.1)),
+        );
+        println!(
+            "{name:<14}  {share:.1} : {:.1}  together {total:.1}% of the link",
+            100.0 - share
+        );
         if contender == 2 {
-            target("within 3 points of 75.5 : 24.5", (share - 75.5).abs() <= 3.0);
+            target(
+                "within 3 points of 75.5 : 24.5",
+                (share - 75.5).abs() <= 3.0,
+            );
         }
     }
 }

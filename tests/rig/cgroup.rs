@@ -1,7 +1,9 @@
 //! Cgroups of the test's own, and sockets that belong to them.
 
 use super::Namespace;
-use nix::sys::socket::{self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType};
+use nix::sys::socket::{
+    self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
+};
 use std::fs;
 use std::io::{IoSlice, IoSliceMut};
 use std::net::UdpSocket;
@@ -21,8 +23,15 @@ impl Cgroups {
     pub fn new() -> Self {
         static NEXT: AtomicU32 = AtomicU32::new(0);
         let mounts = fs::read_to_string("/proc/mounts").unwrap();
-        let mount = mounts.lines().find(|line| line.contains(" cgroup2 ")).expect("these tests need cgroup v2");
-        let name = format!("gpuwfq-test-{}-{}", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+        let mount = mounts
+            .lines()
+            .find(|line| line.contains(" cgroup2 "))
+            .expect("these tests need cgroup v2");
+        let name = format!(
+            "gpuwfq-test-{}-{}",
+            std::process::id(),
+            NEXT.fetch_add(1, Ordering::Relaxed)
+        );
         let path = Path::new(mount.split(' ').nth(1).unwrap()).join(&name);
         fs::create_dir(&path).unwrap();
         Self { name, path }
@@ -44,19 +53,42 @@ impl Cgroups {
         let (procs, (ours, theirs)) = (self.make(child), UnixDatagram::pair().unwrap());
         let hand_over = move || {
             fs::write(&procs, "0")?;
-            let made = socket::socket(AddressFamily::Inet6, SockType::Datagram, SockFlag::empty(), None)?;
+            let made = socket::socket(
+                AddressFamily::Inet6,
+                SockType::Datagram,
+                SockFlag::empty(),
+                None,
+            )?;
             let rights = [ControlMessage::ScmRights(&[made.as_raw_fd()])];
-            socket::sendmsg::<()>(theirs.as_raw_fd(), &[IoSlice::new(b"x")], &rights, MsgFlags::empty(), None)?;
+            socket::sendmsg::<()>(
+                theirs.as_raw_fd(),
+                &[IoSlice::new(b"x")],
+                &rights,
+                MsgFlags::empty(),
+                None,
+            )?;
             Ok(())
         };
         let mut child = namespace.command("true");
-        // SAFETY: glibc's allocator works after a fork, and the closure takes no other lock.
-        assert!(unsafe { child.pre_exec(hand_over) }.status().unwrap().success());
+        assert!(
+            // SAFETY: glibc's allocator works after a fork, and the closure takes no other lock.
+            unsafe { child.pre_exec(hand_over) }
+                .status()
+                .unwrap()
+                .success()
+        );
         let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
         let mut buffers = [IoSliceMut::new(&mut byte)];
-        let message =
-            socket::recvmsg::<()>(ours.as_raw_fd(), &mut buffers, Some(&mut space), MsgFlags::MSG_CMSG_CLOEXEC);
-        let Some(ControlMessageOwned::ScmRights(fds)) = message.unwrap().cmsgs().unwrap().next() else { panic!() };
+        let message = socket::recvmsg::<()>(
+            ours.as_raw_fd(),
+            &mut buffers,
+            Some(&mut space),
+            MsgFlags::MSG_CMSG_CLOEXEC,
+        );
+        let Some(ControlMessageOwned::ScmRights(fds)) = message.unwrap().cmsgs().unwrap().next()
+        else {
+            panic!()
+        };
         // SAFETY: the descriptor has just arrived, and nothing else owns it.
         unsafe { UdpSocket::from_raw_fd(fds[0]) }
     }

@@ -19,7 +19,10 @@ pub fn eventually<T>(mut probe: impl FnMut() -> Option<T>) -> T {
     loop {
         match probe() {
             Some(found) => return found,
-            None => assert!(start.elapsed() < Duration::from_secs(60), "it never happened"),
+            None => assert!(
+                start.elapsed() < Duration::from_secs(60),
+                "it never happened"
+            ),
         }
         std::thread::sleep(Duration::from_millis(5));
     }
@@ -46,12 +49,25 @@ impl Node {
     /// CUDA gets the GPUs and MIG devices that NVML has now.
     pub fn add_cuda(&mut self) {
         let (lib, folder) = (self.file("lib"), self.file("cuda"));
-        fs::create_dir(&folder).and(fs::set_permissions(&folder, fs::Permissions::from_mode(0o777))).unwrap();
+        fs::create_dir(&folder)
+            .and(fs::set_permissions(
+                &folder,
+                fs::Permissions::from_mode(0o777),
+            ))
+            .unwrap();
         fs::copy(fakes().join("libfake_cuda.so"), lib.join("libcuda.so.1")).unwrap();
         symlink("libcuda.so.1", lib.join("libcuda.so")).unwrap();
         let gpus = self.driver().gpus;
-        let migs = gpus.iter().flat_map(|gpu| &gpu.instances).flat_map(|it| &it.parts).map(|part| &part.uuid);
-        let uuids = gpus.iter().map(|gpu| &gpu.uuid).chain(migs).map(|uuid| format!("{uuid}\n"));
+        let migs = gpus
+            .iter()
+            .flat_map(|gpu| &gpu.instances)
+            .flat_map(|it| &it.parts)
+            .map(|part| &part.uuid);
+        let uuids = gpus
+            .iter()
+            .map(|gpu| &gpu.uuid)
+            .chain(migs)
+            .map(|uuid| format!("{uuid}\n"));
         fs::write(folder.join("devices"), uuids.collect::<String>()).unwrap();
         fs::write(folder.join("parents"), self.mig_parents()).unwrap();
         self.env.push(("FAKE_CUDA", folder));
@@ -81,12 +97,25 @@ impl Node {
     }
 
     pub fn start(&self, arguments: &str) -> Running {
-        Running(self.command(BINARY).args(arguments.split(' ')).stdout(Stdio::piped()).spawn().unwrap())
+        Running(
+            self.command(BINARY)
+                .args(arguments.split(' '))
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     pub fn serve(&self, more: &str) -> Running {
         let mut server = self.start(format!("launch --serve {more}").trim_end());
-        assert!(BufReader::new(server.0.stdout.take().unwrap()).lines().next().unwrap().unwrap().contains("Listening"));
+        assert!(
+            BufReader::new(server.0.stdout.take().unwrap())
+                .lines()
+                .next()
+                .unwrap()
+                .unwrap()
+                .contains("Listening")
+        );
         server
     }
 
@@ -97,7 +126,12 @@ impl Node {
         let launch = |line: &str| {
             let words: Vec<&str> = line.strip_suffix('\n')?.split(' ').collect();
             let [x, y, last_argument] = [2, 3, 4].map(|at| words[at].parse().unwrap());
-            Some(Launch { kernel: words[0].into(), priority: words[1].parse().unwrap(), grid: [x, y], last_argument })
+            Some(Launch {
+                kernel: words[0].into(),
+                priority: words[1].parse().unwrap(),
+                grid: [x, y],
+                last_argument,
+            })
         };
         log.split_inclusive('\n').filter_map(launch).collect()
     }
@@ -106,6 +140,9 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         let misuse = fs::read_to_string(self.file("cuda/misuse")).unwrap_or_default();
-        assert!(misuse.is_empty() || std::thread::panicking(), "the fake driver was misused:\n{misuse}");
+        assert!(
+            misuse.is_empty() || std::thread::panicking(),
+            "the fake driver was misused:\n{misuse}"
+        );
     }
 }

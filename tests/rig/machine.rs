@@ -38,20 +38,42 @@ impl Machine {
         let mut init = Running(unshare.spawn().unwrap());
         eventually(|| {
             assert_eq!(init.0.try_wait().unwrap(), None);
-            Path::new(&format!("/proc/{}/root/run/booted", init.0.id())).exists().then_some(())
+            Path::new(&format!("/proc/{}/root/run/booted", init.0.id()))
+                .exists()
+                .then_some(())
         });
-        Self { init, _scratch: scratch }
+        Self {
+            init,
+            _scratch: scratch,
+        }
     }
 
     pub fn sh(&self, script: &str) -> Ran {
-        let kinds = [("net", "net"), ("mount", "mnt"), ("pid", "pid_for_children")];
-        let flags = kinds.map(|(flag, file)| format!("--{flag}=/proc/{}/ns/{file}", self.init.0.id()));
-        Ran::from(Command::new("nsenter").args(flags).args(["sh", "-ec", script]), "")
+        let kinds = [
+            ("net", "net"),
+            ("mount", "mnt"),
+            ("pid", "pid_for_children"),
+        ];
+        let flags =
+            kinds.map(|(flag, file)| format!("--{flag}=/proc/{}/ns/{file}", self.init.0.id()));
+        Ran::from(
+            Command::new("nsenter")
+                .args(flags)
+                .args(["sh", "-ec", script]),
+            "",
+        )
     }
 }
 
 /// Builds the .deb of the binary under test, and returns its path.
 pub fn package(folder: &Path) -> String {
-    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/debian/build.sh"));
-    Ran::from(build.arg(BINARY).arg(folder), "").exits(0).out.trim().into()
+    let mut build = Command::new(concat!(
+        env!("CARGO_MANIFEST_DIR"),
+        "/deploy/debian/build.sh"
+    ));
+    Ran::from(build.arg(BINARY).arg(folder), "")
+        .exits(0)
+        .out
+        .trim()
+        .into()
 }

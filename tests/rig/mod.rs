@@ -43,12 +43,21 @@ pub struct Ran {
 
 impl Ran {
     pub fn from(command: &mut Command, input: &str) -> Self {
-        let spawned = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-        let mut child = spawned.unwrap_or_else(|error| panic!("{command:?}: {error}; tests/run installs the tools"));
+        let spawned = command
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn();
+        let mut child = spawned
+            .unwrap_or_else(|error| panic!("{command:?}: {error}; tests/run installs the tools"));
         _ = child.stdin.take().unwrap().write_all(input.as_bytes());
         let output = child.wait_with_output().unwrap();
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        Self { code: output.status.code(), out: text(&output.stdout), err: text(&output.stderr) }
+        Self {
+            code: output.status.code(),
+            out: text(&output.stdout),
+            err: text(&output.stderr),
+        }
     }
 
     #[track_caller]
@@ -59,13 +68,19 @@ impl Ran {
 
     #[track_caller]
     pub fn says(self, words: &str) -> Self {
-        assert!(self.out.contains(words) || self.err.contains(words), "no {words:?} in\n{}\n{}", self.out, self.err);
+        assert!(
+            self.out.contains(words) || self.err.contains(words),
+            "no {words:?} in\n{}\n{}",
+            self.out,
+            self.err
+        );
         self
     }
 
     #[track_caller]
     pub fn json(&self) -> Value {
-        serde_json::from_str(&self.out).unwrap_or_else(|error| panic!("{error} in\n{}\n{}", self.out, self.err))
+        serde_json::from_str(&self.out)
+            .unwrap_or_else(|error| panic!("{error} in\n{}\n{}", self.out, self.err))
     }
 }
 
@@ -84,7 +99,8 @@ pub struct Namespace(File);
 impl Namespace {
     pub fn new() -> Self {
         let make = || {
-            unshare(CloneFlags::CLONE_NEWNET).expect("these tests make network namespaces, so they need root");
+            unshare(CloneFlags::CLONE_NEWNET)
+                .expect("these tests make network namespaces, so they need root");
             for setting in ["ipv4/ip_forward", "ipv6/conf/all/forwarding"] {
                 fs::write(format!("/proc/sys/net/{setting}"), "1").unwrap();
             }
@@ -99,7 +115,11 @@ impl Namespace {
     }
 
     pub fn within<T: Send>(&self, work: impl FnOnce() -> T + Send) -> T {
-        let enter = || setns(&self.0, CloneFlags::CLONE_NEWNET).map(|()| work()).unwrap();
+        let enter = || {
+            setns(&self.0, CloneFlags::CLONE_NEWNET)
+                .map(|()| work())
+                .unwrap()
+        };
         std::thread::scope(|scope| scope.spawn(enter).join().unwrap())
     }
 
@@ -112,7 +132,9 @@ impl Namespace {
 
     #[track_caller]
     pub fn sh(&self, script: &str) -> String {
-        Ran::from(self.command("sh").args(["-ec", script]), "").exits(0).out
+        Ran::from(self.command("sh").args(["-ec", script]), "")
+            .exits(0)
+            .out
     }
 
     /// Joins a new namespace by a veth. We are 10.42.N.1 and fd00:N::1, and it is .2 and ::2 on its own `eth0`.
@@ -127,12 +149,21 @@ impl Namespace {
                  neigh add fd00:{n}::{peer} lladdr 02:00:00:00:{n:02x}:0{peer} dev {name}\n"
             )
         };
-        let batch =
-            |namespace: &Self, lines: String| Ran::from(namespace.command("ip").args(["-batch", "-"]), &lines).exits(0);
-        batch(self, format!("link add {veth} type veth peer eth0 netns {}\n{}", other.path(), configure(veth, 1, 2)));
+        let batch = |namespace: &Self, lines: String| {
+            Ran::from(namespace.command("ip").args(["-batch", "-"]), &lines).exits(0)
+        };
+        batch(
+            self,
+            format!(
+                "link add {veth} type veth peer eth0 netns {}\n{}",
+                other.path(),
+                configure(veth, 1, 2)
+            ),
+        );
         batch(
             &other,
-            configure("eth0", 2, 1) + &format!("route add default via 10.42.{n}.1\nroute add ::/0 via fd00:{n}::1\n"),
+            configure("eth0", 2, 1)
+                + &format!("route add default via 10.42.{n}.1\nroute add ::/0 via fd00:{n}::1\n"),
         );
         other
     }
@@ -156,7 +187,12 @@ impl Node {
             // So that no test finds this machine's own MPS daemon.
             ("CUDA_MPS_PIPE_DIRECTORY", dir.path().join("mps")),
         ];
-        Self { client: ns.attach("eth0", 0), ns, dir, env }
+        Self {
+            client: ns.attach("eth0", 0),
+            ns,
+            dir,
+            env,
+        }
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
@@ -177,7 +213,11 @@ impl Node {
             self.ns.sh(&format!("cp {BINARY} {}", copy.display()));
         }
         let mut command = self.command("setpriv");
-        command.args([&format!("--reuid={NOBODY}"), &format!("--regid={NOBODY}"), "--clear-groups"]);
+        command.args([
+            &format!("--reuid={NOBODY}"),
+            &format!("--regid={NOBODY}"),
+            "--clear-groups",
+        ]);
         command.arg(copy).args(arguments.split(' '));
         command
     }
@@ -193,12 +233,19 @@ impl Node {
     }
 
     pub fn has_fq_codel(&self) -> bool {
-        Namespace::new().sh("if tc qdisc add dev lo root fq_codel; then echo yes; fi").contains("yes")
+        Namespace::new()
+            .sh("if tc qdisc add dev lo root fq_codel; then echo yes; fi")
+            .contains("yes")
     }
 
     pub fn has_tcx(&self) -> bool {
         let release = fs::read_to_string("/proc/sys/kernel/osrelease").unwrap();
-        release.split(['.', '-']).take(2).map(|part| part.parse().unwrap()).collect::<Vec<u32>>() >= vec![6, 6]
+        release
+            .split(['.', '-'])
+            .take(2)
+            .map(|part| part.parse().unwrap())
+            .collect::<Vec<u32>>()
+            >= vec![6, 6]
     }
 
     pub fn qdiscs(&self, device: &str) -> Vec<Value> {
@@ -207,12 +254,21 @@ impl Node {
 
     /// The packets through one class, by tc's count.
     pub fn packets(&self, device: &str, minor: &str) -> u64 {
-        let text = self.ns.sh(&format!("tc -s class show dev {device} classid 6770:{minor}"));
-        text.split(" pkt").next().and_then(|start| start.rsplit(' ').next()?.parse().ok()).expect(&text)
+        let text = self.ns.sh(&format!(
+            "tc -s class show dev {device} classid 6770:{minor}"
+        ));
+        text.split(" pkt")
+            .next()
+            .and_then(|start| start.rsplit(' ').next()?.parse().ok())
+            .expect(&text)
     }
 
     pub fn ifb(&self) -> String {
-        format!("gwfq-{}", self.ns.within(|| nix::net::if_::if_nametoindex("eth0").unwrap()))
+        format!(
+            "gwfq-{}",
+            self.ns
+                .within(|| nix::net::if_::if_nametoindex("eth0").unwrap())
+        )
     }
 
     /// Links and traffic control as iproute2 sees them, less the numbers that the kernel hands out.
@@ -244,10 +300,16 @@ impl Node {
         };
         // An emptied filter list may linger and matches nothing, and fq_codel shows each live flow as a class.
         let scaffold = |line: &&str| {
-            line.contains("divisor") || line.contains("class fq_codel") || line.trim_end().ends_with("chain 0")
+            line.contains("divisor")
+                || line.contains("class fq_codel")
+                || line.trim_end().ends_with("chain 0")
         };
         let text = text.replace("\n ", " ").replace("\n\t", " ");
-        let mut lines: Vec<String> = text.lines().filter(|line| !scaffold(line)).map(stable).collect();
+        let mut lines: Vec<String> = text
+            .lines()
+            .filter(|line| !scaffold(line))
+            .map(stable)
+            .collect();
         lines.sort();
         lines
     }

@@ -8,8 +8,15 @@ use std::sync::OnceLock;
 
 /// Where pip put one of NVIDIA's files.
 pub fn nvidia(path: &str) -> PathBuf {
-    let pattern = format!("{}/lib/*/site-packages/nvidia/{path}", tool("python").display());
-    glob::glob(&pattern).unwrap().flatten().next().unwrap_or_else(|| panic!("{path} is missing; run tests/run setup"))
+    let pattern = format!(
+        "{}/lib/*/site-packages/nvidia/{path}",
+        tool("python").display()
+    );
+    glob::glob(&pattern)
+        .unwrap()
+        .flatten()
+        .next()
+        .unwrap_or_else(|| panic!("{path} is missing; run tests/run setup"))
 }
 
 /// The client that is linked against the driver, and the one that looks for it.
@@ -19,7 +26,11 @@ fn clients() -> &'static [PathBuf; 2] {
         let folder = fakes().join(format!("clients-{}", std::process::id()));
         std::fs::create_dir_all(&folder).unwrap();
         _ = std::os::unix::fs::symlink("../libfake_cuda.so", folder.join("libcuda.so.1"));
-        let built = [("linked", &["-DLINKED", "-l:libcuda.so.1"][..]), ("loading", &[])].map(|(name, flags)| {
+        let built = [
+            ("linked", &["-DLINKED", "-l:libcuda.so.1"][..]),
+            ("loading", &[]),
+        ]
+        .map(|(name, flags)| {
             let mut cc = Command::new("cc");
             cc.args([
                 "-O1",
@@ -40,7 +51,9 @@ fn clients() -> &'static [PathBuf; 2] {
             )
             .exits(0);
             // Renamed into place, since another run of the tests may be using the old one.
-            std::fs::rename(folder.join(name), fakes().join(name)).map(|()| fakes().join(name)).unwrap()
+            std::fs::rename(folder.join(name), fakes().join(name))
+                .map(|()| fakes().join(name))
+                .unwrap()
         });
         std::fs::remove_dir_all(folder).map(|()| built).unwrap()
     })
@@ -57,12 +70,20 @@ impl Node {
         if !class.is_empty() {
             command.args(["run", "--strict", "--class", class, "--"]);
         }
-        command.arg(client_path(arguments)).args(arguments.split(' '));
+        command
+            .arg(client_path(arguments))
+            .args(arguments.split(' '));
         command
     }
 
     pub fn start_client(&self, class: &str, arguments: &str) -> Running {
-        Running(self.client(class, arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).spawn().unwrap())
+        Running(
+            self.client(class, arguments)
+                .stdin(Stdio::piped())
+                .stdout(Stdio::piped())
+                .spawn()
+                .unwrap(),
+        )
     }
 
     pub fn run_client(&self, class: &str, arguments: &str) -> Ran {
@@ -71,6 +92,9 @@ impl Node {
 
     /// The kernels of this many microseconds that have been launched.
     pub fn launched(&self, micros: u64) -> usize {
-        self.launches().iter().filter(|launch| launch.last_argument == micros * 1000).count()
+        self.launches()
+            .iter()
+            .filter(|launch| launch.last_argument == micros * 1000)
+            .count()
     }
 }

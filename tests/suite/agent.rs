@@ -24,7 +24,11 @@ fn weight(node: &Node) -> Value {
 fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
     let (mut node, cgroups) = (Node::new(), Cgroups::new());
     let mut agent = node.agent("");
-    node.apply(&edit(&policy(&cgroups), "/serve-*'", &format!("/serve-*', '{}/jobs/*/deep'", cgroups.name)));
+    node.apply(&edit(
+        &policy(&cgroups),
+        "/serve-*'",
+        &format!("/serve-*', '{}/jobs/*/deep'", cgroups.name),
+    ));
     let (tap, pod) = (Tap::on(&node.client, "eth0"), node.ns.attach("pod", 8));
     for cgroup in ["serve-2", "jobs/7/deep", "serve-2"] {
         let socket = cgroups.socket(cgroup, &pod);
@@ -44,7 +48,10 @@ fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
 
     agent.signal(Signal::SIGTERM);
     assert_eq!(agent.process.0.wait().unwrap().code(), Some(0));
-    assert_eq!((tap.dscp(&socket, CLIENT, 8443, 0), &node.status()["agent"]), (TRAIN, &Value::Null));
+    assert_eq!(
+        (tap.dscp(&socket, CLIENT, 8443, 0), &node.status()["agent"]),
+        (TRAIN, &Value::Null)
+    );
 }
 
 #[test]
@@ -54,12 +61,26 @@ fn one_link_that_is_taken_is_reported_and_left_while_the_rest_is_kept() {
     node.apply(&(policy(&cgroups) + "[[link]]\ninterface = 'eth1'\nrate = '1gbit'\n"));
     node.ns.sh("tc qdisc replace dev eth1 root handle 7: htb");
     let _agent = node.agent("");
-    let (tap, socket) = (Tap::on(&node.client, "eth0"), cgroups.socket("serve-9", &node.ns));
+    let (tap, socket) = (
+        Tap::on(&node.client, "eth0"),
+        cgroups.socket("serve-9", &node.ns),
+    );
     until(|| tap.dscp(&socket, CLIENT, 9, 0) == SERVE);
     assert_eq!(node.qdiscs("eth1")[0]["handle"], "7:");
-    let (ready, health) = (get(&node.ns, "/readyz").unwrap(), get(&node.ns, "/healthz").unwrap());
-    assert!(ready.0 == 503 && health.0 == 200 && health.1.contains("someone else's"), "{ready:?} {health:?}");
-    assert!(get(&node.ns, "/metrics").unwrap().1.contains("\ngpuwfq_agent_problems 1\n"));
+    let (ready, health) = (
+        get(&node.ns, "/readyz").unwrap(),
+        get(&node.ns, "/healthz").unwrap(),
+    );
+    assert!(
+        ready.0 == 503 && health.0 == 200 && health.1.contains("someone else's"),
+        "{ready:?} {health:?}"
+    );
+    assert!(
+        get(&node.ns, "/metrics")
+            .unwrap()
+            .1
+            .contains("\ngpuwfq_agent_problems 1\n")
+    );
     assert_eq!(get(&node.ns, "/other").unwrap().0, 404);
     assert!(node.ns.sh("ss -Hltn").contains("127.0.0.1:9746"));
 }
@@ -77,8 +98,15 @@ fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
     until(|| weight(&node) == 102);
 
     node.write("policy.toml", &with(0));
-    until(|| node.status()["warnings"].to_string().contains("the last good policy stays"));
-    assert_eq!((weight(&node), get(&node.ns, "/readyz").unwrap().0), (102.into(), 503));
+    until(|| {
+        node.status()["warnings"]
+            .to_string()
+            .contains("the last good policy stays")
+    });
+    assert_eq!(
+        (weight(&node), get(&node.ns, "/readyz").unwrap().0),
+        (102.into(), 503)
+    );
     node.write("policy.toml", &edit(&with(103), "eth0", "eth1"));
     agent.says("no interface matches eth1");
     let _late = node.ns.attach("eth1", 1);
@@ -93,17 +121,26 @@ fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
     assert_eq!(node.status()["policy"], Value::Null);
     agent.signal(Signal::SIGHUP);
     until(|| weight(&node) == 103);
-    let lines: Vec<Value> = agent.log().lines().map(|line| serde_json::from_str(line).unwrap()).collect();
-    assert!(lines.iter().all(|line| line["schema"] == 1) && lines.iter().any(|line| line["event"] == "changed"));
+    let lines: Vec<Value> = agent
+        .log()
+        .lines()
+        .map(|line| serde_json::from_str(line).unwrap())
+        .collect();
+    assert!(
+        lines.iter().all(|line| line["schema"] == 1)
+            && lines.iter().any(|line| line["event"] == "changed")
+    );
 
     node.write("policy.toml", &with(104));
     until(|| weight(&node) == 104);
     node.run("rollback", "").exits(0);
     drop(agent);
-    node.agent(&format!("--policy {path}")).says("was rolled back");
+    node.agent(&format!("--policy {path}"))
+        .says("was rolled back");
     assert_eq!(weight(&node), 103);
     node.write("policy.toml", "version = ");
-    node.agent(&format!("--policy {path}")).says("the last good policy stays");
+    node.agent(&format!("--policy {path}"))
+        .says("the last good policy stays");
 }
 
 #[test]
@@ -111,7 +148,13 @@ fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
     let node = Node::with_gpus(&["H100-80GB"]);
     let tuned = "weight = 100\nlatency_slo = '80ms'\ntune.latency_query = 'up'";
     let server = "[tune]\nprometheus = 'http://127.0.0.1:9090'\nmin_interval = '0s'";
-    node.apply(&(edit(&with_mig("{ inference = ['3g.40gb'] }"), "weight = 100", tuned) + server));
+    node.apply(
+        &(edit(
+            &with_mig("{ inference = ['3g.40gb'] }"),
+            "weight = 100",
+            tuned,
+        ) + server),
+    );
     let layout = node.layout(0);
     node.edit_driver(|state| state.gpus[0].instances.clear());
     let agent = node.agent("--tune-every 1s --node-name gpu-7");
@@ -119,70 +162,136 @@ fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
     assert_eq!(node.layout(0), layout);
     agent.says("tune: the weights hold");
 
-    let prometheus = node.ns.within(|| std::net::TcpListener::bind("127.0.0.1:9090")).unwrap();
-    let (mut stream, now) = (prometheus.accept().unwrap().0, std::time::UNIX_EPOCH.elapsed().unwrap().as_secs());
-    std::io::BufRead::lines(std::io::BufReader::new(&stream)).take_while(|line| line.as_ref().unwrap() != "").count();
+    let prometheus = node
+        .ns
+        .within(|| std::net::TcpListener::bind("127.0.0.1:9090"))
+        .unwrap();
+    let (mut stream, now) = (
+        prometheus.accept().unwrap().0,
+        std::time::UNIX_EPOCH.elapsed().unwrap().as_secs(),
+    );
+    std::io::BufRead::lines(std::io::BufReader::new(&stream))
+        .take_while(|line| line.as_ref().unwrap() != "")
+        .count();
     let body = json!({ "status": "success", "data": { "result": [{ "values": [[now, "0.2"]] }] } });
-    std::io::Write::write_all(&mut stream, format!("HTTP/1.0 200 OK\r\n\r\n{body}").as_bytes()).unwrap();
+    std::io::Write::write_all(
+        &mut stream,
+        format!("HTTP/1.0 200 OK\r\n\r\n{body}").as_bytes(),
+    )
+    .unwrap();
     drop((stream, prometheus));
     until(|| weight(&node) == 120);
-    Ran::from(&mut node.agent_command(""), "").exits(1).says("only one agent");
+    Ran::from(&mut node.agent_command(""), "")
+        .exits(1)
+        .says("only one agent");
 }
 
 #[test]
 fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
     let (node, cgroups) = (Node::new(), Cgroups::new());
     let (root, policy) = (&cgroups.name, policy(&cgroups));
-    node.run(&format!("assign serve --cgroup {root}"), "").exits(1).says("no policy");
+    node.run(&format!("assign serve --cgroup {root}"), "")
+        .exits(1)
+        .says("no policy");
     node.apply(&policy);
-    node.run(&format!("assign serv --cgroup {root}"), "").exits(2).says("did you mean");
-    node.run(&format!("assign serve --cgroup {root}/nothing"), "").exits(1).says("no cgroup");
+    node.run(&format!("assign serv --cgroup {root}"), "")
+        .exits(2)
+        .says("did you mean");
+    node.run(&format!("assign serve --cgroup {root}/nothing"), "")
+        .exits(1)
+        .says("no cgroup");
     for outside in ["/", "..", "a/../.."] {
-        node.run(&format!("assign serve --cgroup {outside}"), "").exits(2);
+        node.run(&format!("assign serve --cgroup {outside}"), "")
+            .exits(2);
     }
 
     let tap = Tap::on(&node.client, "eth0");
     let dscp = |cgroup| tap.dscp(&cgroups.socket(cgroup, &node.ns), CLIENT, 9, 0);
-    let assign = |words: &str| node.run(&format!("assign {words} --json"), "").exits(0).json()["changed"].clone();
-    assert_eq!([0; 2].map(|_| assign(&format!("train --cgroup /{root}/train/"))), [true, false]);
+    let assign = |words: &str| {
+        node.run(&format!("assign {words} --json"), "")
+            .exits(0)
+            .json()["changed"]
+            .clone()
+    };
+    assert_eq!(
+        [0; 2].map(|_| assign(&format!("train --cgroup /{root}/train/"))),
+        [true, false]
+    );
     assert_eq!(dscp("train/sidecar"), TRAIN);
     assign(&format!("--release --cgroup {root}/train"));
     assert_eq!(dscp("train/sidecar"), SERVE);
 
-    assign(&format!("serve --cgroup {}", cgroups.make("job_1").parent().unwrap().display()));
+    assign(&format!(
+        "serve --cgroup {}",
+        cgroups.make("job_1").parent().unwrap().display()
+    ));
     node.apply(&edit(&policy, "weight = 100", "weight = 99"));
     assert_eq!(
-        (dscp("job_1/step_0"), &node.status()["classes"]["serve"]["assigned"]),
+        (
+            dscp("job_1/step_0"),
+            &node.status()["classes"]["serve"]["assigned"]
+        ),
         (SERVE, &json!([format!("{root}/job_1")]))
     );
     let (_agent, before) = (node.agent(""), node.map_entries()[0]);
     cgroups.remove("job_1");
     until(|| node.map_entries()[0] == before - 1);
-    assert_eq!((dscp("job_1"), &node.status()["classes"]["serve"]["assigned"]), (0, &json!([])));
+    assert_eq!(
+        (
+            dscp("job_1"),
+            &node.status()["classes"]["serve"]["assigned"]
+        ),
+        (0, &json!([]))
+    );
 }
 
 #[test]
 fn slurms_prologs_class_a_jobs_packets_and_gpu_time() {
     let classes = edit(WEIGHTS, "[class.inference]", "[class.serving]\ndscp = 'EF'")
         .replace("[class.training]", "[class.training]\ndscp = 'BE'");
-    let (node, cgroups) =
-        (Node::with_cuda(&(classes + "[[link]]\ninterface = 'eth0'\nrate = '1gbit'")), Cgroups::new());
+    let (node, cgroups) = (
+        Node::with_cuda(&(classes + "[[link]]\ninterface = 'eth0'\nrate = '1gbit'")),
+        Cgroups::new(),
+    );
     let in_step = |step: &str, script: &str| {
-        let text = fs::read_to_string(format!("{}/deploy/slurm/{script}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        let text = edit(&text, "PATH=", &format!("PATH={}:", BINARY.trim_end_matches("/gpuwfq")));
-        let script = format!("echo 0 > {}\n{text}", cgroups.make(&format!("sEKNKTV3WPV500/{step}")).display());
-        Ran::from(node.command("sh").args(["-c", &script]).env("SLURM_JOB_PARTITION", "serving"), "").exits(0)
+        let text = fs::read_to_string(format!(
+            "{}/deploy/slurm/{script}",
+            env!("CARGO_MANIFEST_DIR")
+        ))
+        .unwrap();
+        let text = edit(
+            &text,
+            "PATH=",
+            &format!("PATH={}:", BINARY.trim_end_matches("/gpuwfq")),
+        );
+        let script = format!(
+            "echo 0 > {}\n{text}",
+            cgroups.make(&format!("sEKNKTV3WPV500/{step}")).display()
+        );
+        Ran::from(
+            node.command("sh")
+                .args(["-c", &script])
+                .env("SLURM_JOB_PARTITION", "serving"),
+            "",
+        )
+        .exits(0)
     };
     in_step("step_extern/slurm", "prolog.sh");
     in_step("step_0/user/task_0", "task-prolog.sh").says("export GPUWFQ_CLASS=serving\n");
     let socket = cgroups.socket("sEKNKTV3WPV500/step_0/user/task_0", &node.ns);
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&socket, CLIENT, 9, 0), SERVE);
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&socket, CLIENT, 9, 0),
+        SERVE
+    );
 }
 
 /// A sample from `tests/formats`, as if this boot had written it.
 fn install_sample(node: &Node, name: &str, sample: &str, edit: impl FnOnce(&mut Value)) {
     let mut file: Value = serde_json::from_str(sample).unwrap();
-    file["boot_id"] = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap().trim().into();
+    file["boot_id"] = fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .unwrap()
+        .trim()
+        .into();
     edit(&mut file);
     node.write(&format!("run/{name}"), &file.to_string());
 }
@@ -191,19 +300,38 @@ fn install_sample(node: &Node, name: &str, sample: &str, edit: impl FnOnce(&mut 
 fn a_full_map_is_reported_and_traffic_flows_and_names_stay_text() {
     let node = Node::new();
     let pod = node.ns.attach("pod", 8);
-    let policy = edit(EXAMPLE, "match.ports = [8443]", "match.pods = [{ namespace = 'serving' }]");
+    let policy = edit(
+        EXAMPLE,
+        "match.ports = [8443]",
+        "match.pods = [{ namespace = 'serving' }]",
+    );
     node.apply(&policy);
-    install_sample(&node, "pods.json", include_str!("../formats/pods-1.json"), |file| {
-        let more =
-            |n: u32| json!({ "uid": n.to_string(), "namespace": "serving", "addresses": [format!("fd01::{n:x}")] });
-        let odd =
-            json!({ "uid": "odd", "namespace": "a\x1b[2J", "name": "\"} 1\nforged 1\\", "annotation": "\x1b[2J" });
-        file["pods"].as_array_mut().unwrap().extend((0..9000).map(more).chain([odd]));
-    });
-    node.run("apply -", &policy).exits(0).says("map of pod addresses is full at 8192, so 809 are left");
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 9, 0), SERVE);
+    install_sample(
+        &node,
+        "pods.json",
+        include_str!("../formats/pods-1.json"),
+        |file| {
+            let more = |n: u32| json!({ "uid": n.to_string(), "namespace": "serving", "addresses": [format!("fd01::{n:x}")] });
+            let odd = json!({ "uid": "odd", "namespace": "a\x1b[2J", "name": "\"} 1\nforged 1\\", "annotation": "\x1b[2J" });
+            file["pods"]
+                .as_array_mut()
+                .unwrap()
+                .extend((0..9000).map(more).chain([odd]));
+        },
+    );
+    node.run("apply -", &policy)
+        .exits(0)
+        .says("map of pod addresses is full at 8192, so 809 are left");
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 9, 0),
+        SERVE
+    );
     let (table, metrics) = (
-        node.run("status", "").exits(0).says("is full").says("serving/vllm").out,
+        node.run("status", "")
+            .exits(0)
+            .says("is full")
+            .says("serving/vllm")
+            .out,
         node.run("metrics", "").exits(0).out,
     );
     assert!(!table.contains('\x1b') && !metrics.contains('\x1b') && !metrics.contains("\nforged"));
@@ -212,24 +340,60 @@ fn a_full_map_is_reported_and_traffic_flows_and_names_stay_text() {
 
 #[test]
 fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
-    let (node, cgroups) =
-        (Node::with_cuda(&edit(WEIGHTS, "weight = 100", "weight = 100\nmatch.pods = [{}]")), Cgroups::new());
-    let id = std::os::unix::fs::MetadataExt::ino(&cgroups.make("").parent().unwrap().metadata().unwrap());
+    let (node, cgroups) = (
+        Node::with_cuda(&edit(
+            WEIGHTS,
+            "weight = 100",
+            "weight = 100\nmatch.pods = [{}]",
+        )),
+        Cgroups::new(),
+    );
+    let id = std::os::unix::fs::MetadataExt::ino(
+        &cgroups.make("").parent().unwrap().metadata().unwrap(),
+    );
     fs::create_dir(node.file("run/pods")).unwrap();
-    install_sample(&node, "pods/members.json", include_str!("../formats/members-1.json"), |_| {});
-    install_sample(&node, "assigned.json", include_str!("../formats/assigned-1.json"), |file| {
-        (file["cgroups"][0]["cgroup"], file["cgroups"][0]["id"]) = (cgroups.name.clone().into(), id.into());
-    });
-    install_sample(&node, "agent.json", include_str!("../formats/agent-1.json"), |file| file["at"] = u64::MAX.into());
-    install_sample(&node, "boot.json", include_str!("../formats/boot-1.json"), |file| {
-        file["journal"]["generation"] = 1.into();
-    });
-    node.run("status", "").exits(0).says("agent: the API server is away").says("process 4242 has not finished");
+    install_sample(
+        &node,
+        "pods/members.json",
+        include_str!("../formats/members-1.json"),
+        |_| {},
+    );
+    install_sample(
+        &node,
+        "assigned.json",
+        include_str!("../formats/assigned-1.json"),
+        |file| {
+            (file["cgroups"][0]["cgroup"], file["cgroups"][0]["id"]) =
+                (cgroups.name.clone().into(), id.into());
+        },
+    );
+    install_sample(
+        &node,
+        "agent.json",
+        include_str!("../formats/agent-1.json"),
+        |file| file["at"] = u64::MAX.into(),
+    );
+    install_sample(
+        &node,
+        "boot.json",
+        include_str!("../formats/boot-1.json"),
+        |file| {
+            file["journal"]["generation"] = 1.into();
+        },
+    );
+    node.run("status", "")
+        .exits(0)
+        .says("agent: the API server is away")
+        .says("process 4242 has not finished");
     node.write("run/pods.json", include_str!("../formats/pods-1.json"));
     let class = &node.status()["classes"]["inference"];
-    assert_eq!((&class["assigned"], &class["pods"]), (&json!([cgroups.name]), &json!([])));
+    assert_eq!(
+        (&class["assigned"], &class["pods"]),
+        (&json!([cgroups.name]), &json!([]))
+    );
     let mut run = node.command(BINARY);
-    run.args(["run", "printenv", "GPUWFQ_CLASS"]).env("GPUWFQ_POD_UID", "0b1c2d3e-0000-4000-8000-000000000001");
+    run.args(["run", "printenv", "GPUWFQ_CLASS"])
+        .env("GPUWFQ_POD_UID", "0b1c2d3e-0000-4000-8000-000000000001");
     assert_eq!(Ran::from(&mut run, "").exits(0).out, "inference\n");
 }
 
@@ -237,30 +401,54 @@ fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
 fn the_first_releases_marker_is_replaced_with_its_counts() {
     use aya::maps::{Array, PerCpuArray, PerCpuValues};
     let node = Node::new();
-    let mut old = aya::Ebpf::load(aya::include_bytes_aligned!("../formats/marker-1.bpf.o")).unwrap();
+    let mut old =
+        aya::Ebpf::load(aya::include_bytes_aligned!("../formats/marker-1.bpf.o")).unwrap();
     let config = [u64::from(u32::to_le(1)), 7, 0, 0];
-    Array::<_, [u64; 4]>::try_from(old.map_mut("gpuwfq_config").unwrap()).unwrap().set(0, config, 0).unwrap();
+    Array::<_, [u64; 4]>::try_from(old.map_mut("gpuwfq_config").unwrap())
+        .unwrap()
+        .set(0, config, 0)
+        .unwrap();
     let cpus = aya::util::nr_cpus().unwrap();
     let counts = PerCpuValues::try_from(vec![5u64; cpus]).unwrap();
-    PerCpuArray::try_from(old.map_mut("gpuwfq_marked").unwrap()).unwrap().set(SERVE.into(), counts, 0).unwrap();
-    let program: &mut aya::programs::SchedClassifier = old.program_mut("gpuwfq_mark").unwrap().try_into().unwrap();
+    PerCpuArray::try_from(old.map_mut("gpuwfq_marked").unwrap())
+        .unwrap()
+        .set(SERVE.into(), counts, 0)
+        .unwrap();
+    let program: &mut aya::programs::SchedClassifier =
+        old.program_mut("gpuwfq_mark").unwrap().try_into().unwrap();
     program.load().unwrap();
-    let fd = std::os::fd::AsRawFd::as_raw_fd(&std::os::fd::AsFd::as_fd(program.fd().unwrap())) as u32;
+    let fd =
+        std::os::fd::AsRawFd::as_raw_fd(&std::os::fd::AsFd::as_fd(program.fd().unwrap())) as u32;
     if node.has_tcx() {
-        let index = node.ns.within(|| nix::net::if_::if_nametoindex("eth0").unwrap());
+        let index = node
+            .ns
+            .within(|| nix::net::if_::if_nametoindex("eth0").unwrap());
         // SAFETY: BPF_PROG_ATTACH at tcx egress, with its attributes and their size.
-        let attach = || unsafe { libc::syscall(libc::SYS_bpf, 8, [index, fd, 47, 0].as_mut_ptr(), 16) };
+        let attach =
+            || unsafe { libc::syscall(libc::SYS_bpf, 8, [index, fd, 47, 0].as_mut_ptr(), 16) };
         assert_eq!(node.ns.within(attach), 0);
     } else {
         node.ns.sh("tc qdisc add dev eth0 clsact");
-        let options = aya::programs::tc::NlOptions { priority: 1, ..Default::default() };
+        let options = aya::programs::tc::NlOptions {
+            priority: 1,
+            ..Default::default()
+        };
         let options = aya::programs::tc::TcAttachOptions::Netlink(options);
-        node.ns.within(|| program.attach_with_options("eth0", aya::programs::TcAttachType::Egress, options)).unwrap();
+        node.ns
+            .within(|| {
+                program.attach_with_options("eth0", aya::programs::TcAttachType::Egress, options)
+            })
+            .unwrap();
     }
-    node.run("apply -", EXAMPLE).exits(0).says("marker (program");
+    node.run("apply -", EXAMPLE)
+        .exits(0)
+        .says("marker (program");
     let status = node.status();
     assert_eq!(
-        (&status["classes"]["inference"]["marked"]["egress"], &status["drift"]),
+        (
+            &status["classes"]["inference"]["marked"]["egress"],
+            &status["drift"]
+        ),
         (&(5 * cpus).into(), &false.into())
     );
 }
@@ -269,9 +457,19 @@ fn the_first_releases_marker_is_replaced_with_its_counts() {
 fn a_plain_agent_gives_way_to_one_for_kubernetes_and_keeps_its_pods() {
     let node = Node::new();
     node.apply(WEIGHTS);
-    install_sample(&node, "pods.json", include_str!("../formats/pods-1.json"), |_| {});
+    install_sample(
+        &node,
+        "pods.json",
+        include_str!("../formats/pods-1.json"),
+        |_| {},
+    );
     let mut plain = node.agent("");
-    let cluster = Running(node.agent_command("").env("KUBECONFIG", node.file("missing")).spawn().unwrap());
+    let cluster = Running(
+        node.agent_command("")
+            .env("KUBECONFIG", node.file("missing"))
+            .spawn()
+            .unwrap(),
+    );
     assert_eq!(plain.process.0.wait().unwrap().code(), Some(0));
     until(|| node.status()["agent"]["kubernetes"] == false);
     let plain = node.agent("");
@@ -279,30 +477,45 @@ fn a_plain_agent_gives_way_to_one_for_kubernetes_and_keeps_its_pods() {
     drop(cluster);
     plain.says("Listening");
     until(|| node.status()["agent"] == json!({ "kubernetes": null, "problems": [] }));
-    assert_eq!(node.status()["classes"]["training"]["pods"][0]["name"], "vllm");
+    assert_eq!(
+        node.status()["classes"]["training"]["pods"][0]["name"],
+        "vllm"
+    );
 }
 
 #[test]
 fn a_new_veth_is_left_for_the_cnis_bandwidth_plugin() {
     let node = Node::new();
     node.apply(EXAMPLE);
-    install_sample(&node, "pods.json", include_str!("../formats/pods-1.json"), |file| {
-        file["pods"][0]["awaits_qdisc"] = true.into()
-    });
+    install_sample(
+        &node,
+        "pods.json",
+        include_str!("../formats/pods-1.json"),
+        |file| file["pods"][0]["awaits_qdisc"] = true.into(),
+    );
     let pod = node.ns.attach("pod", 8);
     node.apply(EXAMPLE);
     node.ns.sh("tc qdisc add dev pod ingress");
     node.apply(EXAMPLE);
     assert_eq!(node.status()["marker"]["hooks"], 3);
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 8443, 0), SERVE);
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 8443, 0),
+        SERVE
+    );
 }
 
 #[test]
 fn an_optional_glob_skips_a_port_with_no_carrier() {
     let node = Node::new();
     node.ns.sh("ip link add eth1 type vxlan id 1 dstport 4789");
-    let policy = edit(&edit(DSCP_ONLY, "\"eth0\"", "\"eth*\""), "\nrate = \"1gbit\"", "\nrate = \"95%\"");
-    node.run("apply -", &policy).exits(1).says("the speed of eth1 is unknown");
+    let policy = edit(
+        &edit(DSCP_ONLY, "\"eth0\"", "\"eth*\""),
+        "\nrate = \"1gbit\"",
+        "\nrate = \"95%\"",
+    );
+    node.run("apply -", &policy)
+        .exits(1)
+        .says("the speed of eth1 is unknown");
     node.apply(&(policy + "optional = true"));
     assert_eq!(node.status()["links"].as_array().unwrap().len(), 1);
 }

@@ -19,7 +19,9 @@ impl Fleet {
     fn new() -> Self {
         let node = Node::with_gpus(&["H100-80GB"]);
         let dir = node.dir.path().display();
-        node.ns.sh(&format!("cd {dir}; ssh-keygen -q -t ed25519 -N '' -f key; strip -o gpuwfq {BINARY}"));
+        node.ns.sh(&format!(
+            "cd {dir}; ssh-keygen -q -t ed25519 -N '' -f key; strip -o gpuwfq {BINARY}"
+        ));
         let sshd = format!(
             "getent passwd sshd >/dev/null || useradd --system sshd; usermod -p '*' root; mkdir /run/sshd
              exec {} -D -E /run/log -f /dev/null -h {dir}/key -o AuthorizedKeysFile={dir}/key.pub -o StrictModes=no \
@@ -32,13 +34,16 @@ impl Fleet {
                 namespace.sh("ip link set eth0 down; ip link set eth0 name ens3 up");
             }
             let machine = Machine::boot(&namespace, &sshd);
-            eventually(|| node.ns.within(|| std::net::TcpStream::connect((format!("10.42.{n}.2"), 22))).ok());
+            eventually(|| {
+                node.ns
+                    .within(|| std::net::TcpStream::connect((format!("10.42.{n}.2"), 22)))
+                    .ok()
+            });
             machine
         };
         let host = |n: u8, key: &str, file: String| json!({ "ansible_host": format!("10.42.{n}.2"), key: file });
         let binary = |n| host(n, "gpuwfq_binary", format!("{dir}/gpuwfq"));
-        let mut hosts =
-            json!({ "h1": host(1, "gpuwfq_package", package(node.dir.path())), "h2": binary(2), "h3": binary(3) });
+        let mut hosts = json!({ "h1": host(1, "gpuwfq_package", package(node.dir.path())), "h2": binary(2), "h3": binary(3) });
         hosts["h3"]["gpuwfq_environment"] =
             json!({ "FAKE_NVML": node.file("nvml.json"), "LD_LIBRARY_PATH": node.file("lib") });
         // Nothing listens on that port.
@@ -48,55 +53,96 @@ impl Fleet {
             "ansible_ssh_common_args": "-F /dev/null -o UserKnownHostsFile=/dev/null -o StrictHostKeyChecking=no",
             "gpuwfq_become": false, "gpuwfq_systemd": false, "gpuwfq_policy": node.file("policy.toml"),
         });
-        node.write("inventory.json", &json!({ "all": { "hosts": hosts, "vars": vars } }).to_string());
-        Self { hosts: (1..=3).map(boot).collect(), node }
+        node.write(
+            "inventory.json",
+            &json!({ "all": { "hosts": hosts, "vars": vars } }).to_string(),
+        );
+        Self {
+            hosts: (1..=3).map(boot).collect(),
+            node,
+        }
     }
 
     fn roll_out(&self, policy: &str, flags: &[&str]) -> Ran {
         self.node.write("policy.toml", policy);
         let mut playbook = self.node.ns.command("ansible-playbook");
         playbook
-            .arg(concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/ansible/rollout.yml"))
+            .arg(concat!(
+                env!("CARGO_MANIFEST_DIR"),
+                "/deploy/ansible/rollout.yml"
+            ))
             .arg("-i")
             .arg(self.node.file("inventory.json"));
-        playbook.envs([("LC_ALL", "C.UTF-8"), ("ANSIBLE_PIPELINING", "1"), ("ANSIBLE_NOCOLOR", "1")]);
+        playbook.envs([
+            ("LC_ALL", "C.UTF-8"),
+            ("ANSIBLE_PIPELINING", "1"),
+            ("ANSIBLE_NOCOLOR", "1"),
+        ]);
         playbook
             .env("ANSIBLE_HOME", self.node.file("ansible"))
             .env("ANSIBLE_SSH_CONTROL_PATH_DIR", self.node.file("ssh"));
-        Ran::from(playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3"]).args(flags), "")
+        Ran::from(
+            playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3"]).args(flags),
+            "",
+        )
     }
 
     fn weights(&self) -> Vec<Value> {
-        let weight =
-            |host: &Machine| host.sh("gpuwfq status --json").exits(0).json()["weights"]["serving"]["current"].clone();
+        let weight = |host: &Machine| {
+            host.sh("gpuwfq status --json").exits(0).json()["weights"]["serving"]["current"].clone()
+        };
         self.hosts.iter().map(weight).collect()
     }
 }
 
 /// For each host in the recap, how many tasks changed something.
 fn changed(ran: &Ran) -> Vec<u32> {
-    ran.out.split("changed=").skip(1).filter_map(|rest| rest.split(' ').next()?.parse().ok()).collect()
+    ran.out
+        .split("changed=")
+        .skip(1)
+        .filter_map(|rest| rest.split(' ').next()?.parse().ok())
+        .collect()
 }
 
 #[test]
 fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
     let fleet = Fleet::new();
-    let good = format!("{FLEET}\n[[gpu]]\nmodel = 'H100'\noptional = true\nmig = {{ serving = ['3g.40gb'] }}\n");
-    let dry = fleet.roll_out(&good, &["--check", "--diff", "-e", "gpuwfq_batches=3"]).exits(0);
-    let dry = dry.says("+[class.serving]").says("ens3 egress: add").says("GPU 0: add");
-    assert!(changed(&dry).len() == 3 && !changed(&dry).contains(&0), "{}", dry.out);
+    let good = format!(
+        "{FLEET}\n[[gpu]]\nmodel = 'H100'\noptional = true\nmig = {{ serving = ['3g.40gb'] }}\n"
+    );
+    let dry = fleet
+        .roll_out(&good, &["--check", "--diff", "-e", "gpuwfq_batches=3"])
+        .exits(0);
+    let dry = dry
+        .says("+[class.serving]")
+        .says("ens3 egress: add")
+        .says("GPU 0: add");
+    assert!(
+        changed(&dry).len() == 3 && !changed(&dry).contains(&0),
+        "{}",
+        dry.out
+    );
     for host in &fleet.hosts {
         let traces = "find /etc /usr/bin /usr/local/bin /var/cache /var/lib /var/tmp /run -maxdepth 1 -name 'gpuwfq*' -o -name 'ansible.*'";
         assert_eq!(host.sh(&format!("{traces}; tc qdisc | grep htb")).out, "");
     }
 
     fleet.roll_out(&good, &[]).exits(0);
-    assert_eq!((fleet.weights(), fleet.node.layout(0).contains("3g.40gb")), (vec![json!(100); 3], true));
-    fleet
-        .hosts
-        .iter()
-        .for_each(|host| _ = host.sh("tc qdisc; gpuwfq confirm").exits(0).says("htb").says("Nothing is waiting"));
-    assert_eq!(changed(&fleet.roll_out(&good, &["-e", "gpuwfq_batches=3"]).exits(0)), [0, 0, 0]);
+    assert_eq!(
+        (fleet.weights(), fleet.node.layout(0).contains("3g.40gb")),
+        (vec![json!(100); 3], true)
+    );
+    fleet.hosts.iter().for_each(|host| {
+        _ = host
+            .sh("tc qdisc; gpuwfq confirm")
+            .exits(0)
+            .says("htb")
+            .says("Nothing is waiting")
+    });
+    assert_eq!(
+        changed(&fleet.roll_out(&good, &["-e", "gpuwfq_batches=3"]).exits(0)),
+        [0, 0, 0]
+    );
 
     // Valid, but the second host has no eth0.
     let heavier = edit(&good, "weight = 100", "weight = 200");
@@ -106,18 +152,43 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         .says("no interface matches eth0");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 
-    fleet.roll_out(&heavier, &["-e", "gpuwfq_hosts=dead,h2,h3"]).says("UNREACHABLE");
+    fleet
+        .roll_out(&heavier, &["-e", "gpuwfq_hosts=dead,h2,h3"])
+        .says("UNREACHABLE");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 
     let others = ["--limit", "h2,h3", "-e"];
-    fleet.roll_out(&heavier, &[&others[..], &["gpuwfq_check='echo unwell; false'"]].concat()).exits(2).says("unwell");
+    fleet
+        .roll_out(
+            &heavier,
+            &[&others[..], &["gpuwfq_check='echo unwell; false'"]].concat(),
+        )
+        .exits(2)
+        .says("unwell");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 
     // This one starves SSH, so only the host itself can take it back.
-    let starved = edit(&heavier, "rate = \"5%\"", "rate = \"1kbit\"\nceil = \"1kbit\"")
-        .replace("optional = true\nrate", "ingress = true\noptional = true\nrate");
-    let ran = fleet.roll_out(&starved, &[&others[..], &["gpuwfq_confirm_within=3s"]].concat());
-    assert!(ran.code != Some(0) && !ran.out.contains("h3"), "{}", ran.out);
-    fleet.hosts[1].sh("gpuwfq confirm").exits(1).says("was rolled back");
+    let starved = edit(
+        &heavier,
+        "rate = \"5%\"",
+        "rate = \"1kbit\"\nceil = \"1kbit\"",
+    )
+    .replace(
+        "optional = true\nrate",
+        "ingress = true\noptional = true\nrate",
+    );
+    let ran = fleet.roll_out(
+        &starved,
+        &[&others[..], &["gpuwfq_confirm_within=3s"]].concat(),
+    );
+    assert!(
+        ran.code != Some(0) && !ran.out.contains("h3"),
+        "{}",
+        ran.out
+    );
+    fleet.hosts[1]
+        .sh("gpuwfq confirm")
+        .exits(1)
+        .says("was rolled back");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 }

@@ -14,14 +14,30 @@ fn add_cni(node: &Node, interface: &str, verdict: u32) {
         return add_classic(node, interface, verdict);
     }
     let code = [0xb7 | u64::from(verdict) << 32, 0x95];
-    let mut load =
-        [3 | 2 << 32, code.as_ptr() as u64, c"GPL".as_ptr() as u64, 0, 0, 0, u64::from_le_bytes(*b"some_cni"), 0];
+    let mut load = [
+        3 | 2 << 32,
+        code.as_ptr() as u64,
+        c"GPL".as_ptr() as u64,
+        0,
+        0,
+        0,
+        u64::from_le_bytes(*b"some_cni"),
+        0,
+    ];
     node.ns.within(|| {
         let index = nix::net::if_::if_nametoindex(interface).unwrap();
         // SAFETY: BPF_PROG_LOAD and BPF_PROG_ATTACH, each with its attributes and their size.
         unsafe {
             let program = libc::syscall(libc::SYS_bpf, 5, load.as_mut_ptr(), size_of_val(&load));
-            assert_eq!(libc::syscall(libc::SYS_bpf, 8, [index, program as u32, 46, 8].as_mut_ptr(), 16), 0);
+            assert_eq!(
+                libc::syscall(
+                    libc::SYS_bpf,
+                    8,
+                    [index, program as u32, 46, 8].as_mut_ptr(),
+                    16
+                ),
+                0
+            );
             libc::close(program as i32);
         }
     });
@@ -43,20 +59,27 @@ fn the_marker_runs_first_and_then_lets_the_cni_run() {
     node.apply(&policy(&cgroups));
     let tap = Tap::on(&node.client, "eth0");
     // Accepting wipes the verdict that the marker left in the packet.
-    assert_eq!(tap.dscp(&cgroups.socket("train", &allowed), CLIENT, 8443, 0), TRAIN);
+    assert_eq!(
+        tap.dscp(&cgroups.socket("train", &allowed), CLIENT, 8443, 0),
+        TRAIN
+    );
     send(&udp(&denied, 0), CLIENT, 8443, 0);
     assert_eq!(node.status()["classes"]["serve"]["marked"]["egress"], 1);
     assert_eq!(node.packets("eth0", "3e"), 0);
     node.run("remove", "").exits(0);
-    node.run("apply -", &EXAMPLE.replace("\"eth0\"", "\"denied\"")).exits(1).says("would bypass");
+    node.run("apply -", &EXAMPLE.replace("\"eth0\"", "\"denied\""))
+        .exits(1)
+        .says("would bypass");
 }
 
 #[test]
 fn a_bridged_pod_cannot_promote_itself() {
     let (node, cgroups) = (Node::new(), Cgroups::new());
     let pod = node.ns.attach("pod", 8);
-    node.ns.sh("ip address flush dev pod; ip link add cni0 up type bridge; ip link set pod master cni0
-                ip address add 10.42.8.1/24 dev cni0");
+    node.ns.sh(
+        "ip address flush dev pod; ip link add cni0 up type bridge; ip link set pod master cni0
+                ip address add 10.42.8.1/24 dev cni0",
+    );
     node.apply(&policy(&cgroups));
     let (tap, socket) = (Tap::on(&node.client, "eth0"), cgroups.socket("train", &pod));
     assert_eq!(tap.dscp(&socket, CLIENT, 8443, 0), TRAIN);
@@ -70,15 +93,30 @@ fn a_cni_that_gets_ahead_is_overtaken_with_counts_kept() {
     let (node, cgroups) = (Node::new(), Cgroups::new());
     let pod = node.ns.attach("pod", 8);
     node.apply(&policy(&cgroups));
-    let (tap, socket) = (Tap::on(&node.client, "eth0"), cgroups.socket("serve-1", &pod));
+    let (tap, socket) = (
+        Tap::on(&node.client, "eth0"),
+        cgroups.socket("serve-1", &pod),
+    );
     assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), SERVE);
     add_cni(&node, "pod", ACCEPT);
-    assert_eq!((&node.status()["drift"], tap.dscp(&socket, CLIENT, 9, 0)), (&true.into(), 0));
+    assert_eq!(
+        (&node.status()["drift"], tap.dscp(&socket, CLIENT, 9, 0)),
+        (&true.into(), 0)
+    );
     node.apply(&policy(&cgroups));
     assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), SERVE);
     let status = node.status();
-    assert_eq!((&status["classes"]["serve"]["marked"]["egress"], &status["marker"]["hooks"]), (&2.into(), &2.into()));
-    assert_eq!(status["marker"]["attach"], if node.has_tcx() { "tcx" } else { "clsact" });
+    assert_eq!(
+        (
+            &status["classes"]["serve"]["marked"]["egress"],
+            &status["marker"]["hooks"]
+        ),
+        (&2.into(), &2.into())
+    );
+    assert_eq!(
+        status["marker"]["attach"],
+        if node.has_tcx() { "tcx" } else { "clsact" }
+    );
 }
 
 #[test]
@@ -87,7 +125,10 @@ fn ingress_shaping_is_refused_beside_someone_elses_program() {
         let node = Node::new();
         add(&node, "eth0", DROP);
         let before = node.snapshot();
-        node.run("apply - --disruptive qdisc", EXAMPLE).exits(1).says("would bypass").says("ingress = false");
+        node.run("apply - --disruptive qdisc", EXAMPLE)
+            .exits(1)
+            .says("would bypass")
+            .says("ingress = false");
         assert_eq!(node.snapshot(), before);
         node.apply(&EXAMPLE.replace("ingress = true", ""));
         node.run("remove", "").exits(0);
@@ -97,7 +138,12 @@ fn ingress_shaping_is_refused_beside_someone_elses_program() {
 
 #[test]
 fn a_clsact_stays_unless_it_is_ours_and_unused() {
-    let clsacts = |node: &Node| node.qdiscs("eth0").iter().filter(|qdisc| qdisc["kind"] == "clsact").count();
+    let clsacts = |node: &Node| {
+        node.qdiscs("eth0")
+            .iter()
+            .filter(|qdisc| qdisc["kind"] == "clsact")
+            .count()
+    };
     let node = Node::new();
     node.ns.sh("tc qdisc add dev eth0 clsact");
     node.apply(EXAMPLE);
@@ -109,7 +155,11 @@ fn a_clsact_stays_unless_it_is_ours_and_unused() {
     add_classic(&node, "eth0", ACCEPT);
     node.run("status", "").exits(0).says("would bypass");
     node.run("remove", "").exits(0);
-    assert!(node.ns.sh("tc filter show dev eth0 ingress").contains("bytecode"));
+    assert!(
+        node.ns
+            .sh("tc filter show dev eth0 ingress")
+            .contains("bytecode")
+    );
 }
 
 #[test]

@@ -16,15 +16,29 @@ fn until_settled(node: &Node) {
 fn timers(node: &Node) -> Vec<nix::unistd::Pid> {
     let ours = fs::read_link(node.ns.path()).unwrap();
     let timer = |process: std::path::PathBuf| {
-        let is = fs::read(process.join("cmdline")).ok()?.ends_with(b"--timer\0")
+        let is = fs::read(process.join("cmdline"))
+            .ok()?
+            .ends_with(b"--timer\0")
             && fs::read_link(process.join("ns/net")).ok()? == ours;
-        process.file_name()?.to_str()?.parse().ok().filter(|_| is).map(nix::unistd::Pid::from_raw)
+        process
+            .file_name()?
+            .to_str()?
+            .parse()
+            .ok()
+            .filter(|_| is)
+            .map(nix::unistd::Pid::from_raw)
     };
-    glob::glob("/proc/[0-9]*").unwrap().flatten().filter_map(timer).collect()
+    glob::glob("/proc/[0-9]*")
+        .unwrap()
+        .flatten()
+        .filter_map(timer)
+        .collect()
 }
 
 fn kill_timers(node: &Node) {
-    timers(node).into_iter().for_each(|timer| nix::sys::signal::kill(timer, nix::sys::signal::SIGKILL).unwrap());
+    timers(node)
+        .into_iter()
+        .for_each(|timer| nix::sys::signal::kill(timer, nix::sys::signal::SIGKILL).unwrap());
 }
 
 #[test]
@@ -32,15 +46,34 @@ fn a_confirmed_apply_stays_and_a_pending_one_refuses_another() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
     node.run("confirm", "").exits(0).says("Nothing is waiting");
-    let applied = node.run("apply - --confirm-within 1h --json", EXAMPLE).exits(0).json();
-    assert!(applied["pending"]["seconds_left"].as_f64().unwrap() > 3000.0 && timers(&node).len() == 1);
+    let applied = node
+        .run("apply - --confirm-within 1h --json", EXAMPLE)
+        .exits(0)
+        .json();
+    assert!(
+        applied["pending"]["seconds_left"].as_f64().unwrap() > 3000.0 && timers(&node).len() == 1
+    );
     for policy in [EXAMPLE, DSCP_ONLY] {
-        node.run("apply -", policy).exits(1).says("another is refused");
+        node.run("apply -", policy)
+            .exits(1)
+            .says("another is refused");
     }
-    node.run("plan -", DSCP_ONLY).exits(0).says("unless `gpuwfq confirm` follows");
-    node.run("weight set inference=7", "").exits(0).says("Pending");
-    assert_eq!(node.run("confirm --json", "").exits(0).json()["changed"], true);
-    assert_eq!(node.run("apply - --confirm-within 1h --json", EXAMPLE).exits(0).json()["pending"], Value::Null);
+    node.run("plan -", DSCP_ONLY)
+        .exits(0)
+        .says("unless `gpuwfq confirm` follows");
+    node.run("weight set inference=7", "")
+        .exits(0)
+        .says("Pending");
+    assert_eq!(
+        node.run("confirm --json", "").exits(0).json()["changed"],
+        true
+    );
+    assert_eq!(
+        node.run("apply - --confirm-within 1h --json", EXAMPLE)
+            .exits(0)
+            .json()["pending"],
+        Value::Null
+    );
     eventually(|| timers(&node).is_empty().then_some(()));
     node.run("rollback", "").exits(0);
     node.run("plan - --exit-code", DSCP_ONLY).exits(0);
@@ -52,16 +85,29 @@ fn an_unconfirmed_apply_rolls_back_after_its_session_is_killed() {
     let bare = node.snapshot();
     node.run("apply - --confirm-within 200ms", EXAMPLE).exits(0);
     until_settled(&node);
-    assert_eq!((node.snapshot(), &node.status()["policy"]), (bare, &Value::Null));
+    assert_eq!(
+        (node.snapshot(), &node.status()["policy"]),
+        (bare, &Value::Null)
+    );
 
     node.apply(DSCP_ONLY);
     node.run("weight set inference=7", "").exits(0);
     let before = node.snapshot();
     let script = format!("{BINARY} apply - --confirm-within 1s; kill -HUP 0; kill -KILL 0");
     let heavier = edit(EXAMPLE, "weight = 100", "weight = 200");
-    Ran::from(node.command("sh").args(["-c", &script]).process_group(0), &heavier).says("Pending");
+    Ran::from(
+        node.command("sh").args(["-c", &script]).process_group(0),
+        &heavier,
+    )
+    .says("Pending");
     until_settled(&node);
-    assert_eq!((node.snapshot(), &node.status()["weights"]["inference"]["current"]), (before, &7.into()));
+    assert_eq!(
+        (
+            node.snapshot(),
+            &node.status()["weights"]["inference"]["current"]
+        ),
+        (before, &7.into())
+    );
     node.run("confirm", "").exits(1).says("was rolled back");
     node.run("status", "").exits(0).says("was not confirmed");
     assert_eq!(node.apply(DSCP_ONLY)["changed"], false);
@@ -74,10 +120,23 @@ fn a_command_that_is_killed_half_way_is_undone() {
     node.apply(DSCP_ONLY);
     let before = node.snapshot();
     // The first is the journal's, and the second would have stored the policy.
-    let killed = traced(&node, Some("rename:signal=KILL:when=2"), "apply - --confirm-within 1h", EXAMPLE);
-    assert!(killed.code != Some(0) && fs::read_to_string(node.file("trace")).unwrap().contains("NLM_F_CREATE"));
+    let killed = traced(
+        &node,
+        Some("rename:signal=KILL:when=2"),
+        "apply - --confirm-within 1h",
+        EXAMPLE,
+    );
+    assert!(
+        killed.code != Some(0)
+            && fs::read_to_string(node.file("trace"))
+                .unwrap()
+                .contains("NLM_F_CREATE")
+    );
     eventually(|| timers(&node).is_empty().then_some(()));
-    assert_eq!((node.snapshot(), &node.status()["drift"]), (before, &false.into()));
+    assert_eq!(
+        (node.snapshot(), &node.status()["drift"]),
+        (before, &false.into())
+    );
 }
 
 #[test]
@@ -97,7 +156,9 @@ fn what_cannot_be_undone_is_refused() {
     node.ns.sh("tc qdisc add dev eth0 root handle 7: htb");
     let before = node.snapshot();
     for policy in [EXAMPLE, &with_mig("{ inference = ['3g.20gb'] }")] {
-        node.run("apply - --confirm-within 1m --disruptive qdisc,mig", policy).exits(1).says("cannot be undone");
+        node.run("apply - --confirm-within 1m --disruptive qdisc,mig", policy)
+            .exits(1)
+            .says("cannot be undone");
     }
     assert_eq!((node.snapshot(), node.writes()), (before, Vec::new()));
     node.run("apply - --confirm-within 0s", EXAMPLE).exits(2);
@@ -117,7 +178,9 @@ fn gpus_roll_back_too_and_cannot_keep_the_network_from_it() {
     node.run("apply - --confirm-within 200ms", &policy).exits(0);
     settle();
     assert_eq!(node.snapshot(), bare);
-    node.run("confirm", "").exits(1).says("but the GPUs could not be put back");
+    node.run("confirm", "")
+        .exits(1)
+        .says("but the GPUs could not be put back");
 }
 
 /// Only the state folder and the GPUs themselves come through.
@@ -127,32 +190,59 @@ fn reboot(node: &mut Node) {
     node.ns = crate::rig::Namespace::new();
     node.client = node.ns.attach("eth0", 0);
     node.edit_driver(|state| {
-        state.gpus.iter_mut().for_each(|gpu| (gpu.instances, gpu.mode, gpu.pending) = Default::default())
+        state
+            .gpus
+            .iter_mut()
+            .for_each(|gpu| (gpu.instances, gpu.mode, gpu.pending) = Default::default())
     });
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     for file in ["state/state.json", "state/gpus.json"] {
-        node.write(file, &fs::read_to_string(node.file(file)).unwrap().replace(boot_id.trim(), "earlier"));
+        node.write(
+            file,
+            &fs::read_to_string(node.file(file))
+                .unwrap()
+                .replace(boot_id.trim(), "earlier"),
+        );
     }
 }
 
 #[test]
 fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
     let mut node = Node::with_gpus(&["H100-80GB"]);
-    assert_eq!(node.run("restore --json", "").exits(0).json()["changed"], false);
-    node.apply(&format!("{EXAMPLE}[[gpu]]\nmig = {{ inference = ['3g.40gb'] }}"));
+    assert_eq!(
+        node.run("restore --json", "").exits(0).json()["changed"],
+        false
+    );
+    node.apply(&format!(
+        "{EXAMPLE}[[gpu]]\nmig = {{ inference = ['3g.40gb'] }}"
+    ));
     node.run("weight set inference=7", "").exits(0);
-    let look = |node: &Node| (node.snapshot(), node.layout(0), node.status()["weights"].clone());
+    let look = |node: &Node| {
+        (
+            node.snapshot(),
+            node.layout(0),
+            node.status()["weights"].clone(),
+        )
+    };
     let confirmed = look(&node);
     node.run("apply - --confirm-within 1h", CLASSES).exits(0);
     reboot(&mut node);
     node.run("restore", "").exits(0);
-    assert_eq!((look(&node), &node.status()["drift"]), (confirmed.clone(), &false.into()));
+    assert_eq!(
+        (look(&node), &node.status()["drift"]),
+        (confirmed.clone(), &false.into())
+    );
     node.run("confirm", "").exits(1);
-    assert_eq!(node.run("restore --json", "").exits(0).json()["changed"], false);
+    assert_eq!(
+        node.run("restore --json", "").exits(0).json()["changed"],
+        false
+    );
 
     reboot(&mut node);
     node.ns.sh("ip link del eth0");
-    node.run("restore", "").exits(4).says("no interface matches eth0");
+    node.run("restore", "")
+        .exits(4)
+        .says("no interface matches eth0");
     assert_eq!(node.layout(0), confirmed.1);
 }
 
@@ -160,15 +250,24 @@ fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
 fn a_pending_and_a_lapsed_apply_of_format_1_open_whole() {
     let (node, pending) = (Node::new(), include_str!("../formats/state-1-pending.json"));
     let unconfirmed: Value = serde_json::from_str(pending).unwrap();
-    node.write("policy.toml", unconfirmed["current"]["text"].as_str().unwrap());
+    node.write(
+        "policy.toml",
+        unconfirmed["current"]["text"].as_str().unwrap(),
+    );
     fs::create_dir(node.file("state")).unwrap();
     for sample in [pending, include_str!("../formats/state-1-lapsed.json")] {
         node.write("state/state.json", sample);
         node.run("restore", "").exits(0);
-        node.agent(&format!("--policy {}", node.file("policy.toml").display())).says("was rolled back");
+        node.agent(&format!("--policy {}", node.file("policy.toml").display()))
+            .says("was rolled back");
         let weight = &node.status()["weights"]["inference"];
-        assert_eq!((&weight["policy"], &weight["current"]), (&100.into(), &7.into()));
+        assert_eq!(
+            (&weight["policy"], &weight["current"]),
+            (&100.into(), &7.into())
+        );
         node.run("confirm", "").exits(1).says("was not confirmed");
     }
-    node.run("confirm", "").exits(1).says("but the GPUs could not be put back");
+    node.run("confirm", "")
+        .exits(1)
+        .says("but the GPUs could not be put back");
 }

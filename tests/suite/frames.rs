@@ -17,14 +17,19 @@ impl Wire {
     fn new() -> Self {
         let node = Node::new();
         node.apply(EXAMPLE);
-        Self { near: Tap::on(&node.ns, "eth0"), far: Tap::on(&node.client, "eth0"), node }
+        Self {
+            near: Tap::on(&node.ns, "eth0"),
+            far: Tap::on(&node.client, "eth0"),
+            node,
+        }
     }
 
     /// Sends `packet` behind these ethertypes and tags, and returns it as it arrives.
     #[track_caller]
     fn carry(&self, types: &[u16], packet: &[u8]) -> Vec<u8> {
         let types: Vec<u8> = types.iter().flat_map(|word| word.to_be_bytes()).collect();
-        self.near.send(&[&[2; 6], &SOURCE_MAC, &types[..], packet].concat());
+        self.near
+            .send(&[&[2; 6], &SOURCE_MAC, &types[..], packet].concat());
         let frame = self.far.find(&SOURCE_MAC);
         frame[frame.len() - packet.len()..].to_vec()
     }
@@ -34,7 +39,10 @@ impl Wire {
     fn expect(&self, marked: bool, tags: &[u16], make: impl Fn(u8) -> Vec<u8>) {
         let sent = make(1);
         let types = [tags, &[if sent[0] >> 4 == 4 { 0x0800 } else { 0x86dd }]].concat();
-        assert_eq!(self.carry(&types, &sent), make(if marked { 46 << 2 | 1 } else { 1 }));
+        assert_eq!(
+            self.carry(&types, &sent),
+            make(if marked { 46 << 2 | 1 } else { 1 })
+        );
     }
 }
 
@@ -46,19 +54,32 @@ fn extension(next: u8, units: u8, bytes: usize) -> Vec<u8> {
 #[test]
 fn ports_are_found_behind_options_extensions_and_tags() {
     let (wire, header) = (Wire::new(), ports(8443, 9));
-    let chain =
-        [extension(43, 0, 8), extension(60, 2, 24), extension(51, 1, 16), extension(6, 4, 24), header.clone()].concat();
+    let chain = [
+        extension(43, 0, 8),
+        extension(60, 2, 24),
+        extension(51, 1, 16),
+        extension(6, 4, 24),
+        header.clone(),
+    ]
+    .concat();
     let tags: [&[u16]; 3] = [&[], &[0x8100, 5], &[0x88a8, 5, 0x8100, 6]];
     for tags in tags {
         wire.expect(true, tags, |tos| ipv4(tos, TO, UDP, 0, &[], &header));
-        wire.expect(true, tags, |tos| ipv4(tos, TO, 6, 0x4000, &[1; 40], &header));
+        wire.expect(true, tags, |tos| {
+            ipv4(tos, TO, 6, 0x4000, &[1; 40], &header)
+        });
         wire.expect(true, tags, |tos| ipv6(tos, UDP, &header));
         wire.expect(true, tags, |tos| ipv6(tos, 0, &chain));
-        wire.expect(false, tags, |tos| ipv4(tos, TO, UDP, 0, &header, &ports(9, 9)));
+        wire.expect(false, tags, |tos| {
+            ipv4(tos, TO, UDP, 0, &header, &ports(9, 9))
+        });
         wire.expect(false, tags, |tos| ipv4(tos, TO, 1, 0, &[], &header));
         wire.expect(false, tags, |tos| ipv6(tos, 50, &header));
     }
-    assert!(wire.node.packets("eth0", "3e") >= 8, "the filters missed tagged packets");
+    assert!(
+        wire.node.packets("eth0", "3e") >= 8,
+        "the filters missed tagged packets"
+    );
 }
 
 #[test]
@@ -70,7 +91,9 @@ fn later_fragments_follow_the_first() {
     wire.expect(false, &[], |tos| ipv6(tos, 44, &fragment(8, &header)));
     wire.expect(true, &[], |tos| ipv4(tos, TO, UDP, 0x2000, &[], &header));
     wire.expect(true, &[], |tos| ipv4(tos, TO, UDP, 1, &[], &data));
-    wire.expect(false, &[], |tos| ipv4(tos, [10, 42, 0, 3], UDP, 1, &[], &data));
+    wire.expect(false, &[], |tos| {
+        ipv4(tos, [10, 42, 0, 3], UDP, 1, &[], &data)
+    });
     wire.expect(true, &[], |tos| ipv6(tos, 44, &fragment(1, &header)));
     wire.expect(true, &[], |tos| ipv6(tos, 44, &fragment(8, &data)));
 }
@@ -81,8 +104,14 @@ fn the_checksum_is_right_whatever_it_was() {
     for (tos, low) in (0..=255).flat_map(|low| [(0, low), (255, low)]) {
         // With these bytes the sum passes through both of its zeroes.
         for high in [0xba, 0xbb] {
-            let arrived = wire.carry(&[0x0800], &ipv4(tos, [0, 0, high, low], UDP, 0, &[], &ports(8443, 9)));
-            assert_eq!((checksum(&arrived[..20]), tos_of(&arrived)), (0, 46 << 2 | tos & 3));
+            let arrived = wire.carry(
+                &[0x0800],
+                &ipv4(tos, [0, 0, high, low], UDP, 0, &[], &ports(8443, 9)),
+            );
+            assert_eq!(
+                (checksum(&arrived[..20]), tos_of(&arrived)),
+                (0, 46 << 2 | tos & 3)
+            );
         }
     }
 }
@@ -98,8 +127,9 @@ fn cut_and_damaged_packets_are_never_dropped() {
     ];
     for (ethertype, packet) in samples {
         let cut = (0..packet.len()).map(|length| packet[..length].to_vec());
-        let damaged = (0..packet.len())
-            .flat_map(|at| [0, 0x4f, 0xff].map(|byte| [&packet[..at], &[byte], &packet[at + 1..]].concat()));
+        let damaged = (0..packet.len()).flat_map(|at| {
+            [0, 0x4f, 0xff].map(|byte| [&packet[..at], &[byte], &packet[at + 1..]].concat())
+        });
         for sent in cut.chain(damaged) {
             let arrived = wire.carry(&[ethertype], &sent);
             let may_change = |at| match (ethertype, at) {

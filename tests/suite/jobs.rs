@@ -5,7 +5,8 @@ use crate::rig::gpus::tool;
 use crate::rig::{BINARY, Node, Ran, edit};
 use std::fs;
 
-const EXAMPLES: &str = "policies/jobs/evaluate.toml policies/jobs/infer.toml policies/jobs/train.toml";
+const EXAMPLES: &str =
+    "policies/jobs/evaluate.toml policies/jobs/infer.toml policies/jobs/train.toml";
 const INFER: &str = include_str!("../../policies/jobs/infer.toml");
 
 /// A copy of an example that can be edited.
@@ -13,47 +14,80 @@ fn variant(node: &Node, name: &str, text: &str) -> String {
     let folder = concat!(env!("CARGO_MANIFEST_DIR"), "/policies/jobs");
     node.write(
         name,
-        &text.replace("\"mlp.", &format!("\"{folder}/mlp.")).replace("\"expected/", &format!("\"{folder}/expected/")),
+        &text
+            .replace("\"mlp.", &format!("\"{folder}/mlp."))
+            .replace("\"expected/", &format!("\"{folder}/expected/")),
     )
 }
 
 #[test]
 fn the_examples_match_the_cpu() {
     let node = Node::with_cuda(WEIGHTS);
-    let jobs = &node.run(&format!("launch {EXAMPLES} --json"), "").exits(0).json()["jobs"];
+    let jobs = &node
+        .run(&format!("launch {EXAMPLES} --json"), "")
+        .exits(0)
+        .json()["jobs"];
     let checked = [0, 1, 2].map(|job| jobs[job]["checked"].to_string());
     assert_eq!(checked, ["[\"y\"]", "[\"y\"]", "[\"w1\",\"w2\"]"]);
-    let wrong = variant(&node, "wrong.toml", &edit(INFER, "random = 4", "random = 9"));
-    node.run(&format!("launch {wrong}"), "").exits(1).says("buffer \"y\": number 0 is");
+    let wrong = variant(
+        &node,
+        "wrong.toml",
+        &edit(INFER, "random = 4", "random = 9"),
+    );
+    node.run(&format!("launch {wrong}"), "")
+        .exits(1)
+        .says("buffer \"y\": number 0 is");
 }
 
 #[test]
 fn a_user_with_no_root_and_no_applied_policy_can_bring_one() {
     let mut node = Node::with_gpus(&["L4"]);
     node.add_cuda();
-    let (policy, job) =
-        (node.write("policy.toml", WEIGHTS), node.write("burn.ptx", include_str!("../../src/experiment/burn.ptx")));
+    let (policy, job) = (
+        node.write("policy.toml", WEIGHTS),
+        node.write("burn.ptx", include_str!("../../src/experiment/burn.ptx")),
+    );
     let job = node.write(
         "job.toml",
-        &fs::read_to_string(node.burner("job", "training", 1, 1, "")).unwrap().replace(crate::rig::cuda::BURN, &job),
+        &fs::read_to_string(node.burner("job", "training", 1, 1, ""))
+            .unwrap()
+            .replace(crate::rig::cuda::BURN, &job),
     );
-    Ran::from(&mut node.as_nobody(&format!("launch {job}")), "").exits(1).says("--policy");
-    Ran::from(&mut node.as_nobody(&format!("launch {job} --policy {policy}")), "").exits(0).says("done");
+    Ran::from(&mut node.as_nobody(&format!("launch {job}")), "")
+        .exits(1)
+        .says("--policy");
+    Ran::from(
+        &mut node.as_nobody(&format!("launch {job} --policy {policy}")),
+        "",
+    )
+    .exits(0)
+    .says("done");
 }
 
 #[test]
 fn cuda_source_is_compiled_by_the_real_nvrtc() {
     let node = Node::with_cuda(WEIGHTS);
     let job = variant(&node, "source.toml", &edit(INFER, "mlp.ptx", "mlp.cu"));
-    let nvrtc =
-        glob::glob(&format!("{}/lib/*/site-packages/nvidia/cuda_nvrtc/lib/lib*", tool("python").display())).unwrap();
+    let nvrtc = glob::glob(&format!(
+        "{}/lib/*/site-packages/nvidia/cuda_nvrtc/lib/lib*",
+        tool("python").display()
+    ))
+    .unwrap();
     for library in nvrtc.flatten() {
-        std::os::unix::fs::symlink(&library, node.file("lib").join(library.file_name().unwrap())).unwrap();
+        std::os::unix::fs::symlink(
+            &library,
+            node.file("lib").join(library.file_name().unwrap()),
+        )
+        .unwrap();
     }
-    node.run(&format!("launch {job}"), "").exits(0).says("y as expected");
+    node.run(&format!("launch {job}"), "")
+        .exits(0)
+        .says("y as expected");
     node.write("bad.cu", "__global__ void dense() { oops; }");
     let job = variant(&node, "bad.toml", &edit(INFER, "\"mlp.ptx", "\"bad.cu"));
-    node.run(&format!("launch {job}"), "").exits(1).says("\"oops\" is undefined");
+    node.run(&format!("launch {job}"), "")
+        .exits(1)
+        .says("\"oops\" is undefined");
 }
 
 #[test]
@@ -68,26 +102,60 @@ fn a_bad_job_fails_alone_with_its_cause() {
             "name = 'a'\nafter = ['dense']\ngrid = 1\nblock = 32",
             "a cycle keeps these kernels waiting: a, dense",
         ),
-        ("runs = 16", "after = ['bad']\nruns = 16", "waits for itself"),
-        ("runs = 16", "after = ['ghost']\nruns = 16", "needs job \"ghost\""),
+        (
+            "runs = 16",
+            "after = ['bad']\nruns = 16",
+            "waits for itself",
+        ),
+        (
+            "runs = 16",
+            "after = ['ghost']\nruns = 16",
+            "needs job \"ghost\"",
+        ),
         ("\"dense\"", "'dence'", "no kernel \"dence\""),
         ("[\"x\",", "['z',", "no buffer \"z\""),
-        (", \"$first_block\"]", "]", "takes 7 arguments, and is given 6"),
-        ("{ u32 = 16 }", "{ f64 = 16 }", "argument 5 must be 4 bytes, and is 8"),
+        (
+            ", \"$first_block\"]",
+            "]",
+            "takes 7 arguments, and is given 6",
+        ),
+        (
+            "{ u32 = 16 }",
+            "{ f64 = 16 }",
+            "argument 5 must be 4 bytes, and is 8",
+        ),
         ("{ u32 = 16 }", "16", "typed number"),
         ("block = 32", "block = [64, 64]", "1 to 1024 threads"),
-        ("block = 32", "block = 32\nshared_bytes = 999999", "shared memory"),
-        ("hidden = { count = 32", "hidden = { count = 32_000_000", "is too much: the class holds"),
-        ("random = 4", "input = 'short.txt'", "should hold 4 numbers, and holds 3"),
+        (
+            "block = 32",
+            "block = 32\nshared_bytes = 999999",
+            "shared memory",
+        ),
+        (
+            "hidden = { count = 32",
+            "hidden = { count = 32_000_000",
+            "is too much: the class holds",
+        ),
+        (
+            "random = 4",
+            "input = 'short.txt'",
+            "should hold 4 numbers, and holds 3",
+        ),
         ("\"inference\"", "'inferense'", "did you mean `inference`?"),
         ("\"mlp.ptx\"", "'junk.ptx'", "missing .version"),
         ("\"mlp.ptx\"", "'other.cubin'", "NO_BINARY_FOR_GPU"),
         ("runs =", "rusn =", "bad.toml:5: unknown field `rusn`"),
     ] {
         let bad = variant(&node, "bad.toml", &edit(INFER, from, to));
-        let jobs =
-            &node.run(&format!("launch {bad} policies/jobs/infer.toml --json"), "").exits(1).says(words).json()["jobs"];
-        assert!(jobs[0]["error"].is_string() && jobs[1]["checked"][0] == "y", "{jobs}");
+        let jobs = &node
+            .run(&format!("launch {bad} policies/jobs/infer.toml --json"), "")
+            .exits(1)
+            .says(words)
+            .json()["jobs"];
+        assert!(
+            jobs[0]["error"].is_string() && jobs[1]["checked"][0] == "y",
+            "{jobs}"
+        );
     }
     node.run("launch /nonexistent.toml", "").exits(2);
 }
@@ -98,8 +166,15 @@ fn files_go_in_and_come_out_and_new_buffers_are_zero() {
     node.write("in.csv", "\u{feff}1, -2\r\n3,4\r\n");
     let buffers = "runs = 2\nbuffer.rows = { type = 'i32', count = 2, per_request = true, input = 'in.csv', output = 'out.txt' }\n\
         buffer.fresh = { type = 'u8', count = 3, output = 'fresh.bin' }";
-    node.run(&format!("launch {}", node.burner("job", "training", 1, 1, buffers)), "").exits(0);
-    assert_eq!(fs::read_to_string(node.file("out.txt")).unwrap(), "1 -2\n3 4\n");
+    node.run(
+        &format!("launch {}", node.burner("job", "training", 1, 1, buffers)),
+        "",
+    )
+    .exits(0);
+    assert_eq!(
+        fs::read_to_string(node.file("out.txt")).unwrap(),
+        "1 -2\n3 4\n"
+    );
     assert_eq!(fs::read(node.file("fresh.bin")).unwrap(), [0; 3]);
 }
 
@@ -107,9 +182,20 @@ fn files_go_in_and_come_out_and_new_buffers_are_zero() {
 fn divisible_work_is_cut_to_micro_steps_and_none_is_lost() {
     let node = Node::with_cuda(WEIGHTS);
     node.launches();
-    node.run(&format!("launch {}", node.burner("long", "training", 1001, 120, "")), "").exits(0);
-    let blocks: Vec<u64> = node.launches().iter().map(|launch| launch.grid[0]).collect();
-    assert_eq!((blocks[0], blocks.iter().sum::<u64>(), blocks.iter().max()), (8, 8008, Some(&32)));
+    node.run(
+        &format!("launch {}", node.burner("long", "training", 1001, 120, "")),
+        "",
+    )
+    .exits(0);
+    let blocks: Vec<u64> = node
+        .launches()
+        .iter()
+        .map(|launch| launch.grid[0])
+        .collect();
+    assert_eq!(
+        (blocks[0], blocks.iter().sum::<u64>(), blocks.iter().max()),
+        (8, 8008, Some(&32))
+    );
 }
 
 #[test]
@@ -124,36 +210,76 @@ fn what_inference_waits_for_runs_at_its_priority() {
     ];
     node.run(&format!("launch {}", jobs.join(" ")), "").exits(0);
     let launches = node.launches();
-    let last = |micros: u64| launches.iter().rposition(|it| it.last_argument == micros * 1000).unwrap();
+    let last = |micros: u64| {
+        launches
+            .iter()
+            .rposition(|it| it.last_argument == micros * 1000)
+            .unwrap()
+    };
     assert!(last(401) < last(402) && last(402) < last(403) && last(403) < last(400));
-    assert_eq!([400, 401, 402, 403].map(|micros| launches[last(micros)].priority), [-4, -5, -5, -5]);
+    assert_eq!(
+        [400, 401, 402, 403].map(|micros| launches[last(micros)].priority),
+        [-4, -5, -5, -5]
+    );
 }
 
 #[test]
 fn each_class_runs_on_its_partition() {
     let mut node = Node::with_gpus(&["H100-80GB", "H100-80GB"]);
-    node.apply(&format!("{WEIGHTS}[[gpu]]\ndevices = [0]\nmig = {{ inference = ['3g.40gb'] }}"));
+    node.apply(&format!(
+        "{WEIGHTS}[[gpu]]\ndevices = [0]\nmig = {{ inference = ['3g.40gb'] }}"
+    ));
     node.add_cuda();
-    let jobs = &node.run("launch policies/jobs/infer.toml policies/jobs/train.toml --json", "").exits(0).json()["jobs"];
-    assert_eq!([&jobs[0]["device"], &jobs[1]["device"]], ["Fake driver MIG-00000001", "Fake driver GPU-00000001"]);
-    node.run(&format!("launch {EXAMPLES}"), "").exits(1).says("on another device");
+    let jobs = &node
+        .run(
+            "launch policies/jobs/infer.toml policies/jobs/train.toml --json",
+            "",
+        )
+        .exits(0)
+        .json()["jobs"];
+    assert_eq!(
+        [&jobs[0]["device"], &jobs[1]["device"]],
+        ["Fake driver MIG-00000001", "Fake driver GPU-00000001"]
+    );
+    node.run(&format!("launch {EXAMPLES}"), "")
+        .exits(1)
+        .says("on another device");
     let mut confined = node.command(BINARY);
-    confined.args(["launch", "policies/jobs/train.toml"]).env("CUDA_VISIBLE_DEVICES", "0");
-    Ran::from(&mut confined, "").exits(0).says("only other classes' devices").says("MIG-00000001");
+    confined
+        .args(["launch", "policies/jobs/train.toml"])
+        .env("CUDA_VISIBLE_DEVICES", "0");
+    Ran::from(&mut confined, "")
+        .exits(0)
+        .says("only other classes' devices")
+        .says("MIG-00000001");
 }
 
 #[test]
 fn a_missing_or_old_driver_is_a_message() {
     let node = Node::with_cuda(WEIGHTS);
     let fails = |words| {
-        node.run("launch policies/jobs/infer.toml", "").exits(1).says(words);
-        assert!(!node.run("bench -", WEIGHTS).exits(1).says(words).says("gpuwfq simulate").err.contains("panic"));
+        node.run("launch policies/jobs/infer.toml", "")
+            .exits(1)
+            .says(words);
+        assert!(
+            !node
+                .run("bench -", WEIGHTS)
+                .exits(1)
+                .says(words)
+                .says("gpuwfq simulate")
+                .err
+                .contains("panic")
+        );
     };
     node.write("cuda/devices", "");
     fails("CUDA_ERROR_NO_DEVICE");
     node.write("cuda/version", "12020");
     fails("has CUDA 12.2");
-    fs::copy(node.file("lib/libnvidia-ml.so.1"), node.file("lib/libcuda.so.1")).unwrap();
+    fs::copy(
+        node.file("lib/libnvidia-ml.so.1"),
+        node.file("lib/libcuda.so.1"),
+    )
+    .unwrap();
     fails("needs 12.4");
 }
 
@@ -165,7 +291,10 @@ fn random_graphs_give_the_result_of_running_in_order() {
     let add = ".entry add(.param .u64 a, .param .u64 b, .param .u64 sum) { ld.param.u64 %a, [a]; ld.param.u64 %b, [b]; \
         ld.param.u64 %s, [sum]; ld.global.u32 %x, [%a]; ld.global.u32 %y, [%b]; ld.global.u32 %z, [%s]; \
         add.u32 %x, %x, %y; add.u32 %x, %x, %z; st.global.u32 [%s], %x; }";
-    node.write("sums.ptx", &(include_str!("../../src/experiment/burn.ptx").to_owned() + add));
+    node.write(
+        "sums.ptx",
+        &(include_str!("../../src/experiment/burn.ptx").to_owned() + add),
+    );
     node.write("one.txt", "1");
     let jobs = (0..30).map(|job| {
         let class = ["inference", "training"][job % 2];
@@ -183,8 +312,20 @@ fn random_graphs_give_the_result_of_running_in_order() {
         random.shuffle(&mut kernels);
         node.write(&format!("{job}.toml"), &format!("{text}kernel = [{}]", kernels.join(",\n")))
     });
-    let report = node.run(&format!("launch {} --json", jobs.collect::<Vec<_>>().join(" ")), "").exits(0).json();
-    assert!(report["jobs"].as_array().unwrap().iter().all(|job| job["checked"].as_array().unwrap().len() == 9));
+    let report = node
+        .run(
+            &format!("launch {} --json", jobs.collect::<Vec<_>>().join(" ")),
+            "",
+        )
+        .exits(0)
+        .json();
+    assert!(
+        report["jobs"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|job| job["checked"].as_array().unwrap().len() == 9)
+    );
 }
 
 #[test]
@@ -195,5 +336,9 @@ fn one_kernels_shared_memory_does_not_limit_anothers() {
         "block = 4",
         "block = 4\nshared_bytes = 60000",
     );
-    node.run(&format!("launch {}", variant(&node, "shared.toml", &text)), "").exits(0);
+    node.run(
+        &format!("launch {}", variant(&node, "shared.toml", &text)),
+        "",
+    )
+    .exits(0);
 }

@@ -20,12 +20,20 @@ fn job() -> Value {
 }
 
 fn names(node: &Node, class: &str) -> Vec<Value> {
-    node.status()["classes"][class]["pods"].as_array().unwrap().iter().map(|pod| pod["name"].clone()).collect()
+    node.status()["classes"][class]["pods"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|pod| pod["name"].clone())
+        .collect()
 }
 
 /// What a packet from outside has when it reaches the pod at 10.42.N.2 and fd00:N::2.
 fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
-    let (tap, socket) = (Tap::on(pod.ns.as_ref().unwrap(), "eth0"), udp(&node.client, 0));
+    let (tap, socket) = (
+        Tap::on(pod.ns.as_ref().unwrap(), "eth0"),
+        udp(&node.client, 0),
+    );
     [format!("10.42.{n}.2"), format!("fd00:{n}::2")].map(|to| tap.dscp(&socket, &to, 9, 0))
 }
 
@@ -34,19 +42,33 @@ fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
 fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     let cluster = Cluster::on(Node::new());
     let (node, tap) = (&cluster.node, Tap::on(&cluster.node.client, "eth0"));
-    let containers = format!("match.cgroups = ['{}/kubepods/pod*/container']\nmatch.ports", cluster.cgroups.name);
+    let containers = format!(
+        "match.cgroups = ['{}/kubepods/pod*/container']\nmatch.ports",
+        cluster.cgroups.name
+    );
     node.apply(POLICY);
     let agent = cluster.agent();
     let (entries, descriptors) = (node.map_entries(), agent.descriptors());
-    cluster.schedule("serving", "elsewhere", json!({ "nodeName": "node-2", "labels": { "app": "vllm" } }));
+    cluster.schedule(
+        "serving",
+        "elsewhere",
+        json!({ "nodeName": "node-2", "labels": { "app": "vllm" } }),
+    );
 
     let mut pods = Vec::new();
     for (n, layout) in (1..).zip(LAYOUTS) {
-        let pod = cluster.start(cluster.schedule("serving", &format!("p{n}"), vllm()), layout, n);
+        let pod = cluster.start(
+            cluster.schedule("serving", &format!("p{n}"), vllm()),
+            layout,
+            n,
+        );
         pod.comes_to(&tap, SERVING);
         cluster.report_address(&pod);
         cluster.relabel(&pod, json!({ "app": null, "job": "7" }));
-        eventually(|| (pod.dscp(&tap, 8443) == TRAINING && arriving(node, &pod, n) == [TRAINING; 2]).then_some(()));
+        eventually(|| {
+            (pod.dscp(&tap, 8443) == TRAINING && arriving(node, &pod, n) == [TRAINING; 2])
+                .then_some(())
+        });
         pods.push(pod);
     }
     // An apply keeps the pods, and a pod's rule outranks a deeper cgroup's.
@@ -57,38 +79,83 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     let hash = "0123456789abcdef0123456789abcdef";
     let mirror = |hash: &str| json!({ "labels": { "app": "vllm" }, "annotations": { "kubernetes.io/config.hash": hash, "kubernetes.io/config.mirror": hash } });
     let thief = cluster.schedule("serving", "thief", mirror(&pods[0].uid)).0;
-    let fixed = cluster.start((cluster.schedule("serving", "static", mirror(hash)).0, hash.into()), LAYOUTS[4], 10);
+    let fixed = cluster.start(
+        (
+            cluster.schedule("serving", "static", mirror(hash)).0,
+            hash.into(),
+        ),
+        LAYOUTS[4],
+        10,
+    );
     fixed.comes_to(&tap, SERVING);
     assert_eq!(pods[0].dscp(&tap, 9), TRAINING);
     let on_host = cluster.start(
-        cluster.schedule("research", "host", json!({ "hostNetwork": true, "labels": { "job": "7" } })),
+        cluster.schedule(
+            "research",
+            "host",
+            json!({ "hostNetwork": true, "labels": { "job": "7" } }),
+        ),
         LAYOUTS[1],
         0,
     );
     cluster.report_address(&on_host);
-    let hidden = cluster.start(cluster.schedule("research", "hidden", job()), "sandboxes/{}", 11);
+    let hidden = cluster.start(
+        cluster.schedule("research", "hidden", job()),
+        "sandboxes/{}",
+        11,
+    );
     cluster.report_address(&hidden);
-    eventually(|| (hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING).then_some(()));
-    assert_eq!(tap.dscp(&udp(&node.ns, 0), CLIENT, 9, 0), 0, "the node took its pod's class");
+    eventually(|| {
+        (hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING).then_some(())
+    });
+    assert_eq!(
+        tap.dscp(&udp(&node.ns, 0), CLIENT, 9, 0),
+        0,
+        "the node took its pod's class"
+    );
 
-    let claims =
-        [("serving", "serving", SERVING), ("research", "serving", TRAINING), ("serving", "\x1b[2Jgold", TRAINING)];
+    let claims = [
+        ("serving", "serving", SERVING),
+        ("research", "serving", TRAINING),
+        ("serving", "\x1b[2Jgold", TRAINING),
+    ];
     for (n, (namespace, class, dscp)) in (12..).zip(claims) {
         let more = json!({ "labels": { "job": "7" }, "annotations": { "gpuwfq/class": class } });
-        pods.push(cluster.start(cluster.schedule(namespace, &format!("claim{n}"), more), LAYOUTS[0], n));
+        pods.push(cluster.start(
+            cluster.schedule(namespace, &format!("claim{n}"), more),
+            LAYOUTS[0],
+            n,
+        ));
         pods.last().unwrap().comes_to(&tap, dscp);
     }
     agent.says("research/claim13: gpuwfq/class names \"serving\", which `kubernetes.annotations` does not allow");
     assert!(
-        !node.run("status", "").exits(0).says("serving/claim12").says("which the policy lacks").out.contains('\x1b')
+        !node
+            .run("status", "")
+            .exits(0)
+            .says("serving/claim12")
+            .says("which the policy lacks")
+            .out
+            .contains('\x1b')
     );
     assert_eq!(names(node, "serving"), ["claim12", "static", "thief"]);
-    assert!(get(&node.ns, "/metrics").unwrap().1.contains("gpuwfq_pods{class=\"serving\"} 3\n"));
-    Ran::from(&mut node.as_nobody("status"), "").exits(0).says("without root the list of pods");
+    assert!(
+        get(&node.ns, "/metrics")
+            .unwrap()
+            .1
+            .contains("gpuwfq_pods{class=\"serving\"} 3\n")
+    );
+    Ran::from(&mut node.as_nobody("status"), "")
+        .exits(0)
+        .says("without root the list of pods");
 
     cluster.delete(&thief);
-    pods.into_iter().chain([fixed, on_host, hidden]).for_each(|pod| cluster.delete(&cluster.stop(pod)));
-    eventually(|| (node.map_entries() == entries && agent.descriptors() == descriptors).then_some(()));
+    pods.into_iter()
+        .chain([fixed, on_host, hidden])
+        .for_each(|pod| cluster.delete(&cluster.stop(pod)));
+    eventually(|| {
+        (node.map_entries() == entries && agent.descriptors() == descriptors).then_some(())
+    });
 }
 
 #[test]
@@ -110,7 +177,10 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
         ("fourth", vllm(), LAYOUTS[0], SERVING),
     ] {
         let pod = start(&cluster, name, more, layout);
-        eventually(|| (arriving(&cluster.node, &pod, 8) == [dscp; 2] && pod.dscp(&tap, 9) == dscp).then_some(()));
+        eventually(|| {
+            (arriving(&cluster.node, &pod, 8) == [dscp; 2] && pod.dscp(&tap, 9) == dscp)
+                .then_some(())
+        });
         cluster.stop(pod);
     }
     for name in ["first", "third"] {
@@ -120,15 +190,24 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
             json!({ "status": { "phase": "Failed" } }),
         );
     }
-    eventually(|| (names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0).then_some(()));
+    eventually(|| {
+        (names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0)
+            .then_some(())
+    });
 
     let pod = start(&cluster, "steady", vllm(), LAYOUTS[3]);
     pod.comes_to(&tap, SERVING);
-    let (done, program) = (AtomicBool::new(false), cluster.node.status()["marker"]["program_id"].clone());
+    let (done, program) = (
+        AtomicBool::new(false),
+        cluster.node.status()["marker"]["program_id"].clone(),
+    );
     let wrong = std::thread::scope(|scope| {
         let load = scope.spawn(|| {
-            let dscps = std::iter::from_fn(|| (!done.load(Ordering::Relaxed)).then(|| pod.dscp(&tap, 9)));
-            dscps.fold([0, 0], |[all, wrong], dscp| [all + 1, wrong + u64::from(dscp != SERVING)])
+            let dscps =
+                std::iter::from_fn(|| (!done.load(Ordering::Relaxed)).then(|| pod.dscp(&tap, 9)));
+            dscps.fold([0, 0], |[all, wrong], dscp| {
+                [all + 1, wrong + u64::from(dscp != SERVING)]
+            })
         });
         let upsets = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             cluster.stop_api_server();
@@ -156,7 +235,9 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
 fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid: &str) -> Command {
     let (node, mut script) = (
         &cluster.node,
-        String::from("mount -t tmpfs none /run; mount -t tmpfs none /opt; mount -t tmpfs none /var/lib\n"),
+        String::from(
+            "mount -t tmpfs none /run; mount -t tmpfs none /opt; mount -t tmpfs none /var/lib\n",
+        ),
     );
     script += &format!("echo 0 > {}\n", cluster.cgroups.make(cgroup).display());
     let layers = format!("{}/layer", node.dir.path().display());
@@ -170,13 +251,27 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
         tree = cluster.cgroups.make("").ancestors().nth(2).unwrap().display(),
     );
     for mount in container["volumeMounts"].as_array().unwrap() {
-        let volume = spec["volumes"].as_array().unwrap().iter().find(|it| it["name"] == mount["name"]).unwrap();
+        let volume = spec["volumes"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .find(|it| it["name"] == mount["name"])
+            .unwrap();
         let source = match volume["hostPath"]["path"].as_str() {
             Some("/sys/fs/cgroup") => "tree".into(),
-            Some(path) => path.replace("/var/lib/gpuwfq", "../state").replace("/run/gpuwfq", "../run"),
+            Some(path) => path
+                .replace("/var/lib/gpuwfq", "../state")
+                .replace("/run/gpuwfq", "../run"),
             None => format!("../volume-{}", mount["name"].as_str().unwrap()),
         };
-        let (at, mode) = (mount["mountPath"].as_str().unwrap(), if mount["readOnly"] == true { "ro" } else { "rw" });
+        let (at, mode) = (
+            mount["mountPath"].as_str().unwrap(),
+            if mount["readOnly"] == true {
+                "ro"
+            } else {
+                "rw"
+            },
+        );
         script += &if volume["hostPath"]["type"] == "File" {
             format!("touch {at}")
         } else {
@@ -185,24 +280,62 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
         script += &format!("; mount --bind -o {mode} {source} {at}\n");
     }
     let words = |list: &Value| {
-        list.as_array().into_iter().flatten().map(|it| it.as_str().unwrap().to_owned()).collect::<Vec<_>>()
+        list.as_array()
+            .into_iter()
+            .flatten()
+            .map(|it| it.as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
     };
-    let added: String =
-        words(&container["securityContext"]["capabilities"]["add"]).iter().map(|it| format!(",+{it}")).collect();
-    script += &format!("exec unshare --cgroup setpriv --bounding-set=-all{} \"$@\"", added.to_lowercase());
+    let added: String = words(&container["securityContext"]["capabilities"]["add"])
+        .iter()
+        .map(|it| format!(",+{it}"))
+        .collect();
+    script += &format!(
+        "exec unshare --cgroup setpriv --bounding-set=-all{} \"$@\"",
+        added.to_lowercase()
+    );
 
     let mut command = node.command("unshare");
-    command.args(["--mount", "--propagation=private", "sh", "-ec", &script, "sh"]);
-    command.args(container.get("command").map_or(vec!["gpuwfq".into()], words)).args(words(&container["args"]));
+    command.args([
+        "--mount",
+        "--propagation=private",
+        "sh",
+        "-ec",
+        &script,
+        "sh",
+    ]);
+    command
+        .args(
+            container
+                .get("command")
+                .map_or(vec!["gpuwfq".into()], words),
+        )
+        .args(words(&container["args"]));
     for variable in container["env"].as_array().into_iter().flatten() {
-        let field = |path| [("spec.nodeName", "node-1"), ("metadata.uid", uid)].into_iter().find(|it| it.0 == path);
-        let value = variable["valueFrom"]["fieldRef"]["fieldPath"].as_str().and_then(field).map(|it| it.1);
-        command.env(variable["name"].as_str().unwrap(), value.or(variable["value"].as_str()).unwrap_or(""));
+        let field = |path| {
+            [("spec.nodeName", "node-1"), ("metadata.uid", uid)]
+                .into_iter()
+                .find(|it| it.0 == path)
+        };
+        let value = variable["valueFrom"]["fieldRef"]["fieldPath"]
+            .as_str()
+            .and_then(field)
+            .map(|it| it.1);
+        command.env(
+            variable["name"].as_str().unwrap(),
+            value.or(variable["value"].as_str()).unwrap_or(""),
+        );
     }
     command
-        .envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "6443")])
+        .envs([
+            ("KUBERNETES_SERVICE_HOST", "127.0.0.1"),
+            ("KUBERNETES_SERVICE_PORT", "6443"),
+        ])
         .env("HOME", node.dir.path());
-    command.env_remove("KUBECONFIG").env_remove("GPUWFQ_STATE_DIR").env_remove("GPUWFQ_RUN_DIR");
+    command
+        .env_remove("KUBECONFIG")
+        .env_remove("GPUWFQ_STATE_DIR")
+        .env_remove("GPUWFQ_RUN_DIR");
     command
 }
 
@@ -213,8 +346,19 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
     node.add_cuda();
     let cluster = Cluster::on(node);
     let (node, tap) = (&cluster.node, Tap::on(&cluster.node.client, "eth0"));
-    for denied in ["get pods", "patch pods", "list secrets", "list nodes", "list configmaps -n gpuwfq"] {
-        cluster.kubectl(&format!("auth can-i {denied} --as system:serviceaccount:gpuwfq:gpuwfq")).exits(1).says("no");
+    for denied in [
+        "get pods",
+        "patch pods",
+        "list secrets",
+        "list nodes",
+        "list configmaps -n gpuwfq",
+    ] {
+        cluster
+            .kubectl(&format!(
+                "auth can-i {denied} --as system:serviceaccount:gpuwfq:gpuwfq"
+            ))
+            .exits(1)
+            .says("no");
     }
     // As the kubelet updates a ConfigMap: by swapping a link to a folder.
     let publish = |version: u32, text: &str| {
@@ -225,18 +369,35 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
             node.file("volume-policy").display()
         ));
     };
-    let policy = cluster.kubectl("get -n gpuwfq configmap gpuwfq-policy -o json").json()["data"]["policy.toml"].take();
+    let policy = cluster
+        .kubectl("get -n gpuwfq configmap gpuwfq-policy -o json")
+        .json()["data"]["policy.toml"]
+        .take();
     publish(1, policy.as_str().unwrap());
-    let spec = cluster.kubectl("get -n gpuwfq daemonset gpuwfq -o json").json()["spec"]["template"]["spec"].take();
-    let _agent = Agent::start(node, &mut contain(&cluster, &spec, &spec["containers"][0], "agent", ""));
+    let spec = cluster
+        .kubectl("get -n gpuwfq daemonset gpuwfq -o json")
+        .json()["spec"]["template"]["spec"]
+        .take();
+    let _agent = Agent::start(
+        node,
+        &mut contain(&cluster, &spec, &spec["containers"][0], "agent", ""),
+    );
     cluster.until_ready(true);
-    publish(2, &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"));
+    publish(
+        2,
+        &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"),
+    );
     eventually(|| (node.status()["weights"]["serving"]["current"] == 200).then_some(()));
 
     for (n, (class, dscp)) in (1..).zip([("serving", SERVING), ("training", TRAINING)]) {
-        let mut made = cluster.kubectl(&format!("create -o json -f {MANIFESTS}/examples/{class}.yaml")).exits(0).json();
-        let [namespace, name, uid] =
-            ["namespace", "name", "uid"].map(|key| made["metadata"][key].as_str().unwrap().to_owned());
+        let mut made = cluster
+            .kubectl(&format!(
+                "create -o json -f {MANIFESTS}/examples/{class}.yaml"
+            ))
+            .exits(0)
+            .json();
+        let [namespace, name, uid] = ["namespace", "name", "uid"]
+            .map(|key| made["metadata"][key].as_str().unwrap().to_owned());
         let path = format!("namespaces/{namespace}/pods/{name}");
         cluster.call(
             "POST",
@@ -249,7 +410,17 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         let mut start = |kind: &str, args: Value| {
             made["spec"][kind][0]["args"] = args;
             let cgroup = format!("{}/container", pod.cgroup);
-            Ran::from(&mut contain(&cluster, &made["spec"], &made["spec"][kind][0], &cgroup, &pod.uid), "").exits(0)
+            Ran::from(
+                &mut contain(
+                    &cluster,
+                    &made["spec"],
+                    &made["spec"][kind][0],
+                    &cgroup,
+                    &pod.uid,
+                ),
+                "",
+            )
+            .exits(0)
         };
         start("initContainers", json!([]));
         let script = format!(
@@ -258,10 +429,15 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         );
         let ran = start("containers", json!(["sh", "-ec", script]));
         assert!(
-            ran.out.ends_with(&format!("{class}\ncontrol.1\npods\nqueue.1\n")) && !ran.err.contains("ungoverned"),
+            ran.out
+                .ends_with(&format!("{class}\ncontrol.1\npods\nqueue.1\n"))
+                && !ran.err.contains("ungoverned"),
             "{ran:?}"
         );
-        assert_eq!(ran.err.contains("may not claim class serving"), class == "training");
+        assert_eq!(
+            ran.err.contains("may not claim class serving"),
+            class == "training"
+        );
         fs::remove_dir_all(node.file("volume-gpuwfq")).unwrap();
     }
 }

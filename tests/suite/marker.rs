@@ -33,10 +33,19 @@ fn the_workload_decides_first_for_pods_and_host_processes() {
     let pod = node.ns.attach("pod", 8);
     node.apply(&policy(&cgroups));
     let tap = Tap::on(&node.client, "eth0");
-    for (namespace, to) in [(&node.ns, CLIENT), (&pod, CLIENT), (&node.ns, "fd00::2"), (&pod, "fd00::2")] {
+    for (namespace, to) in [
+        (&node.ns, CLIENT),
+        (&pod, CLIENT),
+        (&node.ns, "fd00::2"),
+        (&pod, "fd00::2"),
+    ] {
         let dscp = |cgroup, port, tos| tap.dscp(&cgroups.socket(cgroup, namespace), to, port, tos);
         assert_eq!(dscp("serve-1", 5001, 1), SERVE);
-        assert_eq!(dscp("train", 8443, SERVE << 2 | 2), TRAIN, "training promoted itself");
+        assert_eq!(
+            dscp("train", 8443, SERVE << 2 | 2),
+            TRAIN,
+            "training promoted itself"
+        );
         assert_eq!(dscp("train/new/child", 9, 0), TRAIN);
         assert_eq!(dscp("train/sidecar/child", 9, 3), SERVE);
         assert_eq!(dscp("other", 8443, 0), SERVE);
@@ -52,7 +61,11 @@ fn addresses_come_before_ports_and_the_local_end_wins() {
     let (tap, inside) = (Tap::on(&node.client, "eth0"), Tap::on(&narrow, "eth0"));
     for (client, neighbour) in [(CLIENT, "10.42.7.2"), ("fd00::2", "fd00:7::2")] {
         assert_eq!(tap.dscp(&udp(&wide, 8443), client, 9, 0), TRAIN);
-        assert_eq!(tap.dscp(&udp(&narrow, 5001), client, 9, 0), SERVE, "the longest prefix");
+        assert_eq!(
+            tap.dscp(&udp(&narrow, 5001), client, 9, 0),
+            SERVE,
+            "the longest prefix"
+        );
         assert_eq!(inside.dscp(&udp(&wide, 0), neighbour, 9, 0), TRAIN);
         assert_eq!(tap.dscp(&udp(&node.ns, 5001), client, 8443, 0), TRAIN);
         assert_eq!(tap.dscp(&udp(&node.ns, 0), client, 8443, 0), SERVE);
@@ -66,15 +79,26 @@ fn arriving_packets_are_classed_by_their_local_end() {
     node.apply(&(policy(&cgroups) + "ingress = true"));
     let (inside, outside) = (Tap::on(&pod, "eth0"), Tap::on(&node.client, "eth0"));
     // Across a veth the sender's cgroup is visible, and must not count.
-    assert_eq!(inside.dscp(&cgroups.socket("train", &node.client), "10.42.8.2", 9, 0), 0);
+    assert_eq!(
+        inside.dscp(&cgroups.socket("train", &node.client), "10.42.8.2", 9, 0),
+        0
+    );
     let client = udp(&node.client, 5001);
     assert_eq!(inside.dscp(&client, "10.42.8.2", 8443, 0), SERVE);
     assert_eq!(node.packets(&node.ifb(), "3e"), 1);
 
     outside.dscp(&cgroups.socket("train", &pod), CLIENT, 9, 0);
-    assert_eq!(inside.dscp(&client, "10.42.8.2", 8443, 0), TRAIN, "the pod's address stands for the pod");
+    assert_eq!(
+        inside.dscp(&client, "10.42.8.2", 8443, 0),
+        TRAIN,
+        "the pod's address stands for the pod"
+    );
     outside.dscp(&cgroups.socket("other", &pod), CLIENT, 9, 0);
-    assert_eq!(inside.dscp(&client, "10.42.8.2", 8443, 0), SERVE, "the address has a new owner");
+    assert_eq!(
+        inside.dscp(&client, "10.42.8.2", 8443, 0),
+        SERVE,
+        "the address has a new owner"
+    );
 }
 
 #[test]
@@ -82,11 +106,18 @@ fn an_untrusted_dscp_is_reset() {
     let (node, cgroups) = (Node::new(), Cgroups::new());
     let pod = node.ns.attach("pod", 8);
     let (tap, trusting) = (Tap::on(&node.client, "eth0"), policy(&cgroups));
-    for (policy, claimed) in [(trusting.clone(), SERVE), (format!("trust_dscp = false\n{trusting}"), REST)] {
+    for (policy, claimed) in [
+        (trusting.clone(), SERVE),
+        (format!("trust_dscp = false\n{trusting}"), REST),
+    ] {
         node.apply(&policy);
         for socket in [udp(&node.ns, 0), udp(&pod, 0)] {
             assert_eq!(tap.dscp(&socket, CLIENT, 9, SERVE << 2 | 1), claimed);
-            assert_eq!(tap.dscp(&socket, CLIENT, 9, 48 << 2), 48, "no class has CS6");
+            assert_eq!(
+                tap.dscp(&socket, CLIENT, 9, 48 << 2),
+                48,
+                "no class has CS6"
+            );
             assert_eq!(tap.dscp(&socket, CLIENT, 8443, 0), SERVE);
         }
     }
@@ -102,9 +133,18 @@ fn new_pods_and_cgroups_show_as_drift_until_applied() {
     assert_eq!(node.status()["drift"], false);
     let (pod, tap) = (node.ns.attach("pod", 8), Tap::on(&node.client, "eth0"));
     let socket = cgroups.socket("serve-2", &pod);
-    assert_eq!((&node.status()["drift"], tap.dscp(&socket, CLIENT, 9, 0)), (&true.into(), 0));
+    assert_eq!(
+        (&node.status()["drift"], tap.dscp(&socket, CLIENT, 9, 0)),
+        (&true.into(), 0)
+    );
     node.apply(&policy);
-    assert_eq!((&node.status()["marker"]["program_id"], tap.dscp(&socket, CLIENT, 9, 0)), (&program, SERVE));
+    assert_eq!(
+        (
+            &node.status()["marker"]["program_id"],
+            tap.dscp(&socket, CLIENT, 9, 0)
+        ),
+        (&program, SERVE)
+    );
     node.run("remove", "").exits(0);
     assert_eq!(tap.dscp(&socket, CLIENT, 8443, 0), 0);
 }
@@ -114,13 +154,28 @@ fn an_edited_map_is_mended() {
     let node = Node::new();
     node.apply(EXAMPLE);
     let program = node.status()["marker"]["program_id"].clone();
-    let maps = node.ns.sh(&format!("bpftool prog show id {program} | sed -n 's/.*map_ids //p' | tr , ' '"));
-    let roles = maps.split_whitespace().find(|id| node.ns.sh(&format!("bpftool map show id {id}")).contains("roles"));
+    let maps = node.ns.sh(&format!(
+        "bpftool prog show id {program} | sed -n 's/.*map_ids //p' | tr , ' '"
+    ));
+    let roles = maps.split_whitespace().find(|id| {
+        node.ns
+            .sh(&format!("bpftool map show id {id}"))
+            .contains("roles")
+    });
     let index = node.ifb()["gwfq-".len()..].to_owned();
-    node.ns.sh(&format!("bpftool map delete id {} key {index} 0 0 0", roles.unwrap()));
-    assert_eq!(node.status()["changes"][0]["detail"], "rules for 1 interface");
+    node.ns.sh(&format!(
+        "bpftool map delete id {} key {index} 0 0 0",
+        roles.unwrap()
+    ));
+    assert_eq!(
+        node.status()["changes"][0]["detail"],
+        "rules for 1 interface"
+    );
     node.apply(EXAMPLE);
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&udp(&node.ns, 8443), CLIENT, 9, 0), SERVE);
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&udp(&node.ns, 8443), CLIENT, 9, 0),
+        SERVE
+    );
 }
 
 #[test]
@@ -130,7 +185,10 @@ fn a_pods_class_reaches_an_overlays_outer_header() {
     node.ns.sh("ip link add vx up type vxlan id 1 remote 10.42.0.2 dstport 4789; ip address add 10.43.0.1/24 dev vx
                 ip neigh add 10.43.0.2 lladdr 02:00:00:00:00:99 dev vx");
     node.apply(&policy(&cgroups));
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&cgroups.socket("serve-1", &pod), "10.43.0.2", 9, 0), SERVE);
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&cgroups.socket("serve-1", &pod), "10.43.0.2", 9, 0),
+        SERVE
+    );
 }
 
 #[test]
@@ -139,20 +197,44 @@ fn a_link_without_ethernet_headers_is_marked() {
     let mut request = [0u8; 40];
     request[..4].copy_from_slice(b"tun0");
     request[16..18].copy_from_slice(&((libc::IFF_TUN | libc::IFF_NO_PI) as u16).to_ne_bytes());
-    let tun = node.ns.within(|| std::fs::File::options().read(true).write(true).open("/dev/net/tun").unwrap());
-    // SAFETY: the request has the size and layout of an ifreq.
-    assert_eq!(unsafe { libc::ioctl(std::os::fd::AsRawFd::as_raw_fd(&tun), libc::TUNSETIFF, request.as_mut_ptr()) }, 0);
-    node.ns.sh("ip link set tun0 up; ip address add 10.43.0.1/24 dev tun0");
+    let tun = node.ns.within(|| {
+        std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open("/dev/net/tun")
+            .unwrap()
+    });
+    assert_eq!(
+        // SAFETY: the request has the size and layout of an ifreq.
+        unsafe {
+            libc::ioctl(
+                std::os::fd::AsRawFd::as_raw_fd(&tun),
+                libc::TUNSETIFF,
+                request.as_mut_ptr(),
+            )
+        },
+        0
+    );
+    node.ns
+        .sh("ip link set tun0 up; ip address add 10.43.0.1/24 dev tun0");
     node.apply(&edit(EXAMPLE, "\"eth0\"", "\"tun0\""));
     let tap = Tap::on(&node.ns, "tun0");
-    assert_eq!(tos_of(&tap.find(&send(&udp(&node.ns, 8443), "10.43.0.2", 9, 1))), SERVE << 2 | 1);
+    assert_eq!(
+        tos_of(&tap.find(&send(&udp(&node.ns, 8443), "10.43.0.2", 9, 1))),
+        SERVE << 2 | 1
+    );
 }
 
 #[test]
 fn cgroups_are_found_when_sysfs_is_remounted() {
     let (node, cgroups) = (Node::new(), Cgroups::new());
     let script = format!("umount -l /sys; mount -t sysfs sysfs /sys; exec {BINARY} apply -");
-    Ran::from(node.command("unshare").args(["--mount", "sh", "-ec", &script]), &policy(&cgroups)).exits(0);
+    Ran::from(
+        node.command("unshare")
+            .args(["--mount", "sh", "-ec", &script]),
+        &policy(&cgroups),
+    )
+    .exits(0);
     assert_eq!(node.status()["marker"]["cgroups"], 3);
 }
 
@@ -162,13 +244,32 @@ fn tcpdump_sees_a_pods_tcp_marked_with_good_checksums() {
     let pod = node.ns.attach("pod", 8);
     node.apply(EXAMPLE);
     let mut tcpdump = node.client.command("timeout");
-    tcpdump.args("60 tcpdump -Z root -v -n --immediate-mode -c 3 -i eth0 tcp and src 10.42.8.2".split(' '));
-    let mut tcpdump = Running(tcpdump.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap());
+    tcpdump.args(
+        "60 tcpdump -Z root -v -n --immediate-mode -c 3 -i eth0 tcp and src 10.42.8.2".split(' '),
+    );
+    let mut tcpdump = Running(
+        tcpdump
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped())
+            .spawn()
+            .unwrap(),
+    );
     let mut log = BufReader::new(tcpdump.0.stderr.take().unwrap()).lines();
     assert!(log.any(|line| line.unwrap().contains("listening")));
-    let _listener = node.client.within(|| std::net::TcpListener::bind((CLIENT, 8443)).unwrap());
+    let _listener = node
+        .client
+        .within(|| std::net::TcpListener::bind((CLIENT, 8443)).unwrap());
     drop(pod.within(|| std::net::TcpStream::connect((CLIENT, 8443)).unwrap()));
     let mut seen = String::new();
-    tcpdump.0.stdout.take().unwrap().read_to_string(&mut seen).unwrap();
-    assert!(seen.matches("tos 0xb8").count() == 3 && !seen.contains("bad cksum"), "{seen}");
+    tcpdump
+        .0
+        .stdout
+        .take()
+        .unwrap()
+        .read_to_string(&mut seen)
+        .unwrap();
+    assert!(
+        seen.matches("tos 0xb8").count() == 3 && !seen.contains("bad cksum"),
+        "{seen}"
+    );
 }

@@ -14,19 +14,45 @@ fn h100() -> Node {
 fn nvidias_own_binding_agrees_with_the_fake() {
     let node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
     node.occupy(1, None, 1);
-    Ran::from(node.command(tool("python/bin/python")).arg("tests/fakes/nvml/check_abi.py"), "").exits(0).says("holds");
+    Ran::from(
+        node.command(tool("python/bin/python"))
+            .arg("tests/fakes/nvml/check_abi.py"),
+        "",
+    )
+    .exits(0)
+    .says("holds");
 }
 
 #[test]
 fn the_example_is_planned_applied_once_and_removed() {
     let node = Node::with_gpus(&["H100-80GB"; 8]);
-    node.run("plan - --exit-code", GPUS).exits(3).says("MIG off").says("│4g.40gb").says("MIG mode to on");
+    node.run("plan - --exit-code", GPUS)
+        .exits(3)
+        .says("MIG off")
+        .says("│4g.40gb")
+        .says("MIG mode to on");
     assert!(node.writes().is_empty());
     node.apply(GPUS);
-    assert_eq!([node.layout(2), node.layout(3)], ["4g.40gb@0 2g.20gb@4 1g.10gb@6", "4g.40gb@0 2g.20gb@4 1g.20gb@6"]);
-    let wide = node.driver().gpus[3].instances.iter().find(|it| it.start == 6).unwrap().parts[0].profile;
+    assert_eq!(
+        [node.layout(2), node.layout(3)],
+        [
+            "4g.40gb@0 2g.20gb@4 1g.10gb@6",
+            "4g.40gb@0 2g.20gb@4 1g.20gb@6"
+        ]
+    );
+    let wide = node.driver().gpus[3]
+        .instances
+        .iter()
+        .find(|it| it.start == 6)
+        .unwrap()
+        .parts[0]
+        .profile;
     assert_eq!(wide, 7, "the 1g.20gb should get all its multiprocessors");
-    assert!(node.writes().iter().all(|write| write.starts_with("GPU 2") || write.starts_with("GPU 3")));
+    assert!(
+        node.writes()
+            .iter()
+            .all(|write| write.starts_with("GPU 2") || write.starts_with("GPU 3"))
+    );
     assert_eq!(node.apply(GPUS)["changed"], false);
     assert!(node.writes().is_empty());
     node.run("remove", "").exits(0);
@@ -39,8 +65,14 @@ fn the_offline_tables_match_the_driver() {
         let node = Node::with_gpus(&[board]);
         node.edit_driver(|state| (state.gpus[0].mode, state.gpus[0].pending) = (true, true));
         for profile in &node.driver().gpus[0].profiles {
-            let policy = with_mig(&format!("{{ shared = {:?} }}", vec![&profile.name; profile.max as usize]));
-            let offline = node.run(&format!("validate - --json --gpu-model {board}"), &policy).exits(0).json();
+            let policy = with_mig(&format!(
+                "{{ shared = {:?} }}",
+                vec![&profile.name; profile.max as usize]
+            ));
+            let offline = node
+                .run(&format!("validate - --json --gpu-model {board}"), &policy)
+                .exits(0)
+                .json();
             assert_eq!(
                 offline["layouts"][0]["after"],
                 node.run("plan - --json", &policy).exits(0).json()["layouts"][0]["after"]
@@ -55,9 +87,17 @@ fn what_fits_is_kept_and_a_busy_twin_is_the_one_kept() {
     node.apply(&with_mig("{ inference = ['3g.40gb', '3g.40gb'] }"));
     node.occupy(0, Some(0), 1);
     node.writes();
-    node.apply(&with_mig("{ inference = ['3g.40gb'], training = ['2g.20gb', '1g.10gb'] }"));
+    node.apply(&with_mig(
+        "{ inference = ['3g.40gb'], training = ['2g.20gb', '1g.10gb'] }",
+    ));
     assert_eq!(node.layout(0), "3g.40gb@0 2g.20gb@4 1g.10gb@6");
-    assert_eq!(node.writes().iter().filter(|write| write.ends_with("destroy")).count(), 1);
+    assert_eq!(
+        node.writes()
+            .iter()
+            .filter(|write| write.ends_with("destroy"))
+            .count(),
+        1
+    );
 }
 
 #[test]
@@ -66,9 +106,14 @@ fn a_new_owner_is_a_change_that_writes_nothing() {
     node.apply(&with_mig(HALVES));
     node.writes();
     let swapped = with_mig("{ training = ['3g.40gb'], inference = ['4g.40gb'] }");
-    node.run("apply -", &swapped).exits(0).says("inference -> training");
+    node.run("apply -", &swapped)
+        .exits(0)
+        .says("inference -> training");
     assert!(node.writes().is_empty());
-    assert_eq!(node.status()["gpus"][0]["instances"][0]["class"], "inference");
+    assert_eq!(
+        node.status()["gpus"][0]["instances"][0]["class"],
+        "inference"
+    );
 }
 
 #[test]
@@ -77,14 +122,20 @@ fn busy_instances_and_gpus_are_never_touched() {
     node.occupy(0, None, pid);
     for kind in 0..3 {
         node.edit_driver(|state| state.gpus[0].processes[0].kind = kind);
-        node.run("apply - --disruptive mig", &with_mig(HALVES)).exits(1).says(&format!("(pid {pid})"));
+        node.run("apply - --disruptive mig", &with_mig(HALVES))
+            .exits(1)
+            .says(&format!("(pid {pid})"));
     }
     assert!(node.writes().is_empty());
     node.edit_driver(|state| state.gpus[0].processes.clear());
     node.apply(&with_mig(HALVES));
     node.occupy(0, Some(4), pid);
     node.writes();
-    for mig in ["{ shared = ['7g.80gb'] }", "false", "{ shared = ['1c.3g.40gb'] }"] {
+    for mig in [
+        "{ shared = ['7g.80gb'] }",
+        "false",
+        "{ shared = ['1c.3g.40gb'] }",
+    ] {
         node.run("apply - --disruptive mig", &with_mig(mig))
             .exits(1)
             .says("3g.40gb at slices 4-7")
@@ -99,9 +150,13 @@ fn other_peoples_instances_need_leave_and_survive_remove() {
     let node = h100();
     node.make_by_hand(0, "3g.40gb", 4, &[3]);
     node.make_by_hand(0, "1g.10gb", 0, &[1]);
-    node.run("apply -", &with_mig(HALVES)).exits(1).says("did not make").says("--disruptive mig");
+    node.run("apply -", &with_mig(HALVES))
+        .exits(1)
+        .says("did not make")
+        .says("--disruptive mig");
     assert!(node.writes().is_empty());
-    node.run("apply - --disruptive mig", &with_mig(HALVES)).exits(0);
+    node.run("apply - --disruptive mig", &with_mig(HALVES))
+        .exits(0);
     assert_eq!(node.layout(0), "4g.40gb@0 3g.40gb@4");
     node.run("remove", "").exits(0);
     assert_eq!(node.layout(0), "3g.40gb@4");
@@ -111,10 +166,20 @@ fn other_peoples_instances_need_leave_and_survive_remove() {
 fn what_cannot_be_undone_comes_last() {
     let node = Node::with_gpus(&["A100-80GB", "H100-80GB"]);
     let policy = format!("{DSCP_ONLY}[[gpu]]\nmig = {HALVES}");
-    node.run("apply -", &policy).exits(1).says("GPU 0").says("may reset");
-    let changes = node.run("apply - --json --disruptive mig", &policy).exits(0).json();
-    let mut targets: Vec<_> =
-        changes["changes"].as_array().unwrap().iter().map(|it| it["target"].as_str().unwrap()).collect();
+    node.run("apply -", &policy)
+        .exits(1)
+        .says("GPU 0")
+        .says("may reset");
+    let changes = node
+        .run("apply - --json --disruptive mig", &policy)
+        .exits(0)
+        .json();
+    let mut targets: Vec<_> = changes["changes"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|it| it["target"].as_str().unwrap())
+        .collect();
     targets.dedup();
     assert_eq!(targets, ["eth0 egress", "GPU 1", "GPU 0", "policy"]);
     node.run("remove", "").exits(0).says("GPU 0: MIG stays on");
@@ -128,11 +193,20 @@ fn a_pending_mode_exits_4_until_the_reset() {
     let node = Node::with_gpus(&["A100-80GB", "A100-80GB"]);
     node.edit_driver(|state| state.gpus[0].held = true);
     let policy = format!("{CLASSES}[[gpu]]\nmig = {HALVES}");
-    node.run("apply - --disruptive mig", &policy).exits(4).says("GPU 0 (GPU-00000000").says("--gpu-reset -i 0`");
-    assert_eq!([node.layout(0), node.layout(1)], ["off", "4g.40gb@0 3g.40gb@4"]);
+    node.run("apply - --disruptive mig", &policy)
+        .exits(4)
+        .says("GPU 0 (GPU-00000000")
+        .says("--gpu-reset -i 0`");
+    assert_eq!(
+        [node.layout(0), node.layout(1)],
+        ["off", "4g.40gb@0 3g.40gb@4"]
+    );
     node.writes();
     node.run("apply -", &policy).exits(4).says("needs a reset");
-    node.run("status", "").exits(0).says("waits for a reset").says("Drift: the node");
+    node.run("status", "")
+        .exits(0)
+        .says("waits for a reset")
+        .says("Drift: the node");
     assert!(node.writes().is_empty());
     node.edit_driver(|state| (state.gpus[0].held, state.gpus[0].mode) = (false, true));
     node.apply(&policy);
@@ -142,15 +216,32 @@ fn a_pending_mode_exits_4_until_the_reset() {
 #[test]
 fn compute_instances_are_packed_placed_and_mended() {
     let node = h100();
-    node.apply(&with_mig("{ shared = ['2c.7g.80gb', '3c.7g.80gb', '2c.7g.80gb'] }"));
+    node.apply(&with_mig(
+        "{ shared = ['2c.7g.80gb', '3c.7g.80gb', '2c.7g.80gb'] }",
+    ));
     assert_eq!(node.layout(0), "7g.80gb@0[2, 2, 3]");
-    node.apply(&with_mig("{ inference = ['1c.3g.40gb', '1c.3g.40gb', '1c.3g.40gb'], training = ['1c.3g.40gb'] }"));
-    assert!(["3g.40gb@0[1, 1, 1] 3g.40gb@4[1]", "3g.40gb@0[1] 3g.40gb@4[1, 1, 1]"].contains(&&*node.layout(0)));
+    node.apply(&with_mig(
+        "{ inference = ['1c.3g.40gb', '1c.3g.40gb', '1c.3g.40gb'], training = ['1c.3g.40gb'] }",
+    ));
+    assert!(
+        [
+            "3g.40gb@0[1, 1, 1] 3g.40gb@4[1]",
+            "3g.40gb@0[1] 3g.40gb@4[1, 1, 1]"
+        ]
+        .contains(&&*node.layout(0))
+    );
     let mixed = with_mig("{ inference = ['2c.3g.40gb'], training = ['1c.3g.40gb', '4g.40gb'] }");
-    node.run("apply -", &mixed).exits(0).says("several classes share the memory");
+    node.run("apply -", &mixed)
+        .exits(0)
+        .says("several classes share the memory");
     assert_eq!(node.layout(0), "4g.40gb@0 3g.40gb@4[1, 2]");
 
-    node.edit_driver(|state| state.gpus[0].instances.iter_mut().for_each(|instance| instance.parts.clear()));
+    node.edit_driver(|state| {
+        state.gpus[0]
+            .instances
+            .iter_mut()
+            .for_each(|instance| instance.parts.clear())
+    });
     assert_eq!(node.status()["drift"], true);
     node.writes();
     node.apply(&mixed);
@@ -166,7 +257,9 @@ fn an_unknown_board_is_planned_once_mig_is_on() {
         .says("has no profile 3g.47gb")
         .says("as it was");
     assert_eq!(node.layout(0), "off");
-    node.run("apply -", &with_mig("'by-weight'")).exits(0).says("4g.40gb at slices 0-3 for inference");
+    node.run("apply -", &with_mig("'by-weight'"))
+        .exits(0)
+        .says("4g.40gb at slices 0-3 for inference");
     node.run("remove", "").exits(0);
     assert_eq!(node.layout(0), "off");
 }
@@ -193,14 +286,35 @@ fn a_policy_that_does_not_suit_the_node_touches_nothing() {
     let node = Node::with_gpus(&["A100-40GB", "L4"]);
     let before = node.snapshot();
     for (entry, code, words) in [
-        ("devices = [0]\nmig = { shared = ['1g.20gb'] }", 2, "use one of 1g.5gb, 1g.5gb+me, 1g.10gb, 2g.10gb"),
-        ("devices = [0]\nmig = { shared = ['3g.20gb', '3g.20gb', '1g.5gb'] }", 2, "9 memory slices"),
-        ("devices = [0]\n[[gpu]]\ndevices = ['gpu-00000000-AAAA-4000-8000-000000000000']", 2, "already claims GPU 0"),
+        (
+            "devices = [0]\nmig = { shared = ['1g.20gb'] }",
+            2,
+            "use one of 1g.5gb, 1g.5gb+me, 1g.10gb, 2g.10gb",
+        ),
+        (
+            "devices = [0]\nmig = { shared = ['3g.20gb', '3g.20gb', '1g.5gb'] }",
+            2,
+            "9 memory slices",
+        ),
+        (
+            "devices = [0]\n[[gpu]]\ndevices = ['gpu-00000000-AAAA-4000-8000-000000000000']",
+            2,
+            "already claims GPU 0",
+        ),
         ("devices = [1]\nmig = {}", 1, "has no MIG"),
-        ("devices = [2]", 1, "there is no GPU 2 (the node has NVIDIA A100-SXM4-40GB at 0; NVIDIA L4 at 1)"),
+        (
+            "devices = [2]",
+            1,
+            "there is no GPU 2 (the node has NVIDIA A100-SXM4-40GB at 0; NVIDIA L4 at 1)",
+        ),
         ("model = 'A10'", 1, "no GPU of that model"),
     ] {
-        node.run("apply - --disruptive mig", &format!("{DSCP_ONLY}[[gpu]]\n{entry}")).exits(code).says(words);
+        node.run(
+            "apply - --disruptive mig",
+            &format!("{DSCP_ONLY}[[gpu]]\n{entry}"),
+        )
+        .exits(code)
+        .says(words);
     }
     assert_eq!((node.snapshot(), node.writes()), (before, Vec::new()));
     node.apply(&format!(
@@ -212,9 +326,15 @@ fn a_policy_that_does_not_suit_the_node_touches_nothing() {
 #[test]
 fn with_no_driver_only_a_policy_that_needs_one_fails() {
     let node = h100();
-    node.edit_driver(|state| _ = state.failing.insert("nvmlInit".into(), state::DRIVER_NOT_LOADED));
+    node.edit_driver(|state| {
+        _ = state
+            .failing
+            .insert("nvmlInit".into(), state::DRIVER_NOT_LOADED)
+    });
     let before = node.snapshot();
-    node.run("apply -", &format!("{DSCP_ONLY}[[gpu]]\nmig = false")).exits(1).says("driver is not loaded");
+    node.run("apply -", &format!("{DSCP_ONLY}[[gpu]]\nmig = false"))
+        .exits(1)
+        .says("driver is not loaded");
     assert_eq!(node.snapshot(), before);
     node.apply(&format!("{DSCP_ONLY}[[gpu]]\nmig = false\noptional = true"));
     node.apply(DSCP_ONLY);
@@ -225,8 +345,12 @@ fn with_no_driver_only_a_policy_that_needs_one_fails() {
 fn a_lost_gpu_stops_only_the_entries_that_need_it() {
     let node = Node::with_gpus(&["H100-80GB", "H100-80GB"]);
     node.edit_driver(|state| state.gpus[1].lost = true);
-    node.run("apply -", &format!("{CLASSES}[[gpu]]\nmig = {HALVES}")).exits(1).says("GPU 1 cannot be read");
-    node.run("apply -", &with_mig(HALVES)).exits(0).says("warning: GPU 1 cannot be read");
+    node.run("apply -", &format!("{CLASSES}[[gpu]]\nmig = {HALVES}"))
+        .exits(1)
+        .says("GPU 1 cannot be read");
+    node.run("apply -", &with_mig(HALVES))
+        .exits(0)
+        .says("warning: GPU 1 cannot be read");
 }
 
 #[test]
@@ -236,8 +360,11 @@ fn ledger_format_1_opens_whole_and_a_reboot_ends_its_instances() {
     std::fs::create_dir(node.dir.path().join("state")).unwrap();
     node.make_by_hand(0, "3g.40gb", 4, &[3]);
     for (boot_id, left) in [("another boot", "3g.40gb@4"), (boot_id.trim(), "off")] {
-        std::fs::write(node.dir.path().join(path), include_str!("../formats/gpus-1.json").replace("BOOT", boot_id))
-            .unwrap();
+        std::fs::write(
+            node.dir.path().join(path),
+            include_str!("../formats/gpus-1.json").replace("BOOT", boot_id),
+        )
+        .unwrap();
         node.run("remove", "").exits(0);
         assert_eq!(node.layout(0), left);
     }

@@ -9,15 +9,23 @@ const AFTER: &str = "{ inference = ['1c.3g.40gb', '2c.3g.40gb'], training = ['4g
 
 /// Runs `check` for each call of an apply of `AFTER`, each time from the same start.
 fn at_each_call(node: &Node, check: impl Fn(u32, &str)) {
-    let files =
-        ["nvml.json", "state/state.json", "state/gpus.json", "run/boot.json"].map(|name| node.dir.path().join(name));
+    let files = [
+        "nvml.json",
+        "state/state.json",
+        "state/gpus.json",
+        "run/boot.json",
+    ]
+    .map(|name| node.dir.path().join(name));
     let saved = files.each_ref().map(|path| fs::read(path).ok());
-    node.run("apply - --disruptive mig", &with_mig(AFTER)).exits(0);
+    node.run("apply - --disruptive mig", &with_mig(AFTER))
+        .exits(0);
     let calls = node.driver().calls;
     assert!(calls.len() > 100);
     for (number, name) in (1..).zip(&calls) {
         for (path, bytes) in files.iter().zip(&saved) {
-            _ = bytes.as_ref().map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes));
+            _ = bytes
+                .as_ref()
+                .map_or_else(|| fs::remove_file(path), |bytes| fs::write(path, bytes));
         }
         check(number, name);
     }
@@ -27,7 +35,11 @@ fn fails_cleanly(node: &Node, lasting: bool) {
     let (before, outcomes) = (node.layout(0), std::cell::RefCell::new(Vec::new()));
     at_each_call(node, |number, name| {
         node.edit_driver(|state| {
-            state.failing_calls = Some((number, if lasting { u32::MAX } else { number }, state::UNKNOWN))
+            state.failing_calls = Some((
+                number,
+                if lasting { u32::MAX } else { number },
+                state::UNKNOWN,
+            ))
         });
         let ran = node.run("apply - --disruptive mig", &with_mig(AFTER));
         outcomes.borrow_mut().push(ran.code);
@@ -39,7 +51,11 @@ fn fails_cleanly(node: &Node, lasting: bool) {
             _ => panic!("call {number}, {name}: {ran:?}"),
         }
     });
-    assert!(outcomes.borrow().contains(&Some(if lasting { 4 } else { 1 })));
+    assert!(
+        outcomes
+            .borrow()
+            .contains(&Some(if lasting { 4 } else { 1 }))
+    );
 }
 
 fn laid_out() -> Node {
@@ -65,7 +81,10 @@ fn a_driver_that_stays_broken_exits_4_if_anything_was_tried() {
 
 #[test]
 fn after_a_kill_at_any_write_apply_finishes_and_rollback_returns_with_no_leave() {
-    for (command, wanted) in [("apply -", "4g.40gb@0 3g.40gb@4[1, 2]"), ("rollback", "1g.10gb 2g.20gb 3g.40gb")] {
+    for (command, wanted) in [
+        ("apply -", "4g.40gb@0 3g.40gb@4[1, 2]"),
+        ("rollback", "1g.10gb 2g.20gb 3g.40gb"),
+    ] {
         let node = laid_out();
         at_each_call(&node, |number, name| {
             if !name.contains("Create") && !name.contains("Destroy") {
@@ -76,7 +95,10 @@ fn after_a_kill_at_any_write_apply_finishes_and_rollback_returns_with_no_leave()
             node.edit_driver(|state| state.failing_calls = None);
             node.run(command, &with_mig(AFTER)).exits(0);
             let layout = node.layout(0);
-            assert!(wanted.split(' ').all(|it| layout.contains(it)) && node.status()["drift"] == false, "{layout}");
+            assert!(
+                wanted.split(' ').all(|it| layout.contains(it)) && node.status()["drift"] == false,
+                "{layout}"
+            );
         });
     }
 }
@@ -86,18 +108,41 @@ fn a_gpu_failure_takes_the_network_back_too() {
     let node = laid_out();
     let before = (node.snapshot(), node.layout(0));
     node.edit_driver(|state| state.gpus[0].held = true);
-    node.run("apply -", &format!("{DSCP_ONLY}[[gpu]]\nmig = {AFTER}")).exits(1).says("DCGM").says("as it was");
+    node.run("apply -", &format!("{DSCP_ONLY}[[gpu]]\nmig = {AFTER}"))
+        .exits(1)
+        .says("DCGM")
+        .says("as it was");
     assert_eq!((node.snapshot(), node.layout(0)), before);
 }
 
 #[test]
 fn a_refusal_to_list_is_not_an_empty_gpu() {
     for (call, code, words) in [
-        ("nvmlDeviceGetGpuInstances", state::NO_PERMISSION, "run as root"),
-        ("nvmlDeviceGetComputeRunningProcesses_v3", state::NO_PERMISSION, "run as root"),
-        ("nvmlDeviceGetComputeRunningProcesses_v3", state::NOT_SUPPORTED, "will not list"),
-        ("nvmlDeviceGetGpuInstanceProfileInfoV", state::INVALID_ARGUMENT, "lists no profile"),
-        ("nvmlGpuInstanceGetComputeInstanceProfileInfoV", state::INVALID_ARGUMENT, "belongs to no instance"),
+        (
+            "nvmlDeviceGetGpuInstances",
+            state::NO_PERMISSION,
+            "run as root",
+        ),
+        (
+            "nvmlDeviceGetComputeRunningProcesses_v3",
+            state::NO_PERMISSION,
+            "run as root",
+        ),
+        (
+            "nvmlDeviceGetComputeRunningProcesses_v3",
+            state::NOT_SUPPORTED,
+            "will not list",
+        ),
+        (
+            "nvmlDeviceGetGpuInstanceProfileInfoV",
+            state::INVALID_ARGUMENT,
+            "lists no profile",
+        ),
+        (
+            "nvmlGpuInstanceGetComputeInstanceProfileInfoV",
+            state::INVALID_ARGUMENT,
+            "belongs to no instance",
+        ),
     ] {
         let node = laid_out();
         node.edit_driver(|state| _ = (state.log.clear(), state.failing.insert(call.into(), code)));

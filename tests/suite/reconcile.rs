@@ -10,17 +10,35 @@ const WEIGHTS_ONLY: &str = include_str!("../../policies/weights-only.toml");
 fn plan_writes_nothing_and_apply_does_what_it_said() {
     let node = Node::new();
     let bare = node.snapshot();
-    let plan = node.run("plan - --json --exit-code", EXAMPLE).exits(3).json();
+    let plan = node
+        .run("plan - --json --exit-code", EXAMPLE)
+        .exits(3)
+        .json();
     node.run("plan -", EXAMPLE).exits(0).says("+ eth0 egress");
-    assert_eq!((node.snapshot(), std::fs::read_dir(&node.dir).unwrap().count()), (bare.clone(), 0));
+    assert_eq!(
+        (
+            node.snapshot(),
+            std::fs::read_dir(&node.dir).unwrap().count()
+        ),
+        (bare.clone(), 0)
+    );
     assert_eq!(node.apply(EXAMPLE), plan);
 
     let applied = node.snapshot();
-    assert_eq!(node.apply(&format!("# A comment is no change.\n{EXAMPLE}"))["changed"], false);
+    assert_eq!(
+        node.apply(&format!("# A comment is no change.\n{EXAMPLE}"))["changed"],
+        false
+    );
     assert_eq!(node.snapshot(), applied);
-    assert_eq!(node.run("remove --json", "").exits(0).json()["changed"], true);
+    assert_eq!(
+        node.run("remove --json", "").exits(0).json()["changed"],
+        true
+    );
     assert_eq!(node.snapshot(), bare);
-    assert_eq!(node.run("remove --json", "").exits(0).json()["changed"], false);
+    assert_eq!(
+        node.run("remove --json", "").exits(0).json()["changed"],
+        false
+    );
 }
 
 #[test]
@@ -29,34 +47,65 @@ fn changes_under_traffic_keep_counters_and_leave_no_gap() {
     let pod = node.ns.attach("pod", 8);
     node.apply(EXAMPLE);
     let variants = [
-        edit(&edit(EXAMPLE, "weight = 100", "weight = 7"), "300mbit", "100mbit"),
-        edit(&edit(EXAMPLE, "[8443]", "['8000-9000']\nmatch.addresses = ['192.168.0.0/16']"), "\"200mbit\"", "\"20%\""),
+        edit(
+            &edit(EXAMPLE, "weight = 100", "weight = 7"),
+            "300mbit",
+            "100mbit",
+        ),
+        edit(
+            &edit(
+                EXAMPLE,
+                "[8443]",
+                "['8000-9000']\nmatch.addresses = ['192.168.0.0/16']",
+            ),
+            "\"200mbit\"",
+            "\"20%\"",
+        ),
         format!("{EXAMPLE}[class.third]\nweight = 5\ndscp = 'AF11'\nmatch.ports = [22]"),
         EXAMPLE.into(),
     ];
-    let (done, tap, socket) = (AtomicBool::new(false), Tap::on(&node.client, "eth0"), udp(&pod, 8443));
+    let (done, tap, socket) = (
+        AtomicBool::new(false),
+        Tap::on(&node.client, "eth0"),
+        udp(&pod, 8443),
+    );
     let sent = std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
             let sending = (0..1_000_000).take_while(|_| !done.load(Ordering::Relaxed));
-            sending.map(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46)).count() as u64
+            sending
+                .map(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46))
+                .count() as u64
         });
-        let outcomes: Vec<_> = variants.iter().map(|policy| node.run("apply -", policy)).collect();
+        let outcomes: Vec<_> = variants
+            .iter()
+            .map(|policy| node.run("apply -", policy))
+            .collect();
         done.store(true, Ordering::Relaxed);
-        outcomes.into_iter().for_each(|outcome| _ = outcome.exits(0).says("made."));
+        outcomes
+            .into_iter()
+            .for_each(|outcome| _ = outcome.exits(0).says("made."));
         sender.join().unwrap()
     });
     assert!(sent > 0);
     assert_eq!(node.packets("eth0", "3e"), sent);
-    assert_eq!(node.status()["classes"]["inference"]["marked"]["egress"], sent);
+    assert_eq!(
+        node.status()["classes"]["inference"]["marked"]["egress"],
+        sent
+    );
 }
 
 #[test]
 fn the_default_class_changes_under_the_same_root() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
-    let changes = node.apply(&edit(DSCP_ONLY, "= \"training\"", "= \"inference\""))["changes"].to_string();
+    let changes =
+        node.apply(&edit(DSCP_ONLY, "= \"training\"", "= \"inference\""))["changes"].to_string();
     assert!(!changes.contains("HTB root"), "{changes}");
-    assert!(node.ns.sh("tc class show dev eth0 classid 6770:2").contains("rate 300Mbit"));
+    assert!(
+        node.ns
+            .sh("tc class show dev eth0 classid 6770:2")
+            .contains("rate 300Mbit")
+    );
     Tap::on(&node.client, "eth0").dscp(&udp(&node.ns, 0), CLIENT, 9, 0);
     assert!(node.packets("eth0", "10") >= 1);
 }
@@ -106,17 +155,23 @@ fn someone_elses_root_is_refused_by_name() {
     node.ns.sh("tc qdisc add dev eth0 root handle 1: htb");
     let theirs = node.snapshot();
     node.run("plan -", EXAMPLE).exits(1).says("htb 1:");
-    node.run("apply -", EXAMPLE).exits(1).says("htb 1:").says("--disruptive qdisc");
+    node.run("apply -", EXAMPLE)
+        .exits(1)
+        .says("htb 1:")
+        .says("--disruptive qdisc");
     node.run("remove", "").exits(0).says("No changes.");
     assert_eq!(node.snapshot(), theirs);
-    node.run("apply - --disruptive qdisc", EXAMPLE).exits(0).says("in place of htb 1:");
+    node.run("apply - --disruptive qdisc", EXAMPLE)
+        .exits(0)
+        .says("in place of htb 1:");
     assert_eq!(node.qdiscs("eth0")[0]["handle"], "6770:");
 }
 
 #[test]
 fn a_multiqueue_default_comes_back() {
     let node = Node::new();
-    node.ns.sh("ip tuntap add tap0 mode tap multi_queue; ip link set tap0 up");
+    node.ns
+        .sh("ip tuntap add tap0 mode tap multi_queue; ip link set tap0 up");
     assert_eq!(node.qdiscs("tap0")[0]["kind"], "mq");
     node.apply(&edit(DSCP_ONLY, "eth0", "tap0"));
     assert_eq!(node.qdiscs("tap0")[0]["kind"], "htb");
@@ -128,7 +183,11 @@ fn a_multiqueue_default_comes_back() {
 fn rollback_goes_back_one_policy_at_a_time() {
     let node = Node::new();
     let mut snapshots = Vec::new();
-    for policy in [DSCP_ONLY, &edit(DSCP_ONLY, "300mbit", "400mbit"), WEIGHTS_ONLY] {
+    for policy in [
+        DSCP_ONLY,
+        &edit(DSCP_ONLY, "300mbit", "400mbit"),
+        WEIGHTS_ONLY,
+    ] {
         snapshots.push(node.snapshot());
         node.apply(policy);
         assert_eq!(node.apply(policy)["changed"], false);
@@ -150,7 +209,13 @@ fn weights_alone_leave_the_network_unread() {
     node.apply(DSCP_ONLY);
     let shaped = node.snapshot();
     node.env[0].1.push("another");
-    assert_eq!(node.apply(WEIGHTS_ONLY)["changes"].as_array().unwrap().len(), 1);
+    assert_eq!(
+        node.apply(WEIGHTS_ONLY)["changes"]
+            .as_array()
+            .unwrap()
+            .len(),
+        1
+    );
     assert_eq!(node.snapshot(), shaped);
 }
 
@@ -164,13 +229,19 @@ fn a_recreated_interface_is_covered_and_its_old_ifb_goes() {
     node.client = node.ns.attach("eth0", 0);
     node.apply(EXAMPLE);
     assert!(!node.ns.sh("ip link").contains(&format!("{old}:")));
-    assert_eq!(Tap::on(&node.client, "eth0").dscp(&udp(&node.ns, 8443), CLIENT, 9, 0), 46);
+    assert_eq!(
+        Tap::on(&node.client, "eth0").dscp(&udp(&node.ns, 8443), CLIENT, 9, 0),
+        46
+    );
 }
 
 #[test]
 fn racing_applies_take_turns() {
     let node = Node::new();
-    let policies = [EXAMPLE.to_owned(), edit(DSCP_ONLY, "weight = 100", "weight = 50")];
+    let policies = [
+        EXAMPLE.to_owned(),
+        edit(DSCP_ONLY, "weight = 100", "weight = 50"),
+    ];
     std::thread::scope(|scope| {
         for policy in policies.iter().cycle().take(4) {
             scope.spawn(|| node.apply(policy));
@@ -178,5 +249,8 @@ fn racing_applies_take_turns() {
     });
     let status = node.status();
     assert_eq!(status["drift"], false);
-    assert_eq!(status["marker"].is_null(), status["weights"]["inference"]["policy"] == 50);
+    assert_eq!(
+        status["marker"].is_null(),
+        status["weights"]["inference"]["policy"] == 50
+    );
 }

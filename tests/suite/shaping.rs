@@ -17,7 +17,10 @@ fn the_example_is_programmed_in_both_directions() {
     node.apply(EXAMPLE);
     for device in ["eth0".into(), node.ifb()] {
         let root = &node.qdiscs(&device)[0];
-        assert_eq!((&root["kind"], &root["options"]["default"]), (&"htb".into(), &"0x2".into()));
+        assert_eq!(
+            (&root["kind"], &root["options"]["default"]),
+            (&"htb".into(), &"0x2".into())
+        );
         let classes = node.ns.sh(&format!("tc -d class show dev {device}"));
         for words in [
             "root rate 1Gbit ceil 1Gbit",
@@ -32,11 +35,18 @@ fn the_example_is_programmed_in_both_directions() {
 #[test]
 fn rates_from_1_mbit_to_800_gbit_are_exact() {
     let node = Node::new();
-    let policy =
-        edit(&edit(DSCP_ONLY, "\"200mbit\"", "\"25%\""), "rate = \"300mbit\"\nceil = \"800mbit\"", "rate = \"50%\"");
-    for (rate, half) in
-        [("1Mbit", "500Kbit"), ("34Gbit", "17Gbit"), ("70Gbit", "35Gbit"), ("800Gbit", "400Gbit"), ("2Mbit", "1Mbit")]
-    {
+    let policy = edit(
+        &edit(DSCP_ONLY, "\"200mbit\"", "\"25%\""),
+        "rate = \"300mbit\"\nceil = \"800mbit\"",
+        "rate = \"50%\"",
+    );
+    for (rate, half) in [
+        ("1Mbit", "500Kbit"),
+        ("34Gbit", "17Gbit"),
+        ("70Gbit", "35Gbit"),
+        ("800Gbit", "400Gbit"),
+        ("2Mbit", "1Mbit"),
+    ] {
         let policy = edit(&policy, "1gbit", rate);
         node.apply(&policy);
         let classes = node.ns.sh("tc class show dev eth0");
@@ -72,9 +82,10 @@ fn a_class_is_held_to_its_ceil_in_both_directions() {
     let node = Node::new();
     node.apply(&slow(EXAMPLE));
     let ifb = node.ifb();
-    for (from, to, address, device) in
-        [(&node.ns, &node.client, CLIENT, "eth0"), (&node.client, &node.ns, "10.42.0.1", &ifb)]
-    {
+    for (from, to, address, device) in [
+        (&node.ns, &node.client, CLIENT, "eth0"),
+        (&node.client, &node.ns, "10.42.0.1", &ifb),
+    ] {
         let before = node.packets(device, "3e");
         let goodput = Iperf::start(from, to, address, 8443, "--bytes 2M").goodput();
         // The slack is one GSO packet, which HTB lets out before it has been paid for.
@@ -86,19 +97,37 @@ fn a_class_is_held_to_its_ceil_in_both_directions() {
 #[test]
 fn the_leaf_follows_the_kernel_and_the_policy() {
     let node = Node::new();
-    let leaves =
-        || node.qdiscs("eth0").iter().skip(1).map(|leaf| leaf["kind"].as_str().unwrap().to_owned()).collect::<Vec<_>>();
-    let (auto, insisting) = (node.run("apply -", DSCP_ONLY).exits(0), format!("{DSCP_ONLY}leaf = 'fq_codel'"));
+    let leaves = || {
+        node.qdiscs("eth0")
+            .iter()
+            .skip(1)
+            .map(|leaf| leaf["kind"].as_str().unwrap().to_owned())
+            .collect::<Vec<_>>()
+    };
+    let (auto, insisting) = (
+        node.run("apply -", DSCP_ONLY).exits(0),
+        format!("{DSCP_ONLY}leaf = 'fq_codel'"),
+    );
     if node.has_fq_codel() {
-        assert_eq!((leaves(), auto.err), (vec!["fq_codel".into(); 2], String::new()));
+        assert_eq!(
+            (leaves(), auto.err),
+            (vec!["fq_codel".into(); 2], String::new())
+        );
         node.apply(&insisting);
     } else {
         auto.says("lacks fq_codel");
-        node.run("status", "").says("lacks fq_codel").says("fifo leaves");
-        node.run("apply -", &insisting).exits(1).says("lacks fq_codel");
+        node.run("status", "")
+            .says("lacks fq_codel")
+            .says("fifo leaves");
+        node.run("apply -", &insisting)
+            .exits(1)
+            .says("lacks fq_codel");
         assert_eq!(leaves(), ["bfifo"; 2]);
     }
-    assert_eq!(node.apply(&format!("{DSCP_ONLY}leaf = 'fifo'"))["warnings"], serde_json::json!([]));
+    assert_eq!(
+        node.apply(&format!("{DSCP_ONLY}leaf = 'fifo'"))["warnings"],
+        serde_json::json!([])
+    );
     assert_eq!(leaves(), ["bfifo"; 2]);
 }
 
@@ -106,24 +135,56 @@ fn the_leaf_follows_the_kernel_and_the_policy() {
 #[ignore = "needs fq_codel; the guests run it"]
 fn fq_codel_is_sized_mended_and_marks_congestion() {
     let node = Node::new();
-    let options =
-        || node.qdiscs("eth0").into_iter().find(|leaf| leaf["parent"] == "6770:2").unwrap()["options"].clone();
+    let options = || {
+        node.qdiscs("eth0")
+            .into_iter()
+            .find(|leaf| leaf["parent"] == "6770:2")
+            .unwrap()["options"]
+            .clone()
+    };
     node.apply(&edit(DSCP_ONLY, "1gbit", "100gbit"));
-    assert_eq!((&options()["memory_limit"], &options()["limit"]), (&(1 << 30).into(), &412_813.into()));
+    assert_eq!(
+        (&options()["memory_limit"], &options()["limit"]),
+        (&(1 << 30).into(), &412_813.into())
+    );
 
     let policy = slow(DSCP_ONLY);
     node.apply(&policy);
     let wanted = options();
-    for edit in ["handle 9: fq_codel flows 64", "fq_codel target 1ms noecn", "fq_codel ce_threshold 1ms"] {
-        node.ns.sh(&format!("tc qdisc replace dev eth0 parent 6770:2 {edit}"));
-        assert_eq!((&node.apply(&policy)["changed"], options()), (&true.into(), wanted.clone()));
+    for edit in [
+        "handle 9: fq_codel flows 64",
+        "fq_codel target 1ms noecn",
+        "fq_codel ce_threshold 1ms",
+    ] {
+        node.ns
+            .sh(&format!("tc qdisc replace dev eth0 parent 6770:2 {edit}"));
+        assert_eq!(
+            (&node.apply(&policy)["changed"], options()),
+            (&true.into(), wanted.clone())
+        );
     }
 
     node.ns.sh("echo 1 >/proc/sys/net/ipv4/tcp_ecn");
-    Iperf::start(&node.ns, &node.client, CLIENT, 5001, "--bytes 3M --parallel 4 --congestion reno").goodput();
-    let marks = node.status()["links"][0]["classes"]["training"]["ecn_marks"].as_u64().unwrap();
-    let witness = node.qdiscs("eth0").into_iter().find(|leaf| leaf["parent"] == "6770:2").unwrap();
-    assert!(marks > 0 && marks <= witness["ecn_mark"].as_u64().unwrap(), "{marks} and {witness}");
+    Iperf::start(
+        &node.ns,
+        &node.client,
+        CLIENT,
+        5001,
+        "--bytes 3M --parallel 4 --congestion reno",
+    )
+    .goodput();
+    let marks = node.status()["links"][0]["classes"]["training"]["ecn_marks"]
+        .as_u64()
+        .unwrap();
+    let witness = node
+        .qdiscs("eth0")
+        .into_iter()
+        .find(|leaf| leaf["parent"] == "6770:2")
+        .unwrap();
+    assert!(
+        marks > 0 && marks <= witness["ecn_mark"].as_u64().unwrap(),
+        "{marks} and {witness}"
+    );
 }
 
 #[test]
@@ -135,15 +196,23 @@ fn links_are_chosen_by_glob_order_and_membership() {
     let more = "[[link]]\ninterface = '*'\nexclude = ['eth2', 'br*', 'o*']\nrate = '95%'\n[[link]]\ninterface = 'ib0'\noptional = true";
     node.apply(&format!("{DSCP_ONLY}{more}"));
     let status = node.status();
-    let links =
-        status["links"].as_array().unwrap().iter().map(|link| format!("{} {}", link["interface"], link["rate_bps"]));
-    assert_eq!(links.collect::<Vec<_>>(), ["\"eth0\" 1000000000", "\"eth3\" 9500000000"]);
+    let links = status["links"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|link| format!("{} {}", link["interface"], link["rate_bps"]));
+    assert_eq!(
+        links.collect::<Vec<_>>(),
+        ["\"eth0\" 1000000000", "\"eth3\" 9500000000"]
+    );
 
     node.run("apply -", &edit(DSCP_ONLY, "eth0", "eth9"))
         .exits(1)
         .says("no interface matches eth9")
         .says("optional = true");
-    node.run("apply -", &format!("{DSCP_ONLY}[[link]]\ninterface = 'lo'")).exits(1).says("speed of lo is unknown");
+    node.run("apply -", &format!("{DSCP_ONLY}[[link]]\ninterface = 'lo'"))
+        .exits(1)
+        .says("speed of lo is unknown");
 }
 
 #[test]
@@ -151,7 +220,9 @@ fn links_are_chosen_by_glob_order_and_membership() {
 fn tagged_traffic_is_classed_on_a_bond() {
     let node = Node::new();
     let vlan = |parent, host| {
-        format!("ip link add link {parent} name v5 up type vlan id 5; ip address add 10.42.5.{host}/24 dev v5")
+        format!(
+            "ip link add link {parent} name v5 up type vlan id 5; ip address add 10.42.5.{host}/24 dev v5"
+        )
     };
     node.client.sh(&vlan("eth0", 2));
     node.ns.sh(&format!(
@@ -160,7 +231,10 @@ fn tagged_traffic_is_classed_on_a_bond() {
     ));
     node.apply(&edit(EXAMPLE, "\"eth0\"", "\"[be]*\""));
     assert_eq!(node.qdiscs("eth0")[0]["kind"], "noqueue");
-    assert_eq!(Tap::on(&node.client, "v5").dscp(&udp(&node.ns, 8443), "10.42.5.2", 9, 0), 46);
+    assert_eq!(
+        Tap::on(&node.client, "v5").dscp(&udp(&node.ns, 8443), "10.42.5.2", 9, 0),
+        46
+    );
     assert_eq!(node.packets("bond0", "3e"), 1);
 }
 
@@ -169,7 +243,11 @@ fn every_shipped_policy_applies() {
     let node = Node::new();
     for name in ["example", "fleet", "dscp-only", "weights-only"] {
         let path = format!("{}/policies/{name}.toml", env!("CARGO_MANIFEST_DIR"));
-        node.run(&format!("apply {path}"), "").exits(0).says("made.");
-        node.run(&format!("plan {path} --exit-code"), "").exits(0).says("No changes.");
+        node.run(&format!("apply {path}"), "")
+            .exits(0)
+            .says("made.");
+        node.run(&format!("plan {path} --exit-code"), "")
+            .exits(0)
+            .says("No changes.");
     }
 }

@@ -21,7 +21,11 @@ fn keeps_going(node: &Node, micros: u64) {
 }
 
 fn first_line(program: &mut Running) -> String {
-    BufReader::new(program.0.stdout.as_mut().unwrap()).lines().next().unwrap().unwrap()
+    BufReader::new(program.0.stdout.as_mut().unwrap())
+        .lines()
+        .next()
+        .unwrap()
+        .unwrap()
 }
 
 fn training(node: &Node) -> serde_json::Value {
@@ -33,11 +37,16 @@ fn a_hold_stops_every_kind_of_launch_however_it_was_found_and_spares_nccl() {
     let node = node(WEIGHTS);
     node.run("preempt training --for 1h", "").exits(0);
     let ways = ["linked", "dlopen", "resolver", "per-thread"];
-    let all = ways
-        .iter()
-        .flat_map(|how| ["sync", "async", "graph", "ex", "cooperative"].map(|task| format!("{how} {task} 10 3")));
-    let mut programs: Vec<Running> = all.map(|arguments| node.start_client("training", &arguments)).collect();
-    programs.push(node.start(&format!("launch {}", node.burner("job", "training", 1, 10, ""))));
+    let all = ways.iter().flat_map(|how| {
+        ["sync", "async", "graph", "ex", "cooperative"].map(|task| format!("{how} {task} 10 3"))
+    });
+    let mut programs: Vec<Running> = all
+        .map(|arguments| node.start_client("training", &arguments))
+        .collect();
+    programs.push(node.start(&format!(
+        "launch {}",
+        node.burner("job", "training", 1, 10, "")
+    )));
     eventually(|| (training(&node)["queue_depth"] == 21).then_some(()));
     // Longer than any wait but a hold may be.
     std::thread::sleep(Duration::from_millis(2200));
@@ -46,14 +55,22 @@ fn a_hold_stops_every_kind_of_launch_however_it_was_found_and_spares_nccl() {
     node.run_client("inference", "linked sync 12 3").exits(0);
     node.apply(&WEIGHTS.replace("100", "200"));
     assert!(node.status()["classes"]["training"]["held_seconds"].as_f64() > Some(3000.0));
-    node.run("preempt training --release", "").exits(0).says("released");
-    assert!(programs.iter_mut().all(|program| program.0.wait().unwrap().success()));
+    node.run("preempt training --release", "")
+        .exits(0)
+        .says("released");
+    assert!(
+        programs
+            .iter_mut()
+            .all(|program| program.0.wait().unwrap().success())
+    );
     assert_eq!(node.launched(10), 4 * (4 * 3 + 12) + 1);
 }
 
 #[test]
 fn processes_and_launcher_jobs_share_one_queue_by_weight() {
-    let node = node("version = 1\ndefault_class = 'a'\nclass = { a.weight = 6, b.weight = 3, c.weight = 1 }");
+    let node = node(
+        "version = 1\ndefault_class = 'a'\nclass = { a.weight = 6, b.weight = 3, c.weight = 1 }",
+    );
     let job = node.burner("job", "b", 100, 2001, "runs = 9999");
     let _all = [
         node.start_client("a", "resolver async 2000"),
@@ -63,13 +80,32 @@ fn processes_and_launcher_jobs_share_one_queue_by_weight() {
     (2000..2003).for_each(|micros| keeps_going(&node, micros));
     let from = node.launches().len();
     let window = eventually(|| node.launches().get(from..from + 1500).map(<[_]>::to_vec));
-    let shares = [2000, 2001, 2002]
-        .map(|micros| window.iter().filter(|it| it.last_argument == micros * 1000).count() as f64 / 1500.0);
+    let shares = [2000, 2001, 2002].map(|micros| {
+        window
+            .iter()
+            .filter(|it| it.last_argument == micros * 1000)
+            .count() as f64
+            / 1500.0
+    });
     // Time slicing alone gives thirds. The benchmark holds these to three points.
-    assert!(shares.iter().zip([0.6, 0.3, 0.1]).all(|(share, promised)| (share - promised).abs() < 0.1), "{shares:?}");
+    assert!(
+        shares
+            .iter()
+            .zip([0.6, 0.3, 0.1])
+            .all(|(share, promised)| (share - promised).abs() < 0.1),
+        "{shares:?}"
+    );
     let classes = &node.status()["gpu_shares"][0]["classes"];
-    assert!(["a", "b", "c"].iter().all(|class| classes[class]["longest_ms"].as_f64() >= Some(1.9)), "{classes}");
-    assert!(classes["c"]["longest_ms"].as_f64() >= Some(7.9), "a graph is one piece: {classes}");
+    assert!(
+        ["a", "b", "c"]
+            .iter()
+            .all(|class| classes[class]["longest_ms"].as_f64() >= Some(1.9)),
+        "{classes}"
+    );
+    assert!(
+        classes["c"]["longest_ms"].as_f64() >= Some(7.9),
+        "a graph is one piece: {classes}"
+    );
 }
 
 #[test]
@@ -77,13 +113,19 @@ fn captures_forks_and_kernels_that_wait_for_a_peer_are_undisturbed() {
     let node = node(WEIGHTS);
     let mut company = node.start_client("inference", "linked hoard");
     first_line(&mut company);
-    node.run_client("training", "resolver capture 20000 2").exits(0);
+    node.run_client("training", "resolver capture 20000 2")
+        .exits(0);
     assert_eq!(node.launched(20_000), 1 + 2 * 4);
     node.run_client("training", "dlopen family 30 7").exits(0);
     assert_eq!(node.launched(30), 1 + 7);
     // Each process's first kernel waits for the other's last, and 200 more pile up behind it.
-    let mut peers = ["training", "inference"].map(|class| node.start_client(class, "linked meet 0 404"));
-    assert!(peers.iter_mut().all(|peer| peer.0.wait().unwrap().success()));
+    let mut peers =
+        ["training", "inference"].map(|class| node.start_client(class, "linked meet 0 404"));
+    assert!(
+        peers
+            .iter_mut()
+            .all(|peer| peer.0.wait().unwrap().success())
+    );
 }
 
 #[test]
@@ -92,11 +134,16 @@ fn each_device_has_its_own_queue() {
     node.add_cuda();
     node.apply(WEIGHTS);
     node.launches();
-    let _both =
-        [node.start_client("inference", "linked async 500"), node.start_client("training", "linked second-device 501")];
-    [500, 501].into_iter().for_each(|micros| keeps_going(&node, micros));
+    let _both = [
+        node.start_client("inference", "linked async 500"),
+        node.start_client("training", "linked second-device 501"),
+    ];
+    [500, 501]
+        .into_iter()
+        .for_each(|micros| keeps_going(&node, micros));
     let busy = |device: &serde_json::Value| {
-        ["inference", "training"].map(|class| device["classes"][class]["measured"].as_f64() > Some(0.0))
+        ["inference", "training"]
+            .map(|class| device["classes"][class]["measured"].as_f64() > Some(0.0))
     };
     eventually(|| {
         let devices = node.status()["gpu_shares"].clone();
@@ -109,8 +156,10 @@ fn a_neighbour_that_is_killed_or_stopped_or_a_ruined_queue_stops_nobody() {
     let node = node(&WEIGHTS.replace("100", "10000"));
     let _survivor = node.start_client("training", "linked sync 100");
     for round in 0..12 {
-        let neighbour =
-            node.start_client("inference", &format!("linked {} 200", ["async", "sync", "graph"][round % 3]));
+        let neighbour = node.start_client(
+            "inference",
+            &format!("linked {} 200", ["async", "sync", "graph"][round % 3]),
+        );
         keeps_going(&node, 200);
         std::thread::sleep(Duration::from_micros(fastrand::u64(..3000)));
         kill(Pid::from_raw(neighbour.0.id() as i32), Signal::SIGKILL).unwrap();
@@ -122,18 +171,29 @@ fn a_neighbour_that_is_killed_or_stopped_or_a_ruined_queue_stops_nobody() {
     kill(Pid::from_raw(frozen.0.id() as i32), Signal::SIGSTOP).unwrap();
     keeps_going(&node, 100);
 
-    let (queue, _other) = (node.file("run/queue.1"), node.start_client("training", "linked async 101"));
+    let (queue, _other) = (
+        node.file("run/queue.1"),
+        node.start_client("training", "linked async 101"),
+    );
     keeps_going(&node, 101);
-    let (file, length) =
-        (fs::OpenOptions::new().write(true).open(&queue).unwrap(), fs::metadata(&queue).unwrap().len() as usize);
+    let (file, length) = (
+        fs::OpenOptions::new().write(true).open(&queue).unwrap(),
+        fs::metadata(&queue).unwrap().len() as usize,
+    );
     for byte in [Some(0xff), Some(0x7f), Some(0), Some(1), None, None] {
-        let garbage: Vec<u8> = (0..length).map(|_| byte.unwrap_or_else(|| fastrand::u8(..))).collect();
+        let garbage: Vec<u8> = (0..length)
+            .map(|_| byte.unwrap_or_else(|| fastrand::u8(..)))
+            .collect();
         std::os::unix::fs::FileExt::write_all_at(&file, &garbage, 0).unwrap();
-        [100, 101].into_iter().for_each(|micros| keeps_going(&node, micros));
+        [100, 101]
+            .into_iter()
+            .for_each(|micros| keeps_going(&node, micros));
         node.status();
     }
     file.set_len(0).unwrap();
-    [100, 101].into_iter().for_each(|micros| keeps_going(&node, micros));
+    [100, 101]
+        .into_iter()
+        .for_each(|micros| keeps_going(&node, micros));
 }
 
 #[test]
@@ -143,17 +203,35 @@ fn the_memory_limit_covers_every_allocator_and_the_whole_class() {
         create: 0 70/100\nrelease: 0 70/100\nunmap: 0 100/100\npool: 0 30/100\nback to the pool: 0 30/100\nfrom the pool: 0 30/100\n\
         reset: 0 100/100\n";
     for how in ["linked", "resolver"] {
-        assert_eq!(node.run_client("training", &format!("{how} memory")).exits(0).out, expected);
+        assert_eq!(
+            node.run_client("training", &format!("{how} memory"))
+                .exits(0)
+                .out,
+            expected
+        );
     }
     let mut hoarder = node.start_client("training", "linked hoard");
     assert_eq!(first_line(&mut hoarder), "hoard: 0 40/100");
-    node.run_client("training", "linked hoard").says("hoard: 2 40/100");
-    node.run_client("inference", "linked hoard").says("hoard: 0 964/1024");
-    node.run(&format!("launch {}", node.burner("big", "training", 1, 1, "buffer.big.count = 15_000_000")), "")
-        .exits(1)
-        .says("too much");
+    node.run_client("training", "linked hoard")
+        .says("hoard: 2 40/100");
+    node.run_client("inference", "linked hoard")
+        .says("hoard: 0 964/1024");
+    node.run(
+        &format!(
+            "launch {}",
+            node.burner("big", "training", 1, 1, "buffer.big.count = 15_000_000")
+        ),
+        "",
+    )
+    .exits(1)
+    .says("too much");
     drop(hoarder);
-    eventually(|| node.run_client("training", "linked hoard").out.starts_with("hoard: 0").then_some(()));
+    eventually(|| {
+        node.run_client("training", "linked hoard")
+            .out
+            .starts_with("hoard: 0")
+            .then_some(())
+    });
 }
 
 #[test]
@@ -161,8 +239,14 @@ fn a_pool_is_counted_as_it_stands_however_slow_the_shims_own_thread_is() {
     let node = node(&format!("{WEIGHTS}gpu_memory = '100MiB'"));
     node.write("cuda/lag", "");
     for ending in ["trim", "destroy"] {
-        let ran = node.run_client("training", &format!("linked {ending} 4000000 50")).exits(0);
-        assert_eq!(ran.out, "pooled: 2 30/100\ngiven back: 0 30/100\n".repeat(50), "{ending}");
+        let ran = node
+            .run_client("training", &format!("linked {ending} 4000000 50"))
+            .exits(0);
+        assert_eq!(
+            ran.out,
+            "pooled: 2 30/100\ngiven back: 0 30/100\n".repeat(50),
+            "{ending}"
+        );
     }
 }
 
@@ -171,8 +255,23 @@ fn an_uncontended_launch_makes_no_system_call() {
     let node = Node::with_cuda(WEIGHTS);
     let (mut strace, log) = (node.command(BINARY), node.file("strace"));
     // The fake's lock and the growth of its queue are not ours.
-    strace.args(["run", "--strict", "strace", "-e", "trace=!brk,mmap,munmap,mremap,futex", "-o"]).arg(&log);
-    Ran::from(strace.arg(client_path("linked")).args(["linked", "burst", "1", "20000"]), "").exits(0);
+    strace
+        .args([
+            "run",
+            "--strict",
+            "strace",
+            "-e",
+            "trace=!brk,mmap,munmap,mremap,futex",
+            "-o",
+        ])
+        .arg(&log);
+    Ran::from(
+        strace
+            .arg(client_path("linked"))
+            .args(["linked", "burst", "1", "20000"]),
+        "",
+    )
+    .exits(0);
     let log = fs::read_to_string(log).unwrap();
     let calls: Vec<&str> = log.lines().collect();
     let parts: Vec<&[&str]> = calls.split(|call| call.starts_with("getppid(")).collect();
@@ -192,8 +291,17 @@ fn preempt_signals_only_the_classs_top_level_programs_and_then_lets_go() {
         (first_line(&mut program), program).1
     };
     let mut trainer = listener(&node, "training", "cat <&0 >/dev/null &");
-    let _others = [listener(&node, "inference", ""), listener(&elsewhere, "training", "")];
-    let report = node.run("preempt training --for 300ms --signal usr1 --grace 1h --json", "").exits(0).json();
+    let _others = [
+        listener(&node, "inference", ""),
+        listener(&elsewhere, "training", ""),
+    ];
+    let report = node
+        .run(
+            "preempt training --for 300ms --signal usr1 --grace 1h --json",
+            "",
+        )
+        .exits(0)
+        .json();
     assert_eq!(
         (&report["signalled"], first_line(&mut trainer)),
         (&serde_json::json!([trainer.0.id()]), "saved".into())
@@ -205,11 +313,20 @@ fn preempt_signals_only_the_classs_top_level_programs_and_then_lets_go() {
         node.run("preempt training --release", "").exits(0);
     }
     assert_eq!(node.status()["classes"]["training"]["preemptions"], 3);
-    node.run("status", "").exits(0).says("serving reservation is too small");
-    ["nobody --for 1s", "training", "training --for 1s --signal NOPE"]
-        .iter()
-        .for_each(|it| _ = node.run(&format!("preempt {it}"), "").exits(2));
-    node.write("state/preemptions.json", include_str!("../formats/preemptions-1.json"));
+    node.run("status", "")
+        .exits(0)
+        .says("serving reservation is too small");
+    [
+        "nobody --for 1s",
+        "training",
+        "training --for 1s --signal NOPE",
+    ]
+    .iter()
+    .for_each(|it| _ = node.run(&format!("preempt {it}"), "").exits(2));
+    node.write(
+        "state/preemptions.json",
+        include_str!("../formats/preemptions-1.json"),
+    );
     assert_eq!(node.status()["classes"]["training"]["preemptions"], 41);
 }
 
@@ -222,10 +339,14 @@ fn status_tells_governed_processes_from_the_rest() {
         node.occupy(0, None, program.0.id());
     }
     let processes = node.status()["gpus"][0]["processes"].clone();
-    let seen =
-        [0, 1].map(|index| serde_json::json!([processes[index]["class"], processes[index]["governed"]]).to_string());
+    let seen = [0, 1].map(|index| {
+        serde_json::json!([processes[index]["class"], processes[index]["governed"]]).to_string()
+    });
     assert_eq!(seen, ["[\"inference\",true]", "[\"training\",false]"]);
-    node.run("status", "").exits(0).says(&format!("outside the fair queue: linked (pid {})", programs[1].0.id()));
+    node.run("status", "").exits(0).says(&format!(
+        "outside the fair queue: linked (pid {})",
+        programs[1].0.id()
+    ));
 }
 
 #[test]
@@ -233,28 +354,61 @@ fn status_tells_governed_processes_from_the_rest() {
 fn nvidias_own_libraries_see_no_difference() {
     use crate::rig::gpus::tool;
     use crate::rig::programs::nvidia;
-    for (driver, runtime) in
-        [("575.57.08", "cuda_runtime/lib/libcudart.so.12"), ("595.45.04", "cu13/lib/libcudart.so.13")]
-    {
+    for (driver, runtime) in [
+        ("575.57.08", "cuda_runtime/lib/libcudart.so.12"),
+        ("595.45.04", "cu13/lib/libcudart.so.13"),
+    ] {
         let (mut node, folder) = (Node::new(), tool(&format!("libcuda-{driver}/cuda-compat")));
         node.env.push(("LD_LIBRARY_PATH", folder.clone()));
         node.apply(WEIGHTS);
         let probe = |first: &[&str]| {
             let mut command = node.command(first[0]);
-            command.args(&first[1..]).arg(tool("python/bin/python")).arg("tests/probe_driver.py");
-            Ran::from(command.arg(folder.join("libcuda.so.1")).arg(nvidia(runtime)), "").exits(0).json()
+            command
+                .args(&first[1..])
+                .arg(tool("python/bin/python"))
+                .arg("tests/probe_driver.py");
+            Ran::from(
+                command
+                    .arg(folder.join("libcuda.so.1"))
+                    .arg(nvidia(runtime)),
+                "",
+            )
+            .exits(0)
+            .json()
         };
         let (bare, mut shimmed) = (probe(&["env"]), probe(&[BINARY, "run", "--strict", "--"]));
         let hooked = std::mem::replace(&mut shimmed["hooked"], serde_json::json!([]));
         assert_eq!(shimmed, bare);
-        assert!(bare["exports"].as_u64() > Some(500) && bare["missing"] == serde_json::json!([]), "{bare}");
+        assert!(
+            bare["exports"].as_u64() > Some(500) && bare["missing"] == serde_json::json!([]),
+            "{bare}"
+        );
         for route in ["dlsym", "resolver"] {
-            let names = ["cuLaunchKernel", "cuLaunchKernelEx", "cuLaunchCooperativeKernel", "cuGraphLaunch"];
-            let names = names.iter().flat_map(|name| [name.to_string(), format!("{name}_ptsz")]);
-            for name in names
-                .chain(["cuGetProcAddress_v2", "cuMemAlloc_v2", "cuMemCreate", "cuMemGetInfo_v2"].map(String::from))
-            {
-                assert!(hooked.as_array().unwrap().contains(&format!("{route} {name}").into()), "{route} {name}");
+            let names = [
+                "cuLaunchKernel",
+                "cuLaunchKernelEx",
+                "cuLaunchCooperativeKernel",
+                "cuGraphLaunch",
+            ];
+            let names = names
+                .iter()
+                .flat_map(|name| [name.to_string(), format!("{name}_ptsz")]);
+            for name in names.chain(
+                [
+                    "cuGetProcAddress_v2",
+                    "cuMemAlloc_v2",
+                    "cuMemCreate",
+                    "cuMemGetInfo_v2",
+                ]
+                .map(String::from),
+            ) {
+                assert!(
+                    hooked
+                        .as_array()
+                        .unwrap()
+                        .contains(&format!("{route} {name}").into()),
+                    "{route} {name}"
+                );
             }
         }
     }

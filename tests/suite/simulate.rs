@@ -9,13 +9,26 @@ const SCHEDULERS: [&str; 5] = ["alone", "fifo", "time-slice", "priority", "wfq"]
 fn both_report_five_schedulers_and_say_which_they_are() {
     let node = Node::with_cuda(WEIGHTS);
     for (command, simulated) in [("simulate", true), ("bench", false)] {
-        let report =
-            node.run(&format!("{command} - --json --duration 1s --rate 50 --step 20ms"), WEIGHTS).exits(0).json();
+        let report = node
+            .run(
+                &format!("{command} - --json --duration 1s --rate 50 --step 20ms"),
+                WEIGHTS,
+            )
+            .exits(0)
+            .json();
         assert_eq!(report["simulated"], simulated);
-        assert_eq!(report["results"].as_object().unwrap().keys().collect::<Vec<_>>(), SCHEDULERS);
+        assert_eq!(
+            report["results"]
+                .as_object()
+                .unwrap()
+                .keys()
+                .collect::<Vec<_>>(),
+            SCHEDULERS
+        );
         for classes in SCHEDULERS.map(|scheduler| &report["results"][scheduler]) {
             assert!(
-                classes["inference"]["p99_ms"].as_f64() >= Some(3.9) && classes["training"]["p99_ms"].is_null(),
+                classes["inference"]["p99_ms"].as_f64() >= Some(3.9)
+                    && classes["training"]["p99_ms"].is_null(),
                 "{classes}"
             );
             assert!(
@@ -29,18 +42,29 @@ fn both_report_five_schedulers_and_say_which_they_are() {
 #[test]
 fn a_seed_repeats_and_a_sweep_draws() {
     let node = Node::new();
-    let run =
-        |more: &str| node.run(&format!("simulate - --duration 2s {more}"), WEIGHTS).exits(0).says("Simulated").out;
+    let run = |more: &str| {
+        node.run(&format!("simulate - --duration 2s {more}"), WEIGHTS)
+            .exits(0)
+            .says("Simulated")
+            .out
+    };
     assert!(run("--seed 5") == run("--seed 5") && run("--seed 5") != run("--seed 6"));
     assert!(run(&format!("--svg {}", node.file("sweep.svg").display())).contains("100:1  █"));
     let svg = std::fs::read_to_string(node.file("sweep.svg")).unwrap();
-    assert!(svg.contains("Simulated") && svg.matches("<circle").count() == 8 && !svg.contains("NaN"));
+    assert!(
+        svg.contains("Simulated") && svg.matches("<circle").count() == 8 && !svg.contains("NaN")
+    );
 }
 
 #[test]
 fn arrivals_are_replayed_however_the_csv_is_written() {
     let node = Node::new();
-    let replay = |csv: &str| node.run(&format!("simulate - --json --arrivals {}", node.write("a.csv", csv)), WEIGHTS);
+    let replay = |csv: &str| {
+        node.run(
+            &format!("simulate - --json --arrivals {}", node.write("a.csv", csv)),
+            WEIGHTS,
+        )
+    };
     let plain = replay("0\n0.001\n1\n").exits(0).json();
     assert_eq!(plain["results"]["alone"]["inference"]["p99_ms"], 7.0);
     for csv in [
@@ -63,9 +87,16 @@ fn arrivals_are_replayed_however_the_csv_is_written() {
 
 #[test]
 fn nonsense_is_bad_usage() {
-    for flags in
-        ["--rate 0", "--rate nan", "--step 0s", "--duration 2h", "--rate 100000 --duration 1h", "--sweep --backlogged"]
-    {
-        Node::new().run(&format!("simulate - {flags}"), WEIGHTS).exits(2);
+    for flags in [
+        "--rate 0",
+        "--rate nan",
+        "--step 0s",
+        "--duration 2h",
+        "--rate 100000 --duration 1h",
+        "--sweep --backlogged",
+    ] {
+        Node::new()
+            .run(&format!("simulate - {flags}"), WEIGHTS)
+            .exits(2);
     }
 }

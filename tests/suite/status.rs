@@ -12,56 +12,144 @@ fn it_has_the_promised_fields_and_tcs_counts() {
     let node = Node::new();
     node.run("status", "").exits(0).says("No policy is applied");
     let empty = node.status();
-    assert_eq!(json!([empty["drift"], empty["links"], empty["weights"], empty["gpus"]]), json!([false, [], {}, []]));
+    assert_eq!(
+        json!([
+            empty["drift"],
+            empty["links"],
+            empty["weights"],
+            empty["gpus"]
+        ]),
+        json!([false, [], {}, []])
+    );
 
     node.apply(EXAMPLE);
     let (tap, socket) = (Tap::on(&node.client, "eth0"), udp(&node.ns, 8443));
     (0..5).for_each(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46));
     let status = node.status();
-    assert_eq!(status["weights"]["training"], json!({ "policy": 10, "current": 10 }));
-    let (link, class) = (&status["links"][0], &status["links"][0]["classes"]["inference"]);
     assert_eq!(
-        json!([link["interface"], link["direction"], status["links"][1]["direction"]]),
+        status["weights"]["training"],
+        json!({ "policy": 10, "current": 10 })
+    );
+    let (link, class) = (
+        &status["links"][0],
+        &status["links"][0]["classes"]["inference"],
+    );
+    assert_eq!(
+        json!([
+            link["interface"],
+            link["direction"],
+            status["links"][1]["direction"]
+        ]),
         json!(["eth0", "egress", "ingress"])
     );
-    let fields = ["classid", "rate_bps", "ceil_bps", "bytes", "packets", "drops"].map(|field| &class[field]);
-    assert_eq!(json!(fields), json!(["6770:3e", 300_000_000, 800_000_000, 5 * 60, node.packets("eth0", "3e"), 0]));
-    node.run("status", "").says("300 Mbit/s").says("Packets marked").says("Drift: none");
+    let fields = [
+        "classid", "rate_bps", "ceil_bps", "bytes", "packets", "drops",
+    ]
+    .map(|field| &class[field]);
+    assert_eq!(
+        json!(fields),
+        json!([
+            "6770:3e",
+            300_000_000,
+            800_000_000,
+            5 * 60,
+            node.packets("eth0", "3e"),
+            0
+        ])
+    );
+    node.run("status", "")
+        .says("300 Mbit/s")
+        .says("Packets marked")
+        .says("Drift: none");
 }
 
 #[test]
 fn watch_streams_throughput_and_backlog() {
     let node = Node::new();
-    node.apply(&DSCP_ONLY.replace("00mbit", "mbit").replace("1gbit", "10mbit"));
-    let _load = Iperf::start(&node.ns, &node.client, CLIENT, 5001, "--time 60 --parallel 4 --congestion reno");
+    node.apply(
+        &DSCP_ONLY
+            .replace("00mbit", "mbit")
+            .replace("1gbit", "10mbit"),
+    );
+    let _load = Iperf::start(
+        &node.ns,
+        &node.client,
+        CLIENT,
+        5001,
+        "--time 60 --parallel 4 --congestion reno",
+    );
     let mut watch = node.command(BINARY);
     let mut watch = Running(
-        watch.args(["status", "--watch", "--interval=200ms", "--json"]).stdout(Stdio::piped()).spawn().unwrap(),
+        watch
+            .args(["status", "--watch", "--interval=200ms", "--json"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap(),
     );
-    let mut reports = BufReader::new(watch.0.stdout.take().unwrap()).lines().take(100);
+    let mut reports = BufReader::new(watch.0.stdout.take().unwrap())
+        .lines()
+        .take(100);
     assert!(reports.any(|line| {
-        let class = &serde_json::from_str::<Value>(&line.unwrap()).unwrap()["links"][0]["classes"]["training"];
-        (1_000_000..20_000_000).contains(&class["throughput_bps"].as_u64().unwrap()) && class["backlog_bytes"] != 0
+        let class = &serde_json::from_str::<Value>(&line.unwrap()).unwrap()["links"][0]["classes"]
+            ["training"];
+        (1_000_000..20_000_000).contains(&class["throughput_bps"].as_u64().unwrap())
+            && class["backlog_bytes"] != 0
     }));
     drop(reports);
-    assert!(watch.0.wait().unwrap().success(), "a closed pipe ends it quietly");
+    assert!(
+        watch.0.wait().unwrap().success(),
+        "a closed pipe ends it quietly"
+    );
 }
 
 #[test]
 fn an_ordinary_user_can_look_but_not_touch() {
     let node = Node::new();
-    Ran::from(node.command("sh").args(["-c", &format!("umask 077; {BINARY} apply -")]), EXAMPLE).exits(0);
+    Ran::from(
+        node.command("sh")
+            .args(["-c", &format!("umask 077; {BINARY} apply -")]),
+        EXAMPLE,
+    )
+    .exits(0);
     let run = |arguments, input| Ran::from(&mut node.as_nobody(arguments), input);
-    let status = run("status --json", "").exits(0).says("without root").json();
-    assert_eq!(json!([status["drift"], status["classes"]["inference"]["marked"]]), json!([false, null]));
-    assert_eq!(status["links"][1]["classes"]["inference"]["rate_bps"], 300_000_000);
-    run("plan - --exit-code", EXAMPLE).exits(0).says("without root");
+    let status = run("status --json", "")
+        .exits(0)
+        .says("without root")
+        .json();
+    assert_eq!(
+        json!([status["drift"], status["classes"]["inference"]["marked"]]),
+        json!([false, null])
+    );
+    assert_eq!(
+        status["links"][1]["classes"]["inference"]["rate_bps"],
+        300_000_000
+    );
+    run("plan - --exit-code", EXAMPLE)
+        .exits(0)
+        .says("without root");
     let before = node.snapshot();
     run("remove", "").exits(1).says("run as root");
 
-    node.ns.sh(&format!("chown -R nobody {}", node.dir.path().display()));
-    assert_eq!(run("remove", "").exits(1).says("run as root").err.lines().count(), 1);
+    node.ns
+        .sh(&format!("chown -R nobody {}", node.dir.path().display()));
+    assert_eq!(
+        run("remove", "")
+            .exits(1)
+            .says("run as root")
+            .err
+            .lines()
+            .count(),
+        1
+    );
     assert_eq!(node.snapshot(), before);
     node.run("remove", "").exits(0);
-    assert_eq!(run("apply -", DSCP_ONLY).exits(1).says("CAP_NET_ADMIN").err.lines().count(), 1);
+    assert_eq!(
+        run("apply -", DSCP_ONLY)
+            .exits(1)
+            .says("CAP_NET_ADMIN")
+            .err
+            .lines()
+            .count(),
+        1
+    );
 }

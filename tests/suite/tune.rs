@@ -17,11 +17,16 @@ fn policy(class: &str, tune: &str) -> String {
 }
 
 fn weight(node: &Node) -> u64 {
-    node.status()["weights"]["inference"]["current"].as_u64().unwrap()
+    node.status()["weights"]["inference"]["current"]
+        .as_u64()
+        .unwrap()
 }
 
 fn feed(node: &Node, flags: &str, latency: Value) -> Ran {
-    node.run(&format!("tune --input -{flags}"), &json!({ "inference": { "latency": latency } }).to_string())
+    node.run(
+        &format!("tune --input -{flags}"),
+        &json!({ "inference": { "latency": latency } }).to_string(),
+    )
 }
 
 #[test]
@@ -38,15 +43,33 @@ fn it_steps_within_bounds_and_is_silent_when_nothing_changes() {
         let ran = feed(&node, "", quiet).exits(0);
         assert_eq!(ran.out + &ran.err, "");
     }
-    assert_eq!([0; 3].map(|_| (feed(&node, "", json!(0.2)).exits(0), weight(&node)).1), [120, 144, 150]);
-    feed(&node, "", json!(0.2)).exits(0).says("reservation is too small");
-    node.run("status", "").exits(0).says("reservation is too small").says("set by tune").says("likely cause: unknown");
+    assert_eq!(
+        [0; 3].map(|_| (feed(&node, "", json!(0.2)).exits(0), weight(&node)).1),
+        [120, 144, 150]
+    );
+    feed(&node, "", json!(0.2))
+        .exits(0)
+        .says("reservation is too small");
+    node.run("status", "")
+        .exits(0)
+        .says("reservation is too small")
+        .says("set by tune")
+        .says("likely cause: unknown");
     assert_eq!(node.apply(&policy("", ""))["changed"], false);
     feed(&node, "", json!(0.01)).exits(0).says("150 -> 1");
-    assert_eq!(node.run("tune --history --json", "").exits(0).json()["decisions"].as_array().unwrap().len(), 8);
+    assert_eq!(
+        node.run("tune --history --json", "").exits(0).json()["decisions"]
+            .as_array()
+            .unwrap()
+            .len(),
+        8
+    );
 
     node.run("weight set inference=60 --for 1h", "").exits(0);
-    assert_eq!(feed(&node, " --json", json!(0.2)).exits(0).json()["changed"], false);
+    assert_eq!(
+        feed(&node, " --json", json!(0.2)).exits(0).json()["changed"],
+        false
+    );
     node.run("weight reset", "").exits(0);
     node.apply(&policy("idle = 'decay'", ""));
     feed(&node, "", Value::Null).exits(0).says("decays");
@@ -56,7 +79,9 @@ fn it_steps_within_bounds_and_is_silent_when_nothing_changes() {
 fn overlapping_runs_queue_and_only_one_steps_within_the_interval() {
     let node = Node::new();
     node.apply(&policy("", "").replace("min_interval = '0s'", ""));
-    std::thread::scope(|scope| (0..6).for_each(|_| _ = scope.spawn(|| feed(&node, "", json!(0.2)).exits(0))));
+    std::thread::scope(|scope| {
+        (0..6).for_each(|_| _ = scope.spawn(|| feed(&node, "", json!(0.2)).exits(0)))
+    });
     assert_eq!(weight(&node), 120);
 }
 
@@ -66,11 +91,19 @@ fn old_damaged_and_future_state_never_give_a_wild_weight() {
     node.apply(&policy("", ""));
     node.write("state/tune.json", stored);
     node.run("tune --history", "").exits(0).says("over the SLO");
-    node.write("state/tune.json", &stored.replace("1700000000000", "9700000000000"));
-    feed(&node, "", json!(0.2)).exits(0).says("clock has gone back");
+    node.write(
+        "state/tune.json",
+        &stored.replace("1700000000000", "9700000000000"),
+    );
+    feed(&node, "", json!(0.2))
+        .exits(0)
+        .says("clock has gone back");
     assert_eq!(weight(&node), 100);
     node.write("state/tune.json", "{\"version\": 1, \"at");
-    feed(&node, "", json!(0.2)).exits(0).says("is damaged").says("100 -> 120");
+    feed(&node, "", json!(0.2))
+        .exits(0)
+        .says("is damaged")
+        .says("100 -> 120");
     [json!(-1), json!("Inf"), json!([]), json!("soon")]
         .into_iter()
         .for_each(|bad| _ = feed(&node, "", bad).exits(1).says("the weights hold"));
@@ -96,11 +129,20 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
         "--web.route-prefix=/prom",
     ]);
     let _server = Running(
-        server.arg("--storage.tsdb.path=data").current_dir(node.file("")).stderr(Stdio::null()).spawn().unwrap(),
+        server
+            .arg("--storage.tsdb.path=data")
+            .current_dir(node.file(""))
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap(),
     );
-    let (ca, password) = (format!("ca_file = {:?}\n", node.file("ca.pem")), node.write("password", "hunter2\n"));
-    let settings =
-        format!("prometheus = 'https://127.0.0.1:9090/prom/'\nusername = 'cron'\npassword_file = '{password}'\n{ca}");
+    let (ca, password) = (
+        format!("ca_file = {:?}\n", node.file("ca.pem")),
+        node.write("password", "hunter2\n"),
+    );
+    let settings = format!(
+        "prometheus = 'https://127.0.0.1:9090/prom/'\nusername = 'cron'\npassword_file = '{password}'\n{ca}"
+    );
     let tune = |query: &str, settings: &str| {
         node.apply(&policy(&format!("latency_query = '''{query}'''"), settings));
         let ran = node.run("tune --json", "");
@@ -118,26 +160,49 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
     ] {
         tune(query, &settings).exits(1).says(words);
     }
-    tune("vector(1)", &settings.replace(&ca, "")).exits(1).says("certificate");
-    tune("vector(1)", &settings.replace("/prom/", "/")).exits(1).says("404");
-    tune("vector(1)", &settings.replace(&password, &node.write("wrong", "hunter3"))).exits(1).says("401");
+    tune("vector(1)", &settings.replace(&ca, ""))
+        .exits(1)
+        .says("certificate");
+    tune("vector(1)", &settings.replace("/prom/", "/"))
+        .exits(1)
+        .says("404");
+    tune(
+        "vector(1)",
+        &settings.replace(&password, &node.write("wrong", "hunter3")),
+    )
+    .exits(1)
+    .says("401");
     assert_eq!(weight(&node), 100);
-    tune(&format!("{other} and {}", other.replace("n1", "${node}")), &settings).exits(0);
+    tune(
+        &format!("{other} and {}", other.replace("n1", "${node}")),
+        &settings,
+    )
+    .exits(0);
     assert_eq!(weight(&node), 120);
 
     node.apply(&policy(
         "latency_query = 'vector(0.01)', ratio = 10, requests_query = 'vector(100)', steps_query = 'vector(2)'",
         &settings,
     ));
-    node.run("tune", "").exits(0).says("120 -> 96").says("is 50.0, and the aim is 10");
-    assert!(!node.ns.sh(&format!("cat {}/*.json", node.file("state").display())).contains("hunter"));
+    node.run("tune", "")
+        .exits(0)
+        .says("120 -> 96")
+        .says("is 50.0, and the aim is 10");
+    assert!(
+        !node
+            .ns
+            .sh(&format!("cat {}/*.json", node.file("state").display()))
+            .contains("hunter")
+    );
 }
 
 #[test]
 fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_token() {
     let node = Node::new();
     node.ns.sh("ip link set lo up");
-    let listener = node.ns.within(|| std::net::TcpListener::bind("127.0.0.1:9090").unwrap());
+    let listener = node
+        .ns
+        .within(|| std::net::TcpListener::bind("127.0.0.1:9090").unwrap());
     let settings = format!(
         "prometheus = 'http://127.0.0.1:9090'\ntimeout = '2s'\nbearer_token_file = '{}'",
         node.write("token", "s3cret\n")
@@ -150,23 +215,48 @@ fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_toke
             "may be partial",
         ),
         ("502 Bad Gateway", "<html>s3cret</html>", "502"),
-        ("403 Forbidden", r#"{"status":"error","error":"bad token s3cret"}"#, "bad token [secret]"),
+        (
+            "403 Forbidden",
+            r#"{"status":"error","error":"bad token s3cret"}"#,
+            "bad token [secret]",
+        ),
     ] {
         std::thread::scope(|scope| {
             scope.spawn(|| {
                 let mut socket = listener.accept().unwrap().0;
-                let request: Vec<String> =
-                    BufReader::new(&socket).lines().map(Result::unwrap).take_while(|it| !it.is_empty()).collect();
-                assert!(request.iter().any(|line| line.ends_with("Bearer s3cret")), "{request:?}");
-                write!(socket, "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}", body.len()).unwrap();
+                let request: Vec<String> = BufReader::new(&socket)
+                    .lines()
+                    .map(Result::unwrap)
+                    .take_while(|it| !it.is_empty())
+                    .collect();
+                assert!(
+                    request.iter().any(|line| line.ends_with("Bearer s3cret")),
+                    "{request:?}"
+                );
+                write!(
+                    socket,
+                    "HTTP/1.1 {status}\r\nContent-Length: {}\r\n\r\n{body}",
+                    body.len()
+                )
+                .unwrap();
             });
-            assert!(!format!("{:?}", node.run("tune --json", "").exits(1).says(words)).contains("s3cret"));
+            assert!(
+                !format!("{:?}", node.run("tune --json", "").exits(1).says(words))
+                    .contains("s3cret")
+            );
         });
     }
     node.run("tune", "").exits(1).says("timeout");
     assert_eq!(weight(&node), 100);
     assert!(
-        !node.run("validate -", &policy("", "prometheus = 'http://me:s3cret@host'")).exits(2).err.contains("s3cret")
+        !node
+            .run(
+                "validate -",
+                &policy("", "prometheus = 'http://me:s3cret@host'")
+            )
+            .exits(2)
+            .err
+            .contains("s3cret")
     );
 }
 
@@ -185,14 +275,27 @@ fn promtool_accepts_the_metrics_and_the_rules_and_the_dashboard_uses_only_those(
          {BINARY} metrics --textfile {}",
         node.file("gpuwfq.prom").display()
     );
-    Ran::from(node.command("unshare").args(["--mount", "sh", "-ec", &script]), "").exits(0);
+    Ran::from(
+        node.command("unshare")
+            .args(["--mount", "sh", "-ec", &script]),
+        "",
+    )
+    .exits(0);
     let text = std::fs::read_to_string(node.file("gpuwfq.prom")).unwrap();
     let promtool = |arguments: &[&str], input: &str| {
-        Ran::from(node.command(tool("prometheus/usr/bin/promtool")).args(arguments), input).exits(0)
+        Ran::from(
+            node.command(tool("prometheus/usr/bin/promtool"))
+                .args(arguments),
+            input,
+        )
+        .exits(0)
     };
     promtool(&["check", "metrics"], &text);
     let has_pressure = std::path::Path::new("/proc/pressure/cpu").exists();
-    assert_eq!(text.contains("gpuwfq_cpu_pressure_ratio{class=\"inference\"} 0"), has_pressure);
+    assert_eq!(
+        text.contains("gpuwfq_cpu_pressure_ratio{class=\"inference\"} 0"),
+        has_pressure
+    );
     for line in [
         "gpuwfq_weight{class=\"training\"} 10\n",
         "gpuwfq_reservation_too_small{class=\"inference\"} 1\n",
@@ -202,7 +305,10 @@ fn promtool_accepts_the_metrics_and_the_rules_and_the_dashboard_uses_only_those(
     ] {
         assert!(text.contains(line), "{line}");
     }
-    assert!(!text.contains("gpuwfq_gpu_sm_activity_ratio{gpu=\"1\""), "what is unavailable is left out");
+    assert!(
+        !text.contains("gpuwfq_gpu_sm_activity_ratio{gpu=\"1\""),
+        "what is unavailable is left out"
+    );
 
     let dashboard = include_str!("../../deploy/grafana/dashboard.json");
     let panels = serde_json::from_str::<Value>(dashboard).unwrap()["panels"].clone();
@@ -212,13 +318,25 @@ fn promtool_accepts_the_metrics_and_the_rules_and_the_dashboard_uses_only_those(
         .iter()
         .map(|it| json!({ "record": format!("p{}", it["id"]), "expr": it["targets"][0]["expr"] }))
         .collect();
-    let panels = node.write("panels.yml", &json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string());
-    promtool(&["check", "rules", "deploy/prometheus/alerts.yml", &panels], "");
-    for name in [dashboard, include_str!("../../deploy/prometheus/alerts.yml")]
-        .iter()
-        .flat_map(|it| it.split("gpuwfq_").skip(1))
+    let panels = node.write(
+        "panels.yml",
+        &json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string(),
+    );
+    promtool(
+        &["check", "rules", "deploy/prometheus/alerts.yml", &panels],
+        "",
+    );
+    for name in [
+        dashboard,
+        include_str!("../../deploy/prometheus/alerts.yml"),
+    ]
+    .iter()
+    .flat_map(|it| it.split("gpuwfq_").skip(1))
     {
-        let name = name.split(|c: char| !c.is_ascii_alphanumeric() && c != '_').next().unwrap();
+        let name = name
+            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            .next()
+            .unwrap();
         assert!(text.contains(&format!("# TYPE gpuwfq_{name} ")), "{name}");
     }
 }

@@ -59,7 +59,11 @@ impl Value {
     pub fn number(&self) -> Option<f64> {
         match self {
             Value::Number(number) => Some(*number),
-            Value::Text(text) => text.trim().parse().ok().filter(|number: &f64| number.is_finite()),
+            Value::Text(text) => text
+                .trim()
+                .parse()
+                .ok()
+                .filter(|number: &f64| number.is_finite()),
             _ => None,
         }
     }
@@ -123,7 +127,9 @@ impl<'de> Visitor<'de> for AnyValue {
     fn visit_str<E>(self, text: &str) -> Result<Value, E> {
         // Far more than tells two kernels apart, and small enough for every field to be this long.
         const LONGEST: usize = 64 << 10;
-        Ok(Value::Text(text[..text.floor_char_boundary(LONGEST)].to_owned()))
+        Ok(Value::Text(
+            text[..text.floor_char_boundary(LONGEST)].to_owned(),
+        ))
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Value, A::Error> {
@@ -142,15 +148,25 @@ impl<'de> Visitor<'de> for AnyValue {
 type Sink<'a> = &'a mut dyn FnMut(Event) -> Result<(), Refusal>;
 
 pub fn for_each_event(text: impl Read, sink: Sink) -> Result<(), Refusal> {
-    let mut walk = Walk { sink, found_events: false, refusal: None };
+    let mut walk = Walk {
+        sink,
+        found_events: false,
+        refusal: None,
+    };
     let mut parser = serde_json::Deserializer::from_reader(BufReader::new(text));
-    if let Err(error) = parser.deserialize_any(&mut walk).and_then(|()| parser.end()) {
+    if let Err(error) = parser
+        .deserialize_any(&mut walk)
+        .and_then(|()| parser.end())
+    {
         let line = error.line().max(1);
         let refusal = walk.refusal.unwrap_or_else(|| explain(error));
         return Err(Refusal { line, ..refusal });
     }
     if !walk.found_events {
-        return Err(Refusal::new("it is JSON, but not a profiler trace: it has no traceEvents", HOW_TO_SAVE));
+        return Err(Refusal::new(
+            "it is JSON, but not a profiler trace: it has no traceEvents",
+            HOW_TO_SAVE,
+        ));
     }
     Ok(())
 }
@@ -162,7 +178,10 @@ fn explain(error: serde_json::Error) -> Refusal {
         Category::Syntax => Refusal::new(format!("it is not JSON: {error}"), HOW_TO_SAVE),
         // The parser's own message would repeat the value, which may be megabytes long.
         Category::Data => {
-            let cause = format!("it is JSON, but not a profiler trace: column {} is no part of one", error.column());
+            let cause = format!(
+                "it is JSON, but not a profiler trace: column {} is no part of one",
+                error.column()
+            );
             Refusal::new(cause, HOW_TO_SAVE)
         }
     }

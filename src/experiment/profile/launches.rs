@@ -38,12 +38,18 @@ pub fn join(events: &mut Events, notes: &mut Vec<String>) -> Vec<Launch> {
     let mut orphans = Vec::new();
     for work in &events.work {
         match index.launcher_of(work) {
-            Some(call) if call.api == Api::GraphLaunch => graphs.entry(call).or_default().push(work),
+            Some(call) if call.api == Api::GraphLaunch => {
+                graphs.entry(call).or_default().push(work)
+            }
             Some(call) => launches.push(launched_by(call, &[work], &usual)),
             None => orphans.push(work),
         }
     }
-    launches.extend(graphs.into_iter().map(|(call, nodes)| launched_by(call, &nodes, &usual)));
+    launches.extend(
+        graphs
+            .into_iter()
+            .map(|(call, nodes)| launched_by(call, &nodes, &usual)),
+    );
     if !orphans.is_empty() {
         notes.push(format!(
             "{} of {} kernels and copies have no launch call in the file, so the host's gaps before them are assumed",
@@ -52,7 +58,14 @@ pub fn join(events: &mut Events, notes: &mut Vec<String>) -> Vec<Launch> {
         ));
         adopt(&orphans, &events.steps, &mut launches);
     }
-    launches.sort_unstable_by_key(|launch| (launch.call.start, launch.ran, launch.correlation, launch.stream));
+    launches.sort_unstable_by_key(|launch| {
+        (
+            launch.call.start,
+            launch.ran,
+            launch.correlation,
+            launch.stream,
+        )
+    });
     launches
 }
 
@@ -61,20 +74,32 @@ fn keep_busiest_device(events: &mut Events, notes: &mut Vec<String>) {
     for work in &events.work {
         *busy.entry(work.device).or_default() += work.span.length();
     }
-    let Some((&busiest, _)) = busy.iter().rev().max_by_key(|(_, time)| **time) else { return };
+    let Some((&busiest, _)) = busy.iter().rev().max_by_key(|(_, time)| **time) else {
+        return;
+    };
     if busy.len() == 1 {
         return;
     }
-    notes.push(format!("the trace has work on {} GPUs, and only the busiest, GPU {busiest}, is replayed", busy.len()));
+    notes.push(format!(
+        "the trace has work on {} GPUs, and only the busiest, GPU {busiest}, is replayed",
+        busy.len()
+    ));
 
     // A thread that feeds only other GPUs also waits only for those.
     let index = CallIndex::new(&events.calls);
     let threads = |on_busiest: bool| -> BTreeSet<u32> {
-        let work = events.work.iter().filter(|work| (work.device == busiest) == on_busiest);
-        work.filter_map(|work| index.launcher_of(work)).map(|call| call.thread).collect()
+        let work = events
+            .work
+            .iter()
+            .filter(|work| (work.device == busiest) == on_busiest);
+        work.filter_map(|work| index.launcher_of(work))
+            .map(|call| call.thread)
+            .collect()
     };
     let strangers = &threads(false) - &threads(true);
-    events.calls.retain(|call| !strangers.contains(&call.thread));
+    events
+        .calls
+        .retain(|call| !strangers.contains(&call.thread));
     events.work.retain(|work| work.device == busiest);
     events.waits.retain(|wait| wait.device == busiest);
 }
@@ -84,8 +109,16 @@ struct CallIndex<'a>(Vec<&'a HostCall>);
 
 impl<'a> CallIndex<'a> {
     fn new(calls: &'a [HostCall]) -> Self {
-        let launches = |api| matches!(api, Api::Launch | Api::GraphLaunch | Api::AsyncCopy | Api::BlockingCopy);
-        let mut calls: Vec<_> = calls.iter().filter(|call| call.correlation != 0 && launches(call.api)).collect();
+        let launches = |api| {
+            matches!(
+                api,
+                Api::Launch | Api::GraphLaunch | Api::AsyncCopy | Api::BlockingCopy
+            )
+        };
+        let mut calls: Vec<_> = calls
+            .iter()
+            .filter(|call| call.correlation != 0 && launches(call.api))
+            .collect();
         calls.sort_by_key(|call| call.correlation);
         Self(calls)
     }
@@ -93,10 +126,13 @@ impl<'a> CallIndex<'a> {
     /// Merged traces repeat correlations, so this takes the last such call before the work. The two
     /// clocks can disagree, so failing that it takes the first.
     fn launcher_of(&self, work: &Work) -> Option<&'a HostCall> {
-        let later =
-            self.0.partition_point(|call| (call.correlation, call.span.start) <= (work.correlation, work.span.start));
+        let later = self.0.partition_point(|call| {
+            (call.correlation, call.span.start) <= (work.correlation, work.span.start)
+        });
         let nearest = self.0[later.saturating_sub(1)..].iter().take(2);
-        nearest.copied().find(|call| call.correlation == work.correlation)
+        nearest
+            .copied()
+            .find(|call| call.correlation == work.correlation)
     }
 }
 
@@ -107,13 +143,20 @@ impl UsualTimes {
     fn new(calls: &[HostCall]) -> Self {
         let mut lengths: BTreeMap<Api, Vec<Time>> = BTreeMap::new();
         for call in calls {
-            lengths.entry(call.api).or_default().push(call.span.length());
+            lengths
+                .entry(call.api)
+                .or_default()
+                .push(call.span.length());
         }
         let usual = lengths.into_iter().map(|(api, mut lengths)| {
             // Not the median, since most calls of a trainer that runs far ahead meet a full queue.
             let quartile = lengths.len() / 4;
             let quick = *lengths.select_nth_unstable(quartile).1;
-            let ceiling = if api == Api::GraphLaunch { LONGEST_FREE_GRAPH_LAUNCH } else { LONGEST_FREE_CALL };
+            let ceiling = if api == Api::GraphLaunch {
+                LONGEST_FREE_GRAPH_LAUNCH
+            } else {
+                LONGEST_FREE_CALL
+            };
             (api, quick.saturating_mul(2).min(ceiling))
         });
         Self(usual.collect())
@@ -150,18 +193,30 @@ fn unplaced(work: &[&Work], is_graph: bool) -> Launch {
     let length = busy as Nanos;
     let action = match first.sort {
         // A sum, because parallel branches start in a different order each time.
-        _ if is_graph => {
-            Action::Graph { kind: hash(work.iter().map(|node| node.kind).fold(0, u64::wrapping_add)), length }
-        }
-        WorkSort::Kernel => Action::Kernel { kind: first.kind, length },
+        _ if is_graph => Action::Graph {
+            kind: hash(work.iter().map(|node| node.kind).fold(0, u64::wrapping_add)),
+            length,
+        },
+        WorkSort::Kernel => Action::Kernel {
+            kind: first.kind,
+            length,
+        },
         WorkSort::Collective => Action::Collective { length },
-        WorkSort::Copy | WorkSort::CopyOnDevice | WorkSort::CopyToPageable => Action::Copy { length },
+        WorkSort::Copy | WorkSort::CopyOnDevice | WorkSort::CopyToPageable => {
+            Action::Copy { length }
+        }
     };
     Launch {
-        call: Span { start: first.span.start, end: first.span.start },
+        call: Span {
+            start: first.span.start,
+            end: first.span.start,
+        },
         own_time: 0,
         blocks: false,
-        ran: Span { start: first.span.start, end },
+        ran: Span {
+            start: first.span.start,
+            end,
+        },
         correlation: first.correlation,
         stream: first.stream,
         action,
@@ -175,7 +230,11 @@ fn adopt(orphans: &[&Work], steps: &[Span], launches: &mut Vec<Launch>) {
     let known = launches.len();
     // Only a graph launch gives one correlation to several kernels.
     let together = |a: &&Work, b: &&Work| a.correlation != 0 && a.correlation == b.correlation;
-    launches.extend(orphans.chunk_by(together).map(|work| unplaced(work, work.len() > 1)));
+    launches.extend(
+        orphans
+            .chunk_by(together)
+            .map(|work| unplaced(work, work.len() > 1)),
+    );
 
     let mut order: Vec<usize> = (0..launches.len()).collect();
     order.sort_by_key(|&index| (launches[index].stream, launches[index].ran));
@@ -183,9 +242,11 @@ fn adopt(orphans: &[&Work], steps: &[Span], launches: &mut Vec<Launch>) {
         let previous = &launches[pair[0]];
         let launch = &launches[pair[1]];
         let is_orphan = pair[1] >= known;
-        let queued = previous.stream == launch.stream && launch.ran.start - previous.ran.end <= BACK_TO_BACK;
+        let queued =
+            previous.stream == launch.stream && launch.ran.start - previous.ran.end <= BACK_TO_BACK;
         // With no calls at all, an unbroken run of kernels would else fall into its first step.
-        let step_of = |launch: &Launch| steps.partition_point(|step| step.start <= launch.ran.start);
+        let step_of =
+            |launch: &Launch| steps.partition_point(|step| step.start <= launch.ran.start);
         let opens_step = known == 0 && step_of(previous) != step_of(launch);
         if is_orphan && queued && !opens_step {
             let at = previous.call.start;

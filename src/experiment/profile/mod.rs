@@ -22,7 +22,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-const HOW_TO_SAVE: &str = "give a file that torch.profiler's export_chrome_trace wrote, gzipped or not";
+const HOW_TO_SAVE: &str =
+    "give a file that torch.profiler's export_chrome_trace wrote, gzipped or not";
 const PROFILE_LESS: &str = "profile fewer steps";
 
 #[derive(Clone, Copy)]
@@ -34,7 +35,11 @@ struct Limits {
     replayed: usize,
 }
 
-const LIMITS: Limits = Limits { bytes: 4 << 30, events: 50_000_000, replayed: 250_000 };
+const LIMITS: Limits = Limits {
+    bytes: 4 << 30,
+    events: 50_000_000,
+    replayed: 250_000,
+};
 
 /// Why a file cannot be used.
 #[derive(Clone, Debug)]
@@ -46,7 +51,11 @@ struct Refusal {
 
 impl Refusal {
     fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
-        Self { line: 1, cause: cause.into(), remedy }
+        Self {
+            line: 1,
+            cause: cause.into(),
+            remedy,
+        }
     }
 
     fn unreadable(error: io::Error) -> Self {
@@ -58,7 +67,10 @@ impl Refusal {
     }
 
     fn truncated() -> Self {
-        Self::new("it is empty or cut short", "copy it again, after the profiler has finished writing it")
+        Self::new(
+            "it is empty or cut short",
+            "copy it again, after the profiler has finished writing it",
+        )
     }
 }
 
@@ -67,10 +79,16 @@ pub fn read(path: &Path) -> Result<Profile, Invalid> {
     let profile = if path == Path::new("-") {
         parse(io::stdin().lock(), LIMITS)
     } else {
-        File::open(path).map_err(Refusal::unreadable).and_then(|file| parse(file, LIMITS))
+        File::open(path)
+            .map_err(Refusal::unreadable)
+            .and_then(|file| parse(file, LIMITS))
     };
     profile.map_err(|refusal| {
-        let place = Place { file: path.display().to_string().into(), line: refusal.line, key: String::new() };
+        let place = Place {
+            file: path.display().to_string().into(),
+            line: refusal.line,
+            key: String::new(),
+        };
         place.invalid(refusal.cause, refusal.remedy)
     })
 }
@@ -84,10 +102,18 @@ fn parse(input: impl Read, limits: Limits) -> Result<Profile, Refusal> {
     let mut notes = Vec::new();
     let mut events = recording.finish(&mut notes);
     if events.work.is_empty() {
-        let remedy = "profile the program on a GPU, with ProfilerActivity.CUDA among the activities";
-        return Err(Refusal::new("the trace has no GPU work: no kernel and no copy", remedy));
+        let remedy =
+            "profile the program on a GPU, with ProfilerActivity.CUDA among the activities";
+        return Err(Refusal::new(
+            "the trace has no GPU work: no kernel and no copy",
+            remedy,
+        ));
     }
     let launches = launches::join(&mut events, &mut notes);
     let steps = steps::build(&events, &launches, &mut notes);
-    Ok(Profile { totals, steps, notes })
+    Ok(Profile {
+        totals,
+        steps,
+        notes,
+    })
 }

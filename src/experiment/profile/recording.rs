@@ -132,7 +132,10 @@ impl Recording {
     pub fn add(&mut self, event: &Event) -> Result<(), Refusal> {
         self.events += 1;
         if self.events > self.limits.events {
-            return Err(Refusal::new(format!("it has more than {} events", self.limits.events), PROFILE_LESS));
+            return Err(Refusal::new(
+                format!("it has more than {} events", self.limits.events),
+                PROFILE_LESS,
+            ));
         }
         // Only a complete event has a duration. The others are arrows, labels and counters.
         if !matches!(event.ph.text(), "X" | "") {
@@ -145,7 +148,9 @@ impl Recording {
             "kernel" => self.add_work(event, arguments, kernel_sort(name))?,
             "gpu_memcpy" | "memcpy" => self.add_work(event, arguments, copy_sort(name))?,
             "gpu_memset" | "memset" => self.add_work(event, arguments, WorkSort::CopyOnDevice)?,
-            "cuda_runtime" | "cuda_driver" | "runtime" | "hip_runtime" => self.calls.add(host_call(event, arguments)),
+            "cuda_runtime" | "cuda_driver" | "runtime" | "hip_runtime" => {
+                self.calls.add(host_call(event, arguments))
+            }
             "cuda_sync" => self.waits.add(wait(event, arguments)),
             // This repeats each step's name over the time when its kernels ran.
             "gpu_user_annotation" => {}
@@ -155,7 +160,12 @@ impl Recording {
         Ok(())
     }
 
-    fn add_work(&mut self, event: &Event, arguments: &Arguments, sort: WorkSort) -> Result<(), Refusal> {
+    fn add_work(
+        &mut self,
+        event: &Event,
+        arguments: &Arguments,
+        sort: WorkSort,
+    ) -> Result<(), Refusal> {
         let Some(span) = span(event).filter(|span| span.length() as Nanos <= LONGEST_WORK) else {
             let cause = "a kernel or copy needs a `ts`, and a `dur` of at most an hour, both in microseconds";
             return Err(Refusal::new(cause, HOW_TO_SAVE));
@@ -202,9 +212,17 @@ impl Recording {
         let partial = self.work.overflowed || self.calls.overflowed;
         if partial {
             let most = self.limits.replayed;
-            notes.push(format!("only the start of the trace is replayed, since it has more than {most} calls"));
+            notes.push(format!(
+                "only the start of the trace is replayed, since it has more than {most} calls"
+            ));
         }
-        Events { work, calls: self.calls.items, waits: self.waits.items, steps: self.steps.items, partial }
+        Events {
+            work,
+            calls: self.calls.items,
+            waits: self.waits.items,
+            steps: self.steps.items,
+            partial,
+        }
     }
 }
 
@@ -217,7 +235,11 @@ struct Earliest<T> {
 
 impl<T: Ord> Earliest<T> {
     fn new(most: usize) -> Self {
-        Self { items: Vec::new(), most, overflowed: false }
+        Self {
+            items: Vec::new(),
+            most,
+            overflowed: false,
+        }
     }
 
     fn add(&mut self, item: Option<T>) {
@@ -244,7 +266,9 @@ impl<T: Ord> Earliest<T> {
 }
 
 fn nanoseconds(microseconds: &Value) -> Option<Time> {
-    let microseconds = microseconds.number().filter(|number| number.abs() <= LARGEST_TIME)?;
+    let microseconds = microseconds
+        .number()
+        .filter(|number| number.abs() <= LARGEST_TIME)?;
     // A date in nanoseconds has more digits than a float, so the two parts are scaled apart.
     Some(microseconds.trunc() as Time * 1000 + (microseconds.fract() * 1e3).round() as Time)
 }
@@ -262,7 +286,11 @@ fn small_id(value: &Value, fallback: &Value) -> u32 {
 
 fn kernel_sort(name: &str) -> WorkSort {
     let name = name.to_ascii_lowercase();
-    if COLLECTIVE_WORDS.iter().any(|word| name.contains(word)) { WorkSort::Collective } else { WorkSort::Kernel }
+    if COLLECTIVE_WORDS.iter().any(|word| name.contains(word)) {
+        WorkSort::Collective
+    } else {
+        WorkSort::Kernel
+    }
 }
 
 fn copy_sort(name: &str) -> WorkSort {
@@ -315,7 +343,10 @@ fn wait(event: &Event, arguments: &Arguments) -> Option<Wait> {
     let recorded = || {
         Some(RecordedEvent {
             stream: arguments.wait_on_stream.id()? as u32,
-            correlation: arguments.wait_on_cuda_event_record_corr_id.number().filter(|id| *id > 0.0)? as u64,
+            correlation: arguments
+                .wait_on_cuda_event_record_corr_id
+                .number()
+                .filter(|id| *id > 0.0)? as u64,
         })
     };
     Some(Wait {
@@ -323,6 +354,10 @@ fn wait(event: &Event, arguments: &Arguments) -> Option<Wait> {
         correlation: arguments.correlation.id()?,
         device: small_id(&arguments.device, &event.pid),
         stream: small_id(&arguments.stream, &event.tid),
-        event: if event.name.text() == "Stream Wait Event" { Some(recorded()?) } else { None },
+        event: if event.name.text() == "Stream Wait Event" {
+            Some(recorded()?)
+        } else {
+            None
+        },
     })
 }

@@ -19,7 +19,9 @@ const LONGEST_GAP: Nanos = 60 * SECOND;
 pub fn build(events: &Events, launches: &[Launch], notes: &mut Vec<String>) -> Vec<Step> {
     let mut windows = step_windows(events, launches);
     if windows.is_empty() {
-        notes.push("no ProfilerStep has GPU work, so the whole trace is replayed as one step".into());
+        notes.push(
+            "no ProfilerStep has GPU work, so the whole trace is replayed as one step".into(),
+        );
         windows.push(whole_trace(events, launches));
     }
     let mut streams = Streams::new(&events.waits);
@@ -32,20 +34,41 @@ pub fn build(events: &Events, launches: &[Launch], notes: &mut Vec<String>) -> V
         replayed += launches.len();
         clock.skip_to(window.start);
         streams.begin_step();
-        steps.push(StepBuilder { clock: &mut clock, streams: &mut streams, calls: Vec::new() }.build(launches, calls));
+        steps.push(
+            StepBuilder {
+                clock: &mut clock,
+                streams: &mut streams,
+                calls: Vec::new(),
+            }
+            .build(launches, calls),
+        );
         clock.run_to(window.end);
     }
 
     if replayed < launches.len() && !events.partial {
-        notes.push(format!("{} launches outside every ProfilerStep are not replayed", launches.len() - replayed));
+        notes.push(format!(
+            "{} launches outside every ProfilerStep are not replayed",
+            launches.len() - replayed
+        ));
     }
     if streams.count() > MOST_STREAMS {
-        notes.push(format!("its {} streams are replayed on {MOST_STREAMS}", streams.count()));
+        notes.push(format!(
+            "its {} streams are replayed on {MOST_STREAMS}",
+            streams.count()
+        ));
     }
     if streams.count() > 1 && !streams.waits_are_recorded() {
-        notes.push("the trace does not say which streams wait for which, so that is inferred from timing".into());
+        notes.push(
+            "the trace does not say which streams wait for which, so that is inferred from timing"
+                .into(),
+        );
     }
-    let longest_gap = steps.iter().flat_map(|step| &step.calls).map(|call| call.gap).max().unwrap_or(0);
+    let longest_gap = steps
+        .iter()
+        .flat_map(|step| &step.calls)
+        .map(|call| call.gap)
+        .max()
+        .unwrap_or(0);
     if longest_gap >= SECOND {
         notes.push(format!(
             "the host pauses for {} s or more between two calls; if that is start-up, profile after warming up",
@@ -59,8 +82,14 @@ pub fn build(events: &Events, launches: &[Launch], notes: &mut Vec<String>) -> V
 fn step_windows(events: &Events, launches: &[Launch]) -> Vec<Span> {
     let mut windows = Vec::new();
     for (index, step) in events.steps.iter().enumerate() {
-        let next = events.steps.get(index + 1).map_or(Time::MAX, |next| next.start);
-        let window = Span { start: step.start, end: step.end.min(next) };
+        let next = events
+            .steps
+            .get(index + 1)
+            .map_or(Time::MAX, |next| next.start);
+        let window = Span {
+            start: step.start,
+            end: step.end.min(next),
+        };
         if !within(launches, window, |launch| launch.call.start).is_empty() {
             windows.push(window);
         }
@@ -74,14 +103,23 @@ fn step_windows(events: &Events, launches: &[Launch]) -> Vec<Span> {
 
 fn whole_trace(events: &Events, launches: &[Launch]) -> Span {
     let last_launch = launches[launches.len() - 1].call.start;
-    let last_work = launches.iter().map(|launch| launch.ran.end).fold(last_launch, Time::max);
+    let last_work = launches
+        .iter()
+        .map(|launch| launch.ran.end)
+        .fold(last_launch, Time::max);
     // The first wait after the last launch belongs to the step. Later ones are the profiler's own.
-    let last_wait = events.calls.iter().find(|call| call.span.start > last_launch && is_wait(call));
+    let last_wait = events
+        .calls
+        .iter()
+        .find(|call| call.span.start > last_launch && is_wait(call));
     let end = match last_wait {
         Some(call) if !events.partial => call.span.start.max(last_work),
         _ => last_work,
     };
-    Span { start: launches[0].call.start, end: end + 1 }
+    Span {
+        start: launches[0].call.start,
+        end: end + 1,
+    }
 }
 
 fn within<T>(sorted: &[T], window: Span, time: impl Fn(&T) -> Time) -> &[T] {
@@ -91,7 +129,10 @@ fn within<T>(sorted: &[T], window: Span, time: impl Fn(&T) -> Time) -> &[T] {
 }
 
 fn is_wait(call: &HostCall) -> bool {
-    matches!(call.api, Api::SyncStream | Api::SyncEvent | Api::SyncDevice | Api::Stalled)
+    matches!(
+        call.api,
+        Api::SyncStream | Api::SyncEvent | Api::SyncDevice | Api::Stalled
+    )
 }
 
 /// Adds up the host's own time between calls.
@@ -103,7 +144,10 @@ struct HostClock {
 
 impl Default for HostClock {
     fn default() -> Self {
-        Self { now: Time::MIN, gap: 0 }
+        Self {
+            now: Time::MIN,
+            gap: 0,
+        }
     }
 }
 
@@ -152,9 +196,14 @@ impl StepBuilder<'_, '_> {
         self.clock.run_to(launch.call.start);
         let (stream, after) = self.streams.launch(launch, self.calls.len() as u32);
         self.push(stream, launch.action, after);
-        let blocked = if held_program { launch.call.length() - launch.own_time } else { 0 };
+        let blocked = if held_program {
+            launch.call.length() - launch.own_time
+        } else {
+            0
+        };
         // What the call took beyond the cost that the replay adds falls into the next gap.
-        self.clock.skip_to(launch.call.start + blocked + CALL_COST as Time);
+        self.clock
+            .skip_to(launch.call.start + blocked + CALL_COST as Time);
         if launch.blocks && held_program {
             self.push(stream, Action::SyncStream, None);
         }
@@ -162,7 +211,9 @@ impl StepBuilder<'_, '_> {
 
     fn wait(&mut self, call: &HostCall) {
         // The runtime's call and the driver's call within it are one wait.
-        if call.span.end < self.clock.now && self.calls.last().is_some_and(|last| is_sync(last.action)) {
+        if call.span.end < self.clock.now
+            && self.calls.last().is_some_and(|last| is_sync(last.action))
+        {
             return;
         }
         self.clock.run_to(call.span.start);
@@ -175,7 +226,12 @@ impl StepBuilder<'_, '_> {
     }
 
     fn push(&mut self, stream: u8, action: Action, after: Option<u32>) {
-        self.calls.push(Call { gap: self.clock.take_gap(), stream, action, after });
+        self.calls.push(Call {
+            gap: self.clock.take_gap(),
+            stream,
+            action,
+            after,
+        });
     }
 }
 
@@ -184,7 +240,9 @@ fn held_program(call: Span, later: &[Launch]) -> bool {
     // Old traces round to microseconds, and an orphan shares its start with a real call.
     const ROUNDING: Time = 1_000;
     let next = later.partition_point(|launch| launch.call.start <= call.start);
-    later.get(next).is_none_or(|next| next.call.start >= call.end - ROUNDING)
+    later
+        .get(next)
+        .is_none_or(|next| next.call.start >= call.end - ROUNDING)
 }
 
 fn is_sync(action: Action) -> bool {

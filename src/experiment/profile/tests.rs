@@ -6,13 +6,16 @@ use serde_json::{Value, json};
 use std::io::Write;
 
 fn kernel(name: &str, correlation: u64, stream: u64, ts: u64, dur: u64) -> Value {
-    let args =
-        json!({"device": 0, "stream": stream, "correlation": correlation, "grid": [8, 1, 1], "block": [64, 1, 1]});
+    let args = json!({"device": 0, "stream": stream, "correlation": correlation, "grid": [8, 1, 1], "block": [64, 1, 1]});
     json!({"ph": "X", "cat": "kernel", "name": name, "pid": 0, "tid": stream, "ts": ts, "dur": dur, "args": args})
 }
 
 fn copy(name: &str, correlation: u64, ts: u64, dur: u64) -> Value {
-    with(kernel(name, correlation, 7, ts, dur), "/cat", json!("gpu_memcpy"))
+    with(
+        kernel(name, correlation, 7, ts, dur),
+        "/cat",
+        json!("gpu_memcpy"),
+    )
 }
 
 fn call(name: &str, correlation: u64, ts: u64, dur: u64) -> Value {
@@ -34,7 +37,10 @@ fn with(mut event: Value, pointer: &str, value: Value) -> Value {
 }
 
 fn saved(events: &[Value]) -> String {
-    serde_json::to_string_pretty(&json!({"schemaVersion": 1, "traceEvents": events, "traceName": "t"})).unwrap()
+    serde_json::to_string_pretty(
+        &json!({"schemaVersion": 1, "traceEvents": events, "traceName": "t"}),
+    )
+    .unwrap()
 }
 
 fn gzip(bytes: &[u8]) -> Vec<u8> {
@@ -58,11 +64,27 @@ fn outline(profile: &Profile) -> Vec<String> {
             Action::SyncStream => "sync".into(),
             Action::SyncDevice => "sync-all".into(),
         };
-        let stream = if call.stream == 0 { String::new() } else { format!(" @{}", call.stream) };
-        let after = call.after.map_or(String::new(), |after| format!(" <{after}"));
+        let stream = if call.stream == 0 {
+            String::new()
+        } else {
+            format!(" @{}", call.stream)
+        };
+        let after = call
+            .after
+            .map_or(String::new(), |after| format!(" <{after}"));
         format!("+{} {action}{stream}{after}", call.gap / 1000)
     };
-    profile.steps.iter().map(|step| step.calls.iter().map(describe).collect::<Vec<_>>().join(", ")).collect()
+    profile
+        .steps
+        .iter()
+        .map(|step| {
+            step.calls
+                .iter()
+                .map(describe)
+                .collect::<Vec<_>>()
+                .join(", ")
+        })
+        .collect()
 }
 
 fn has_note(profile: &Profile, words: &str) -> bool {
@@ -89,8 +111,21 @@ fn two_steps() -> Vec<Value> {
 #[test]
 fn steps_hold_the_hosts_own_time_and_no_waiting() {
     let profile = profile(&two_steps());
-    assert_eq!(outline(&profile), ["+10 kernel 500, +16 collective 300, +6 sync", "+180 copy 30, +6 sync-all"]);
-    assert_eq!(profile.totals, Totals { kernels: 2, kernel_ms: 0.8, longest_ms: 0.5 });
+    assert_eq!(
+        outline(&profile),
+        [
+            "+10 kernel 500, +16 collective 300, +6 sync",
+            "+180 copy 30, +6 sync-all"
+        ]
+    );
+    assert_eq!(
+        profile.totals,
+        Totals {
+            kernels: 2,
+            kernel_ms: 0.8,
+            longest_ms: 0.5
+        }
+    );
     assert_eq!(profile.notes, [""; 0]);
 }
 
@@ -106,7 +141,10 @@ fn every_way_to_save_a_trace_reads_the_same() {
         .replace("\"tid\": 7", "\"tid\": \"stream 7\"");
     let quote_numbers = |line: &str| match line.trim_end_matches(',').rsplit_once(' ') {
         Some((key, number)) if number.parse::<u64>().is_ok() => {
-            format!("{key} \"{number}\"{}", &line[key.len() + 1 + number.len()..])
+            format!(
+                "{key} \"{number}\"{}",
+                &line[key.len() + 1 + number.len()..]
+            )
         }
         _ => line.to_owned(),
     };
@@ -115,38 +153,82 @@ fn every_way_to_save_a_trace_reads_the_same() {
     let forms: [(&str, Vec<u8>); 11] = [
         ("gzip", gzip(text.as_bytes())),
         ("gzip in two members", [gzip(head), gzip(tail)].concat()),
-        ("byte order mark", gzip(format!("\u{feff}{text}").as_bytes())),
-        ("UTF-16", format!("\u{feff}{text}").encode_utf16().flat_map(u16::to_le_bytes).collect()),
+        (
+            "byte order mark",
+            gzip(format!("\u{feff}{text}").as_bytes()),
+        ),
+        (
+            "UTF-16",
+            format!("\u{feff}{text}")
+                .encode_utf16()
+                .flat_map(u16::to_le_bytes)
+                .collect(),
+        ),
         ("bare list", json!(two_steps()).to_string().into()),
         ("reversed", saved(&reversed).into()),
         ("old Kineto", old_kineto.into()),
-        ("HIP", text.replace("\"name\": \"cuda", "\"name\": \"hip").into()),
-        ("driver", text.replace("cuda_runtime", "cuda_driver").replace("cudaDevice", "cuCtx").into()),
-        ("quoted numbers", text.lines().map(quote_numbers).collect::<String>().into()),
+        (
+            "HIP",
+            text.replace("\"name\": \"cuda", "\"name\": \"hip").into(),
+        ),
+        (
+            "driver",
+            text.replace("cuda_runtime", "cuda_driver")
+                .replace("cudaDevice", "cuCtx")
+                .into(),
+        ),
+        (
+            "quoted numbers",
+            text.lines().map(quote_numbers).collect::<String>().into(),
+        ),
         (
             "not numbers",
-            text.replace("\"device\"", "\"a\": inf, \"b\": N/A, \"c\": -nan, \"d\": \"\t\\\"\", \"device\"").into(),
+            text.replace(
+                "\"device\"",
+                "\"a\": inf, \"b\": N/A, \"c\": -nan, \"d\": \"\t\\\"\", \"device\"",
+            )
+            .into(),
         ),
     ];
     for (form, bytes) in forms {
-        assert_eq!(parse(&bytes[..], LIMITS).expect(form), profile(&two_steps()), "{form}");
+        assert_eq!(
+            parse(&bytes[..], LIMITS).expect(form),
+            profile(&two_steps()),
+            "{form}"
+        );
     }
 }
 
 #[test]
 fn a_kind_follows_the_name_and_the_shape() {
     let wider = with(kernel("a", 3, 7, 200, 5), "/args/grid", json!([9, 1, 1]));
-    let profile = profile(&[kernel("a", 1, 7, 0, 5), kernel("a", 2, 7, 100, 5), wider, kernel("b", 4, 7, 300, 5)]);
-    let same: Vec<_> =
-        profile.steps[0].calls.iter().map(|call| call.action == profile.steps[0].calls[0].action).collect();
+    let profile = profile(&[
+        kernel("a", 1, 7, 0, 5),
+        kernel("a", 2, 7, 100, 5),
+        wider,
+        kernel("b", 4, 7, 300, 5),
+    ]);
+    let same: Vec<_> = profile.steps[0]
+        .calls
+        .iter()
+        .map(|call| call.action == profile.steps[0].calls[0].action)
+        .collect();
     assert_eq!(same, [true, true, false, false]);
 }
 
 #[test]
 fn a_graph_launch_is_one_call_as_long_as_the_gpu_was_busy() {
-    let mut events = vec![kernel("a", 1, 7, 100, 50), kernel("b", 1, 8, 120, 50), kernel("nccl", 1, 7, 200, 10)];
+    let mut events = vec![
+        kernel("a", 1, 7, 100, 50),
+        kernel("b", 1, 8, 120, 50),
+        kernel("nccl", 1, 7, 200, 10),
+    ];
     assert_eq!(outline(&profile(&events)), ["+0 graph 80"]);
-    events.extend([call("hipGraphLaunch", 1, 0, 300), launch(2, 310), kernel("c", 2, 7, 320, 5)]);
+    events.extend([
+        call("hipGraphLaunch", 1, 0, 300),
+        launch(2, 310),
+        kernel("c", 2, 7, 320, 5),
+    ]);
     assert_eq!(outline(&profile(&events)), ["+0 graph 80, +306 kernel 5"]);
     assert_eq!(profile(&events).totals.kernels, 4);
 }
@@ -154,12 +236,28 @@ fn a_graph_launch_is_one_call_as_long_as_the_gpu_was_busy() {
 #[test]
 fn only_a_copy_that_blocks_is_followed_by_a_sync() {
     for (api, name, expected) in [
-        ("cudaMemcpy", "Memcpy HtoD (Pinned -> Device)", "+0 copy 9, +0 sync"),
-        ("cudaMemcpyAsync", "Memcpy DtoH (Device -> Pageable)", "+0 copy 9, +0 sync"),
-        ("cudaMemcpyAsync", "Memcpy DtoH (Device -> Pinned)", "+0 copy 9"),
+        (
+            "cudaMemcpy",
+            "Memcpy HtoD (Pinned -> Device)",
+            "+0 copy 9, +0 sync",
+        ),
+        (
+            "cudaMemcpyAsync",
+            "Memcpy DtoH (Device -> Pageable)",
+            "+0 copy 9, +0 sync",
+        ),
+        (
+            "cudaMemcpyAsync",
+            "Memcpy DtoH (Device -> Pinned)",
+            "+0 copy 9",
+        ),
         ("cudaMemcpy", "Memcpy DtoD (Device -> Device)", "+0 copy 9"),
     ] {
-        assert_eq!(outline(&profile(&[call(api, 1, 0, 20), copy(name, 1, 5, 9)])), [expected], "{api} {name}");
+        assert_eq!(
+            outline(&profile(&[call(api, 1, 0, 20), copy(name, 1, 5, 9)])),
+            [expected],
+            "{api} {name}"
+        );
     }
 }
 
@@ -171,8 +269,15 @@ fn a_launch_that_met_a_full_queue_adds_no_gap() {
         call("cudaEventRecord", 3, 5010, 900),
         launch(4, 5920),
     ];
-    events.extend([kernel("a", 1, 7, 5, 6000), kernel("a", 2, 7, 6005, 10), kernel("a", 4, 7, 6015, 10)]);
-    assert_eq!(outline(&profile(&events)), ["+0 kernel 6000, +6 kernel 10, +14 kernel 10"]);
+    events.extend([
+        kernel("a", 1, 7, 5, 6000),
+        kernel("a", 2, 7, 6005, 10),
+        kernel("a", 4, 7, 6015, 10),
+    ]);
+    assert_eq!(
+        outline(&profile(&events)),
+        ["+0 kernel 6000, +6 kernel 10, +14 kernel 10"]
+    );
 }
 
 #[test]
@@ -184,31 +289,64 @@ fn threads_merge_and_a_wait_that_held_nothing_up_is_dropped() {
         launch(3, 100),
         elsewhere(launch(4, 600)),
     ];
-    events.extend([kernel("a", 1, 7, 5, 490), kernel("a", 3, 7, 495, 5), kernel("a", 4, 7, 610, 5)]);
-    assert_eq!(outline(&profile(&events)), ["+0 kernel 490, +96 kernel 5, +496 kernel 5"]);
+    events.extend([
+        kernel("a", 1, 7, 5, 490),
+        kernel("a", 3, 7, 495, 5),
+        kernel("a", 4, 7, 610, 5),
+    ]);
+    assert_eq!(
+        outline(&profile(&events)),
+        ["+0 kernel 490, +96 kernel 5, +496 kernel 5"]
+    );
 }
 
 #[test]
 fn an_event_with_work_queued_behind_it_drains_no_stream() {
-    let work = [launch(1, 0), kernel("a", 1, 7, 5, 500), launch(2, 10), kernel("a", 2, 7, 505, 500)];
-    let waiting = |dur| outline(&profile(&[&work[..], &[call("cudaEventSynchronize", 3, 20, dur)]].concat()));
+    let work = [
+        launch(1, 0),
+        kernel("a", 1, 7, 5, 500),
+        launch(2, 10),
+        kernel("a", 2, 7, 505, 500),
+    ];
+    let waiting = |dur| {
+        outline(&profile(
+            &[&work[..], &[call("cudaEventSynchronize", 3, 20, dur)]].concat(),
+        ))
+    };
     assert_eq!(waiting(490), ["+0 kernel 500, +6 kernel 500"]);
     assert_eq!(waiting(990), ["+0 kernel 500, +6 kernel 500, +6 sync"]);
 }
 
 #[test]
 fn waits_between_streams_are_read_or_else_inferred() {
-    let mut events = vec![launch(1, 0), launch(3, 10), launch(5, 20), call("cudaStreamSynchronize", 6, 30, 700)];
-    events.extend([kernel("a", 1, 7, 5, 300), kernel("a", 3, 7, 305, 300), kernel("b", 5, 20, 610, 50)]);
+    let mut events = vec![
+        launch(1, 0),
+        launch(3, 10),
+        launch(5, 20),
+        call("cudaStreamSynchronize", 6, 30, 700),
+    ];
+    events.extend([
+        kernel("a", 1, 7, 5, 300),
+        kernel("a", 3, 7, 305, 300),
+        kernel("b", 5, 20, 610, 50),
+    ]);
     let inferred = profile(&events);
-    assert_eq!(outline(&inferred), ["+0 kernel 300, +6 kernel 300, +6 kernel 50 @1 <1, +6 sync @1"]);
+    assert_eq!(
+        outline(&inferred),
+        ["+0 kernel 300, +6 kernel 300, +6 kernel 50 @1 <1, +6 sync @1"]
+    );
     assert!(has_note(&inferred, "inferred"));
 
     let wait = json!({"stream": 20, "correlation": 4, "wait_on_stream": 7, "wait_on_cuda_event_record_corr_id": 2});
-    events.push(json!({"ph": "X", "cat": "cuda_sync", "name": "Stream Wait Event", "ts": 16, "args": wait}));
+    events.push(
+        json!({"ph": "X", "cat": "cuda_sync", "name": "Stream Wait Event", "ts": 16, "args": wait}),
+    );
     events.push(json!({"ph": "X", "cat": "cuda_sync", "name": "Stream Sync", "ts": 31, "args": {"stream": 7, "correlation": 6}}));
     let recorded = profile(&events);
-    assert_eq!(outline(&recorded), ["+0 kernel 300, +6 kernel 300, +6 kernel 50 @1 <0, +6 sync"]);
+    assert_eq!(
+        outline(&recorded),
+        ["+0 kernel 300, +6 kernel 300, +6 kernel 50 @1 <0, +6 sync"]
+    );
     assert!(!has_note(&recorded, "inferred"));
 }
 
@@ -220,18 +358,39 @@ fn kernels_with_no_launch_keep_their_order_their_idle_time_and_their_steps() {
         kernel("a", 3, 7, 500, 50),
         kernel("a", 4, 7, 550, 9),
     ];
-    assert_eq!(outline(&profile(&events)), ["+0 kernel 100, +0 kernel 99, +496 kernel 50, +0 kernel 9"]);
+    assert_eq!(
+        outline(&profile(&events)),
+        ["+0 kernel 100, +0 kernel 99, +496 kernel 50, +0 kernel 9"]
+    );
     assert!(has_note(&profile(&events), "4 of 4"));
     events.extend([step(0, 540), step(540, 100)]);
-    assert_eq!(outline(&profile(&events)), ["+0 kernel 100, +0 kernel 99, +496 kernel 50", "+46 kernel 9"]);
+    assert_eq!(
+        outline(&profile(&events)),
+        [
+            "+0 kernel 100, +0 kernel 99, +496 kernel 50",
+            "+46 kernel 9"
+        ]
+    );
 }
 
 #[test]
 fn the_busiest_gpu_is_replayed_and_all_are_counted() {
     let second = with(kernel("a", 2, 7, 30, 900), "/args/device", json!(3));
-    let profile = profile(&[launch(1, 0), kernel("a", 1, 7, 5, 100), launch(2, 20), second]);
+    let profile = profile(&[
+        launch(1, 0),
+        kernel("a", 1, 7, 5, 100),
+        launch(2, 20),
+        second,
+    ]);
     assert_eq!(outline(&profile), ["+0 kernel 900"]);
-    assert_eq!(profile.totals, Totals { kernels: 2, kernel_ms: 1.0, longest_ms: 0.9 });
+    assert_eq!(
+        profile.totals,
+        Totals {
+            kernels: 2,
+            kernel_ms: 1.0,
+            longest_ms: 0.9
+        }
+    );
     assert!(has_note(&profile, "GPU 3"));
 }
 
@@ -239,9 +398,19 @@ fn the_busiest_gpu_is_replayed_and_all_are_counted() {
 fn a_long_trace_is_counted_whole_and_replayed_from_its_start() {
     let mut events: Vec<_> = (0..50).map(|n| step(n * 400, 400)).collect();
     for n in (0..200).rev() {
-        events.extend([launch(n + 1, n * 100), kernel("a", n + 1, 7, n * 100 + 5, 10)]);
+        events.extend([
+            launch(n + 1, n * 100),
+            kernel("a", n + 1, 7, n * 100 + 5, 10),
+        ]);
     }
-    let profile = parse(saved(&events).as_bytes(), Limits { replayed: 10, ..LIMITS }).unwrap();
+    let profile = parse(
+        saved(&events).as_bytes(),
+        Limits {
+            replayed: 10,
+            ..LIMITS
+        },
+    )
+    .unwrap();
     assert_eq!(profile.totals.kernels, 200);
     assert_eq!(profile.steps, self::profile(&events).steps[..2]);
     assert!(has_note(&profile, "only the start"));
@@ -268,28 +437,57 @@ fn what_is_no_usable_trace_is_refused_with_its_cause() {
         (lasting(json!("soon")), "`dur`"),
         (lasting(json!(1e12)), "`dur`"),
         (format!("{{\"a\": {}", "[".repeat(200)).into(), "nested"),
-        (gzip(&vec![b' '; 1 << 20]).repeat(5000), "longer than 16 MiB"),
-        ([gzip(b"[{\"name\": \""), gzip(&vec![b','; 1 << 20]).repeat(5000)].concat(), "longer than 16 MiB"),
+        (
+            gzip(&vec![b' '; 1 << 20]).repeat(5000),
+            "longer than 16 MiB",
+        ),
+        (
+            [
+                gzip(b"[{\"name\": \""),
+                gzip(&vec![b','; 1 << 20]).repeat(5000),
+            ]
+            .concat(),
+            "longer than 16 MiB",
+        ),
     ];
     for (bytes, cause) in cases {
         let refusal = parse(&bytes[..], LIMITS).unwrap_err();
         assert!(refusal.cause.contains(cause), "{refusal:?} lacks {cause}");
     }
     let cause = |limits| parse(&zipped[..], limits).unwrap_err().cause;
-    assert!(cause(Limits { bytes: 100, ..LIMITS }).contains("MiB of text"));
-    assert!(cause(Limits { events: 3, ..LIMITS }).contains("more than 3 events"));
-    assert!(read(Path::new("/no/such.json")).unwrap_err().to_string().starts_with("/no/such.json:1: cannot read it"));
+    assert!(
+        cause(Limits {
+            bytes: 100,
+            ..LIMITS
+        })
+        .contains("MiB of text")
+    );
+    assert!(
+        cause(Limits {
+            events: 3,
+            ..LIMITS
+        })
+        .contains("more than 3 events")
+    );
+    assert!(
+        read(Path::new("/no/such.json"))
+            .unwrap_err()
+            .to_string()
+            .starts_with("/no/such.json:1: cannot read it")
+    );
 }
 
 fn any_event() -> impl Strategy<Value = Value> {
     let time = prop_oneof![9 => 0..3000u64, 1 => Just(3_999_999_000_000_000)];
-    (0..9, 0..40u64, 0..200u64, time, 0..300u64).prop_map(|(sort, correlation, stream, ts, dur)| match sort {
-        0 => step(ts, dur * 5),
-        1 => launch(correlation, ts),
-        2 => call("cudaGraphLaunch", correlation, ts, dur),
-        3 => call("cudaMemcpy", correlation, ts, dur),
-        4 => call("cudaStreamSynchronize", correlation, ts, dur),
-        _ => kernel("a", correlation, stream, ts, dur),
+    (0..9, 0..40u64, 0..200u64, time, 0..300u64).prop_map(|(sort, correlation, stream, ts, dur)| {
+        match sort {
+            0 => step(ts, dur * 5),
+            1 => launch(correlation, ts),
+            2 => call("cudaGraphLaunch", correlation, ts, dur),
+            3 => call("cudaMemcpy", correlation, ts, dur),
+            4 => call("cudaStreamSynchronize", correlation, ts, dur),
+            _ => kernel("a", correlation, stream, ts, dur),
+        }
     })
 }
 

@@ -19,11 +19,21 @@ const NOT_NUMBERS: [&str; 7] = ["inf", "-inf", "nan", "-nan", "infinity", "-infi
 
 pub fn open<'a>(mut input: impl Read + 'a, most_bytes: u64) -> io::Result<impl Read + 'a> {
     let mut magic = Vec::new();
-    input.by_ref().take(GZIP_MAGIC.len() as u64).read_to_end(&mut magic)?;
+    input
+        .by_ref()
+        .take(GZIP_MAGIC.len() as u64)
+        .read_to_end(&mut magic)?;
     let gzipped = magic == GZIP_MAGIC;
     let whole = Cursor::new(magic).chain(input);
-    let plain: Box<dyn Read> = if gzipped { Box::new(MultiGzDecoder::new(whole)) } else { Box::new(whole) };
-    let utf8 = DecodeReaderBytesBuilder::new().encoding(Some(encoding_rs::UTF_8)).bom_override(true).build(plain);
+    let plain: Box<dyn Read> = if gzipped {
+        Box::new(MultiGzDecoder::new(whole))
+    } else {
+        Box::new(whole)
+    };
+    let utf8 = DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
+        .build(plain);
     Ok(Mended {
         input: BufReader::with_capacity(BUFFER_BYTES, utf8),
         scanner: Scanner::default(),
@@ -114,7 +124,10 @@ impl Scanner {
             }
         }
         if self.token_bytes > LONGEST_TOKEN {
-            return Err(io::Error::other(format!("one value is longer than {} MiB", LONGEST_TOKEN >> 20)));
+            return Err(io::Error::other(format!(
+                "one value is longer than {} MiB",
+                LONGEST_TOKEN >> 20
+            )));
         }
         Ok(())
     }
@@ -123,7 +136,9 @@ impl Scanner {
         match byte {
             b'"' => self.within = Within::String,
             b'[' | b'{' if self.depth == DEEPEST => {
-                return Err(io::Error::other(format!("it is nested more than {DEEPEST} deep")));
+                return Err(io::Error::other(format!(
+                    "it is nested more than {DEEPEST} deep"
+                )));
             }
             b'[' | b'{' => self.depth += 1,
             b']' | b'}' => self.depth = self.depth.saturating_sub(1),

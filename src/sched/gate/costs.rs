@@ -68,7 +68,9 @@ struct Unchanged(u64);
 
 impl Hasher for Unchanged {
     fn write(&mut self, bytes: &[u8]) {
-        self.0 = bytes.iter().fold(self.0, |key, byte| mix(key, u64::from(*byte)));
+        self.0 = bytes
+            .iter()
+            .fold(self.0, |key, byte| mix(key, u64::from(*byte)));
     }
 
     fn write_u64(&mut self, key: u64) {
@@ -88,15 +90,28 @@ impl Costs {
     pub fn predict(&self, kind: Kind) -> Prediction {
         let (cost, confidence) = if let Some(own) = self.0.get(&kind.shape) {
             let trusted = own.samples >= SAMPLES_TRUSTED;
-            (own.mean, if trusted { Confidence::Known } else { Confidence::Rough })
+            (
+                own.mean,
+                if trusted {
+                    Confidence::Known
+                } else {
+                    Confidence::Rough
+                },
+            )
         } else if let Some(other) = self.0.get(&kind.function) {
             // A small grid leaves the GPU half empty, so scaling up is too high, which is safe.
-            let scaled = other.mean.saturating_mul((kind.blocks / other.blocks).max(1));
+            let scaled = other
+                .mean
+                .saturating_mul((kind.blocks / other.blocks).max(1));
             (scaled.min(other.mean.max(MILLISECOND)), Confidence::Rough)
         } else {
             (GUESS, Confidence::Unknown)
         };
-        Prediction { kind, cost, confidence }
+        Prediction {
+            kind,
+            cost,
+            confidence,
+        }
     }
 
     pub fn learn(&mut self, kind: Kind, sample: Nanos) {

@@ -86,7 +86,8 @@ impl<M> Batch<M> {
     }
 
     pub fn is_unknown(&self) -> bool {
-        self.probe.is_some_and(|probe| probe.confidence == Confidence::Unknown)
+        self.probe
+            .is_some_and(|probe| probe.confidence == Confidence::Unknown)
     }
 
     /// A collective's length is mostly a wait for peers, and nobody should wait for that.
@@ -99,7 +100,8 @@ impl<M> Batch<M> {
     }
 
     fn overdue(&self) -> Nanos {
-        self.was_due.map_or(0, |due| self.earliest_end.saturating_sub(due))
+        self.was_due
+            .map_or(0, |due| self.earliest_end.saturating_sub(due))
     }
 
     /// It cannot begin before `time`.
@@ -212,7 +214,9 @@ impl<M: Copy> Flight<M> {
     }
 
     fn index_of(&self, number: u64) -> Option<usize> {
-        self.batches.binary_search_by_key(&number, |batch| batch.number).ok()
+        self.batches
+            .binary_search_by_key(&number, |batch| batch.number)
+            .ok()
     }
 
     pub fn any_released(&self) -> bool {
@@ -229,7 +233,8 @@ impl<M: Copy> Flight<M> {
     }
 
     pub fn released_through(&self) -> u64 {
-        self.next_queued().map_or(self.last_number, |batch| batch.number - 1)
+        self.next_queued()
+            .map_or(self.last_number, |batch| batch.number - 1)
     }
 
     /// When work last ended.
@@ -252,7 +257,9 @@ impl<M: Copy> Flight<M> {
     }
 
     pub fn any_recallable(&self) -> bool {
-        self.batches.range(..self.released).any(|batch| batch.recallable)
+        self.batches
+            .range(..self.released)
+            .any(|batch| batch.recallable)
     }
 
     /// Shuts the door behind the oldest batch, and returns what the rest had been charged. Any of
@@ -270,7 +277,9 @@ impl<M: Copy> Flight<M> {
             self.queued_unknown += usize::from(batch.is_unknown());
             self.released -= 1;
         }
-        self.batches.iter_mut().for_each(|batch| batch.recallable = false);
+        self.batches
+            .iter_mut()
+            .for_each(|batch| batch.recallable = false);
         refund
     }
 
@@ -278,7 +287,11 @@ impl<M: Copy> Flight<M> {
     pub fn marks(&self) -> Vec<(u64, M)> {
         let mut streams = Vec::new();
         let mut marks = Vec::new();
-        for batch in self.batches.iter().take_while(|batch| batch.number <= self.highest_released) {
+        for batch in self
+            .batches
+            .iter()
+            .take_while(|batch| batch.number <= self.highest_released)
+        {
             if let Mark::Recorded(events) = batch.mark
                 && !streams.contains(&batch.stream)
             {
@@ -290,13 +303,21 @@ impl<M: Copy> Flight<M> {
     }
 
     pub fn any_mark_due(&self, now: Nanos) -> bool {
-        let is_due = |batch: &Batch<M>| matches!(batch.mark, Mark::Recorded(_)) && batch.earliest_end <= now;
+        let is_due =
+            |batch: &Batch<M>| matches!(batch.mark, Mark::Recorded(_)) && batch.earliest_end <= now;
         self.batches.range(..self.released).any(is_due)
     }
 
     /// Notes that a batch has not ended. Returns it if it is released and first in its stream.
-    pub fn still_running(&mut self, now: Nanos, number: u64, totals: Totals) -> Option<&mut Batch<M>> {
-        let index = self.index_of(number).filter(|index| *index < self.released)?;
+    pub fn still_running(
+        &mut self,
+        now: Nanos,
+        number: u64,
+        totals: Totals,
+    ) -> Option<&mut Batch<M>> {
+        let index = self
+            .index_of(number)
+            .filter(|index| *index < self.released)?;
         if self.earlier_in_stream(number).next().is_some() {
             return None;
         }
@@ -314,12 +335,16 @@ impl<M: Copy> Flight<M> {
 
     fn earlier_in_stream(&self, number: u64) -> impl Iterator<Item = &Batch<M>> {
         let index = self.index_of(number).unwrap_or(0);
-        self.batches.range(..index).filter(move |batch| batch.stream == self.batches[index].stream)
+        self.batches
+            .range(..index)
+            .filter(move |batch| batch.stream == self.batches[index].stream)
     }
 
     /// The oldest batch with no mark before this one in its stream, and when that should end.
     pub fn oldest_unmarked_before(&self, number: u64) -> Option<(u64, Nanos)> {
-        let oldest = self.earlier_in_stream(number).find(|batch| matches!(batch.mark, Mark::None))?;
+        let oldest = self
+            .earlier_in_stream(number)
+            .find(|batch| matches!(batch.mark, Mark::None))?;
         Some((oldest.number, oldest.earliest_end))
     }
 
@@ -376,7 +401,9 @@ impl<M: Copy> Flight<M> {
             }
             forecast.remaining += stream.ends.saturating_sub(now);
             forecast.running += stream.oldest_ends.saturating_sub(now);
-            forecast.longest_running = forecast.longest_running.max(stream.oldest_usually_ends.saturating_sub(now));
+            forecast.longest_running = forecast
+                .longest_running
+                .max(stream.oldest_usually_ends.saturating_sub(now));
             forecast.streams += 1;
             forecast.long_work_is_late |= stream.long && stream.overdue > 0;
             forecast.unknown += stream.unknown;
@@ -387,9 +414,16 @@ impl<M: Copy> Flight<M> {
 
     fn streams(&self, now: Nanos) -> Vec<StreamForecast> {
         let mut streams: Vec<StreamForecast> = Vec::new();
-        for batch in self.batches.range(..self.released).filter(|batch| !batch.is_loading(now)) {
+        for batch in self
+            .batches
+            .range(..self.released)
+            .filter(|batch| !batch.is_loading(now))
+        {
             let unknown = usize::from(batch.is_unknown() && !batch.collective);
-            match streams.iter_mut().find(|known| known.stream == batch.stream) {
+            match streams
+                .iter_mut()
+                .find(|known| known.stream == batch.stream)
+            {
                 Some(known) => {
                     known.ends = batch.earliest_end.max(known.ends + batch.expected());
                     known.unknown += unknown;

@@ -39,7 +39,11 @@ impl Limits {
             batch_age: batch.max(2 * MILLISECOND),
         };
         if urgent {
-            let batch = if company.present { 500 * MICROSECOND } else { 4 * MILLISECOND };
+            let batch = if company.present {
+                500 * MICROSECOND
+            } else {
+                4 * MILLISECOND
+            };
             limits(DEEPEST, batch, 64)
         } else if !company.present {
             limits(DEEPEST, 4 * MILLISECOND, 4)
@@ -59,7 +63,12 @@ impl Limits {
 
     /// The limits on a thread whose stream will wait at the door.
     pub fn behind_door(self) -> Self {
-        Self { window: DEEPEST, unknown: 4, counts_queued: true, ..self }
+        Self {
+            window: DEEPEST,
+            unknown: 4,
+            counts_queued: true,
+            ..self
+        }
     }
 
     /// Whether a prediction that is a millisecond old could overfill the window.
@@ -84,7 +93,10 @@ impl Limits {
     /// How long a thread should sleep before there might be room, or `None` if there is.
     pub fn wait_for_room(&self, forecast: &Forecast, next: Nanos) -> Option<Nanos> {
         let (work, unknown) = if self.counts_queued {
-            (forecast.remaining + forecast.queued, forecast.unknown + forecast.queued_unknown)
+            (
+                forecast.remaining + forecast.queued,
+                forecast.unknown + forecast.queued_unknown,
+            )
         } else {
             (forecast.remaining, forecast.unknown)
         };
@@ -128,5 +140,9 @@ pub fn launches_past_stall(overdue: Nanos) -> Option<u64> {
 /// The idle time that it is worth to keep a rival out of one of our pauses. For a background class
 /// it is the cost of a change of turn.
 pub fn pause_worth(urgent: bool) -> Nanos {
-    if urgent { 5 * MILLISECOND } else { 300 * MICROSECOND }
+    if urgent {
+        5 * MILLISECOND
+    } else {
+        300 * MICROSECOND
+    }
 }

@@ -72,7 +72,8 @@ impl Meter {
     /// The most that it can have used between two times. Streams overlap, and a process never pays
     /// for more than the wall's time.
     fn available<M>(&self, batch: &Batch<M>, from: Nanos, until: Nanos) -> Nanos {
-        let other_streams = (self.totals.own - batch.totals_when_ready.own).saturating_sub(batch.reported);
+        let other_streams =
+            (self.totals.own - batch.totals_when_ready.own).saturating_sub(batch.reported);
         until.saturating_sub(from).saturating_sub(other_streams)
     }
 
@@ -84,7 +85,9 @@ impl Meter {
 
     /// For a batch with no mark, which is taken to have ended at `ended`.
     pub fn assume<M>(&self, batch: &Batch<M>, ended: Nanos) -> Nanos {
-        batch.predicted.min(self.available(batch, batch.ready, ended))
+        batch
+            .predicted
+            .min(self.available(batch, batch.ready, ended))
     }
 
     pub fn measure<M>(&self, batch: &Batch<M>, began: Option<Nanos>, ended: Nanos) -> Measurement {
@@ -93,10 +96,17 @@ impl Meter {
             Some(began) if batch.slow_call => since(began.max(batch.last_launch)),
             Some(began) => since(began),
             // Before its last launch the GPU may have been idle, waiting for the host.
-            None => batch.predicted.min(since(batch.ready)).max(since(batch.ready.max(batch.last_launch))),
+            None => batch
+                .predicted
+                .min(since(batch.ready))
+                .max(since(batch.ready.max(batch.last_launch))),
         };
         let start = began.unwrap_or(batch.ready);
-        let length = if self.crowded_at < start { Some(interval) } else { self.length_in_crowd(batch, interval) };
+        let length = if self.crowded_at < start {
+            Some(interval)
+        } else {
+            self.length_in_crowd(batch, interval)
+        };
         // The end of a short kernel is lost in a slow call.
         let timed = began.is_some() && (!batch.slow_call || interval > UNCUT);
         let available = self.available(batch, start.min(batch.ready), ended);
@@ -110,7 +120,11 @@ impl Meter {
     fn length_in_crowd<M>(&self, batch: &Batch<M>, interval: Nanos) -> Option<Nanos> {
         let net = interval.saturating_sub(self.lost_to_others(batch));
         if batch.is_unknown() {
-            Some(if interval < UNCUT { interval } else { net.max(interval / 4) })
+            Some(if interval < UNCUT {
+                interval
+            } else {
+                net.max(interval / 4)
+            })
         } else if interval <= batch.predicted + UNCUT_EXCESS {
             Some(interval)
         } else if net > batch.predicted + UNSEEN_SLICES {

@@ -30,7 +30,9 @@ impl Probes {
     pub fn is_due(&self, now: Nanos, prediction: Prediction, batch_size: Nanos) -> bool {
         let uncertain = match prediction.confidence {
             Confidence::Unknown => true,
-            Confidence::Rough => prediction.cost >= batch_size || self.launches >= ROUGH_LAUNCHES_APART,
+            Confidence::Rough => {
+                prediction.cost >= batch_size || self.launches >= ROUGH_LAUNCHES_APART
+            }
             Confidence::Known => false,
         };
         uncertain
@@ -55,7 +57,10 @@ impl Probes {
         self.last = now;
         self.launches = 0;
         self.work = 0;
-        self.random = self.random.wrapping_mul(6_364_136_223_846_793_005).wrapping_add(1_442_695_040_888_963_407);
+        self.random = self
+            .random
+            .wrapping_mul(6_364_136_223_846_793_005)
+            .wrapping_add(1_442_695_040_888_963_407);
         self.searching = self.searching.saturating_sub(1);
     }
 

@@ -48,7 +48,9 @@ impl<M: Copy> Gate<'_, M> {
     /// Long work pays as it runs. So `status` sees it, and a kernel that spins for a peer gives up
     /// its turn like any other.
     fn charge_while_running(&mut self, now: Nanos, number: u64) {
-        let Some(batch) = self.flight.still_running(now, number, self.meter.totals) else { return };
+        let Some(batch) = self.flight.still_running(now, number, self.meter.totals) else {
+            return;
+        };
         let used = self.meter.used_so_far(batch, now);
         if used <= batch.reported {
             return;
@@ -68,7 +70,13 @@ impl<M: Copy> Gate<'_, M> {
         self.settle(now, &batch, cost, ended)
     }
 
-    fn settle_measured(&mut self, now: Nanos, number: u64, began: Option<Nanos>, ended: Nanos) -> Option<M> {
+    fn settle_measured(
+        &mut self,
+        now: Nanos,
+        number: u64,
+        began: Option<Nanos>,
+        ended: Nanos,
+    ) -> Option<M> {
         let predicted = self.flight.find(number)?.predicted;
         let latest_start = began.unwrap_or(ended.saturating_sub(predicted));
         while let Some((earlier, due)) = self.flight.oldest_unmarked_before(number) {
@@ -86,7 +94,9 @@ impl<M: Copy> Gate<'_, M> {
                     self.seat.report_length(now, sample);
                 }
             }
-            (None, _) if measurement.cost > 2 * predicted + SURPRISE && !batch.collective => self.probes.search(),
+            (None, _) if measurement.cost > 2 * predicted + SURPRISE && !batch.collective => {
+                self.probes.search()
+            }
             _ => {}
         }
         self.settle(now, &batch, measurement.cost, ended)
@@ -99,7 +109,8 @@ impl<M: Copy> Gate<'_, M> {
         self.meter.totals.own += unreported;
         self.grace.earn(cost);
         self.longest_unpaid = self.longest_unpaid.max(cost);
-        self.flight.stream_freed(batch.stream, ended, self.meter.totals);
+        self.flight
+            .stream_freed(batch.stream, ended, self.meter.totals);
         if batch.number == self.flight.last_number() {
             self.open = None;
         }

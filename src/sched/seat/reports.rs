@@ -1,8 +1,8 @@
 //! What a seat records for `status`, and the memory that its class holds.
 
 use super::Seat;
-use crate::sched::board::{Account, PRESENCE};
 use crate::sched::Nanos;
+use crate::sched::board::{Account, PRESENCE};
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Seat<'_> {
@@ -12,7 +12,9 @@ impl Seat<'_> {
 
     /// Publishes what we hold, and returns what our whole class does.
     pub fn hold_memory(&mut self, now: Nanos, bytes: u64) -> u64 {
-        let Some(place) = self.beat(now) else { return bytes };
+        let Some(place) = self.beat(now) else {
+            return bytes;
+        };
         place.slot().memory.store(bytes, SeqCst);
         let mut total = bytes;
         for (index, slot) in place.board.live(now, PRESENCE) {
@@ -43,8 +45,13 @@ impl Seat<'_> {
 
     /// Takes the length of one kernel or graph.
     pub fn report_length(&self, now: Nanos, length: Nanos) {
-        let Some(account) = self.account() else { return };
-        if account.longest_lately(now).is_none_or(|longest| length >= longest) {
+        let Some(account) = self.account() else {
+            return;
+        };
+        if account
+            .longest_lately(now)
+            .is_none_or(|longest| length >= longest)
+        {
             account.longest.store(length, Relaxed);
             account.longest_at.store(now, Relaxed);
         }

@@ -43,7 +43,9 @@ impl Seat<'_> {
         let Some(place) = self.place else { return };
         for (index, slot) in place.board.live(now, PRESENCE) {
             let row = slot.row.load(Relaxed) as usize;
-            let Some(class) = self.control.class(row) else { continue };
+            let Some(class) = self.control.class(row) else {
+                continue;
+            };
             let active = within(&slot.beat, now, LEASE) && slot.active(now);
             let claim = active.then(|| read_claim(place, index, row, class.terms, now));
             if index != place.index {
@@ -54,7 +56,9 @@ impl Seat<'_> {
             self.claims.extend(claim);
         }
         for index in 0..self.claims.len() {
-            let Claim { class, terms, lead, .. } = self.claims[index];
+            let Claim {
+                class, terms, lead, ..
+            } = self.claims[index];
             let classmates = self.claims.iter().filter(|claim| claim.class == class);
             let in_flight: Nanos = classmates.map(|claim| claim.busy).sum();
             self.claims[index].progress = lead - fair::span(in_flight as i64, terms.weight);
@@ -105,13 +109,20 @@ fn read_claim(place: Place, index: usize, row: usize, terms: Terms, now: Nanos) 
         account.start.store(board.clock.load(Relaxed), Relaxed);
         lead = 0;
     }
-    let served = slot.served.load(Relaxed).wrapping_sub(account.served.load(Relaxed)) as i64;
+    let served = slot
+        .served
+        .load(Relaxed)
+        .wrapping_sub(account.served.load(Relaxed)) as i64;
     Claim {
         class: row,
         terms,
         lead,
         progress: lead,
-        served: if served.unsigned_abs() > LONGEST { 0 } else { served },
+        served: if served.unsigned_abs() > LONGEST {
+            0
+        } else {
+            served
+        },
         wants: slot.wants(now),
         busy: slot.busy(now).min(LONGEST),
         incumbent: board.incumbent.load(Relaxed) == index as u64,

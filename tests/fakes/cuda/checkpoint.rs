@@ -41,7 +41,14 @@ static OWN_STATE: LazyLock<Option<&'static AtomicU8>> = LazyLock::new(|| {
     let file = File::open(path).ok()?;
     // SAFETY: the file has one byte, and is never unmapped.
     unsafe {
-        let at = libc::mmap(std::ptr::null_mut(), 1, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), 0);
+        let at = libc::mmap(
+            std::ptr::null_mut(),
+            1,
+            libc::PROT_READ,
+            libc::MAP_SHARED,
+            file.as_raw_fd(),
+            0,
+        );
         assert_ne!(at, libc::MAP_FAILED);
         Some(&*at.cast())
     }
@@ -59,18 +66,31 @@ pub fn wait_until_running() {
 
 /// The real driver also answers "not initialised" for a process that has no CUDA.
 fn state_of(pid: i32) -> Result<u8, Code> {
-    require(PathBuf::from(format!("/proc/{pid}/exe")).exists(), NOT_INITIALIZED)?;
-    fs::read(state_file(pid)).ok().and_then(|bytes| bytes.first().copied()).ok_or(NOT_INITIALIZED)
+    require(
+        PathBuf::from(format!("/proc/{pid}/exe")).exists(),
+        NOT_INITIALIZED,
+    )?;
+    fs::read(state_file(pid))
+        .ok()
+        .and_then(|bytes| bytes.first().copied())
+        .ok_or(NOT_INITIALIZED)
 }
 
 fn set_state(pid: i32, state: u8) {
-    OpenOptions::new().write(true).open(state_file(pid)).unwrap().write_all_at(&[state], 0).unwrap();
+    OpenOptions::new()
+        .write(true)
+        .open(state_file(pid))
+        .unwrap()
+        .write_all_at(&[state], 0)
+        .unwrap();
 }
 
 fn fault_for(call: &str, pid: i32) -> String {
     let faults = fs::read_to_string(file("checkpoint-faults")).unwrap_or_default();
     let starts = [format!("{call} {pid} "), format!("{call} * ")];
-    let mut found = faults.lines().flat_map(|line| starts.iter().filter_map(|start| line.strip_prefix(start)));
+    let mut found = faults
+        .lines()
+        .flat_map(|line| starts.iter().filter_map(|start| line.strip_prefix(start)));
     found.next().unwrap_or_default().into()
 }
 
@@ -86,7 +106,11 @@ fn with_faults(call: &str, pid: i32, body: impl FnOnce() -> Result<(), Code>) ->
         }
         code => Err(code.parse().unwrap()),
     };
-    let mut log = OpenOptions::new().create(true).append(true).open(file("checkpoint-calls")).unwrap();
+    let mut log = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(file("checkpoint-calls"))
+        .unwrap();
     log.write_all(format!("{call} {pid}\n").as_bytes()).unwrap();
     if fault == "crash" {
         // SAFETY: it takes no pointer.
@@ -115,7 +139,10 @@ unsafe fn words(arguments: *const Arguments) -> Arguments {
 pub unsafe extern "C" fn cuCheckpointProcessGetState(pid: i32, to: *mut u32) -> Code {
     with_faults("state", pid, || {
         let state = state_of(pid)?;
-        put(to, STATES.iter().position(|known| *known == state).unwrap() as u32)
+        put(
+            to,
+            STATES.iter().position(|known| *known == state).unwrap() as u32,
+        )
     })
 }
 
@@ -129,8 +156,13 @@ pub unsafe extern "C" fn cuCheckpointProcessLock(pid: i32, arguments: *const Arg
 }
 
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuCheckpointProcessCheckpoint(pid: i32, arguments: *const Arguments) -> Code {
-    with_faults("checkpoint", pid, || step(pid, &words(arguments), LOCKED, CHECKPOINTED))
+pub unsafe extern "C" fn cuCheckpointProcessCheckpoint(
+    pid: i32,
+    arguments: *const Arguments,
+) -> Code {
+    with_faults("checkpoint", pid, || {
+        step(pid, &words(arguments), LOCKED, CHECKPOINTED)
+    })
 }
 
 /// As on a node without persistence mode, it needs `cuInit`.
@@ -144,5 +176,7 @@ pub unsafe extern "C" fn cuCheckpointProcessRestore(pid: i32, arguments: *const 
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuCheckpointProcessUnlock(pid: i32, arguments: *const Arguments) -> Code {
-    with_faults("unlock", pid, || step(pid, &words(arguments), LOCKED, RUNNING))
+    with_faults("unlock", pid, || {
+        step(pid, &words(arguments), LOCKED, RUNNING)
+    })
 }

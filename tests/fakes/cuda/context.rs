@@ -68,14 +68,25 @@ impl Launch {
     }
 
     fn wave_cost(&self) -> u64 {
-        self.arguments.last().filter(|_| self.is_burn()).map_or(USUAL_WAVE, |cost| *cost.max(&1))
+        self.arguments
+            .last()
+            .filter(|_| self.is_burn())
+            .map_or(USUAL_WAVE, |cost| *cost.max(&1))
     }
 }
 
 impl Context {
     pub fn new(slicer: Slicer) -> Self {
         let streams = [(0, Stream::default())].into();
-        Self { memory: Memory::default(), streams, fault: None, slicer, spent: 0, running: None, launches: 0 }
+        Self {
+            memory: Memory::default(),
+            streams,
+            fault: None,
+            slicer,
+            spent: 0,
+            running: None,
+            launches: 0,
+        }
     }
 
     pub fn push(&mut self, stream: usize, work: Work) {
@@ -90,32 +101,65 @@ impl Context {
             return self.push(stream, Work::Meet(launch.arguments[0]));
         }
         let wave = u64::from(MULTIPROCESSORS * occupancy(launch.block.iter().product()));
-        let waves = launch.grid.map(u64::from).iter().product::<u64>().div_ceil(wave);
+        let waves = launch
+            .grid
+            .map(u64::from)
+            .iter()
+            .product::<u64>()
+            .div_ceil(wave);
         let cost = waves * launch.wave_cost();
         self.launches += 1;
-        self.push(stream, Work::Kernel { launch, waves, serial: self.launches });
+        self.push(
+            stream,
+            Work::Kernel {
+                launch,
+                waves,
+                serial: self.launches,
+            },
+        );
         self.slicer.submit(cost);
     }
 
     pub fn advance(&mut self) {
         let executed = self.slicer.submit(0);
         while self.fault.is_none() {
-            let heads = self.streams.iter().filter_map(|(id, stream)| match stream.work.front()? {
-                Work::Kernel { serial, .. } => Some((stream.priority, *serial, *id)),
-                _ => None,
-            });
-            let chosen = || heads.min().map(|(.., id)| id).filter(|_| self.spent < executed);
-            let Some(id) = self.running.or_else(chosen) else { break };
+            let heads =
+                self.streams
+                    .iter()
+                    .filter_map(|(id, stream)| match stream.work.front()? {
+                        Work::Kernel { serial, .. } => Some((stream.priority, *serial, *id)),
+                        _ => None,
+                    });
+            let chosen = || {
+                heads
+                    .min()
+                    .map(|(.., id)| id)
+                    .filter(|_| self.spent < executed)
+            };
+            let Some(id) = self.running.or_else(chosen) else {
+                break;
+            };
             let work = &mut self.streams.get_mut(&id).unwrap().work;
-            let Some(Work::Kernel { launch, waves, .. }) = work.front_mut() else { unreachable!() };
+            let Some(Work::Kernel { launch, waves, .. }) = work.front_mut() else {
+                unreachable!()
+            };
             self.running = Some(id);
             if self.spent + launch.wave_cost() > executed {
                 break;
             }
-            (self.spent, self.running, *waves) = (self.spent + launch.wave_cost(), None, *waves - 1);
+            (self.spent, self.running, *waves) =
+                (self.spent + launch.wave_cost(), None, *waves - 1);
             if *waves == 0 {
                 let ran = launch.is_burn()
-                    || launch.kernel.run(launch.grid, launch.block, &launch.arguments, &mut self.memory).is_some();
+                    || launch
+                        .kernel
+                        .run(
+                            launch.grid,
+                            launch.block,
+                            &launch.arguments,
+                            &mut self.memory,
+                        )
+                        .is_some();
                 self.fault = (!ran).then_some(ILLEGAL_ADDRESS);
                 work.pop_front();
                 self.settle(self.slicer.time_of(self.spent));
@@ -140,13 +184,16 @@ impl Context {
                     match work {
                         Work::Record(moment) => _ = moment.set(time),
                         Work::Touch(touch) => {
-                            self.fault = self.fault.or(touch(&mut self.memory).is_none().then_some(ILLEGAL_ADDRESS))
+                            self.fault = self
+                                .fault
+                                .or(touch(&mut self.memory).is_none().then_some(ILLEGAL_ADDRESS))
                         }
                         _ => {}
                     }
                 }
             }
         }
-        self.streams.retain(|_, stream| !stream.destroyed || !stream.work.is_empty());
+        self.streams
+            .retain(|_, stream| !stream.destroyed || !stream.work.is_empty());
     }
 }

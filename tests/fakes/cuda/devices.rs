@@ -7,7 +7,12 @@ use std::ffi::c_char;
 
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn cuDriverGetVersion(to: *mut i32) -> Code {
-    put(to, std::fs::read_to_string(file("version")).map_or(12_080, |text| text.parse().unwrap())).err().unwrap_or(0)
+    put(
+        to,
+        std::fs::read_to_string(file("version")).map_or(12_080, |text| text.parse().unwrap()),
+    )
+    .err()
+    .unwrap_or(0)
 }
 
 #[unsafe(no_mangle)]
@@ -25,7 +30,13 @@ pub unsafe extern "C" fn cuGetErrorName(code: Code, to: *mut *const c_char) -> C
 }
 
 fn lines(name: &str) -> Option<Vec<String>> {
-    Some(std::fs::read_to_string(file(name)).ok()?.lines().map(String::from).collect())
+    Some(
+        std::fs::read_to_string(file(name))
+            .ok()?
+            .lines()
+            .map(String::from)
+            .collect(),
+    )
 }
 
 /// The GPUs by number. `devices` has them in PCI order, before the MIG devices. A test may add
@@ -33,7 +44,13 @@ fn lines(name: &str) -> Option<Vec<String>> {
 fn numbered_gpus(devices: &[String]) -> Vec<String> {
     let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
     let reordered = lines("served").or(lines("fastest").filter(|_| !by_bus));
-    reordered.unwrap_or_else(|| devices.iter().filter(|uuid| uuid.starts_with("GPU-")).cloned().collect())
+    reordered.unwrap_or_else(|| {
+        devices
+            .iter()
+            .filter(|uuid| uuid.starts_with("GPU-"))
+            .cloned()
+            .collect()
+    })
 }
 
 /// The devices that the environment selects. `parents` has a line `MIG-… GPU-…` for each MIG
@@ -44,7 +61,11 @@ fn visible_devices() -> Vec<String> {
     let migs = devices.iter().filter(|uuid| uuid.starts_with("MIG-"));
     let find = |name: &str| match name.parse::<usize>() {
         Ok(number) => gpus.get(number).cloned(),
-        Err(_) => gpus.iter().chain(migs.clone()).find(|uuid| name.len() > 4 && uuid.starts_with(name)).cloned(),
+        Err(_) => gpus
+            .iter()
+            .chain(migs.clone())
+            .find(|uuid| name.len() > 4 && uuid.starts_with(name))
+            .cloned(),
     };
     let named = match std::env::var("CUDA_VISIBLE_DEVICES") {
         Ok(list) => list.split(',').map_while(find).collect(),
@@ -55,7 +76,9 @@ fn visible_devices() -> Vec<String> {
     let parents = lines("parents").unwrap_or_default();
     let as_mig = |uuid: &String| {
         let mut pairs = parents.iter().filter_map(|line| line.split_once(' '));
-        pairs.find(|(mig, gpu)| mig == uuid || gpu == uuid).map(|(mig, _)| mig.to_owned())
+        pairs
+            .find(|(mig, gpu)| mig == uuid || gpu == uuid)
+            .map(|(mig, _)| mig.to_owned())
     };
     match named.iter().find_map(as_mig) {
         Some(mig) => vec![mig],
@@ -84,7 +107,11 @@ pub extern "C" fn cuInit(flags: u32) -> Code {
 }
 
 fn uuid(driver: &Driver, device: i32) -> Result<&str, Code> {
-    driver.devices.get(device as usize).map(|(uuid, _)| uuid.as_str()).ok_or(INVALID_DEVICE)
+    driver
+        .devices
+        .get(device as usize)
+        .map(|(uuid, _)| uuid.as_str())
+        .ok_or(INVALID_DEVICE)
 }
 
 cuda! {

@@ -8,7 +8,9 @@ use std::sync::atomic::Ordering::Relaxed;
 pub const MOST_SHARED: u64 = 100 << 10;
 
 pub fn kernel(driver: &mut Driver, function: usize) -> Result<Arc<ptx::Kernel>, Code> {
-    let Object::Function { module, kernel } = driver.own(function)? else { return Err(INVALID_HANDLE) };
+    let Object::Function { module, kernel } = driver.own(function)? else {
+        return Err(INVALID_HANDLE);
+    };
     let (module, kernel) = (*module, kernel.clone());
     driver.object(module).map(|_| kernel)
 }
@@ -22,13 +24,27 @@ pub unsafe fn launch(
 ) -> Result<(), Code> {
     driver.stream(stream)?;
     let (kernel, threads) = (kernel(driver, function)?, block.iter().product::<u32>());
-    require((1..=1024).contains(&threads) && !grid.contains(&0) && grid[1].max(grid[2]) < 1 << 16, INVALID_VALUE)?;
+    require(
+        (1..=1024).contains(&threads) && !grid.contains(&0) && grid[1].max(grid[2]) < 1 << 16,
+        INVALID_VALUE,
+    )?;
     require(!values.is_null() || kernel.sizes.is_empty(), INVALID_VALUE)?;
     let read = |(index, size): (usize, &usize)| {
-        (0..*size).map(|at| u64::from(*(*values.add(index)).add(at)) << (8 * at)).sum()
+        (0..*size)
+            .map(|at| u64::from(*(*values.add(index)).add(at)) << (8 * at))
+            .sum()
     };
     let arguments: Vec<u64> = kernel.sizes.iter().enumerate().map(read).collect();
-    submit(driver, stream, Launch { kernel, grid, block, arguments })
+    submit(
+        driver,
+        stream,
+        Launch {
+            kernel,
+            grid,
+            block,
+            arguments,
+        },
+    )
 }
 
 pub fn submit(driver: &mut Driver, stream: usize, launch: Launch) -> Result<(), Code> {
@@ -37,7 +53,11 @@ pub fn submit(driver: &mut Driver, stream: usize, launch: Launch) -> Result<(), 
         return Ok(());
     }
     let (context, stream) = driver.stream(stream)?;
-    let (name, grid, priority) = (launch.kernel.name.clone(), launch.grid, context.streams[&stream].priority);
+    let (name, grid, priority) = (
+        launch.kernel.name.clone(),
+        launch.grid,
+        context.streams[&stream].priority,
+    );
     let cost = launch.arguments.last().copied().unwrap_or(0);
     context.launch(stream, launch);
     if let Some(mut log) = driver.launches.as_ref() {

@@ -3,8 +3,15 @@
 //! `FAKE_CUDA` names a folder. Its `devices` file lists UUIDs, and a `version` file overrides the CUDA version.
 //! Misuse is added to `misuse` there, and launches to `launches` if that file exists. With a `lag` file, every
 //! thread but the main one gets its answers late, as on a busy machine.
-#![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are CUDA's")]
-#![allow(unsafe_op_in_unsafe_fn, reason = "every function takes C's pointers on trust")]
+#![allow(
+    non_snake_case,
+    clippy::missing_safety_doc,
+    reason = "the names and the contracts are CUDA's"
+)]
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    reason = "every function takes C's pointers on trust"
+)]
 
 mod checkpoint;
 mod context;
@@ -82,7 +89,11 @@ fn file(name: &str) -> PathBuf {
 }
 
 fn misuse(what: &str) {
-    _ = OpenOptions::new().create(true).append(true).open(file("misuse")).map(|mut log| writeln!(log, "{what}"));
+    _ = OpenOptions::new()
+        .create(true)
+        .append(true)
+        .open(file("misuse"))
+        .map(|mut log| writeln!(log, "{what}"));
 }
 
 /// Defines CUDA functions. Each body gets the driver and returns `Result<(), Code>`.
@@ -98,15 +109,28 @@ macro_rules! cuda {
 
 fn enter(name: &str, body: impl FnOnce(&mut Driver) -> Result<(), Code>) -> Code {
     checkpoint::wait_until_running();
-    let code = DRIVER.lock().unwrap().as_mut().map_or(Err(NOT_INITIALIZED), body).err().unwrap_or(0);
-    if matches!(code, NOT_INITIALIZED | INVALID_CONTEXT | INVALID_HANDLE | CAPTURE_UNSUPPORTED) {
+    let code = DRIVER
+        .lock()
+        .unwrap()
+        .as_mut()
+        .map_or(Err(NOT_INITIALIZED), body)
+        .err()
+        .unwrap_or(0);
+    if matches!(
+        code,
+        NOT_INITIALIZED | INVALID_CONTEXT | INVALID_HANDLE | CAPTURE_UNSUPPORTED
+    ) {
         misuse(&format!("{name}: {code}"));
     }
     // SAFETY: neither call can fail.
     if *LAG && unsafe { libc::gettid() != libc::getpid() } {
         std::thread::sleep(std::time::Duration::from_millis(5));
     }
-    if code == NO_CONTEXT_YET { INVALID_CONTEXT } else { code }
+    if code == NO_CONTEXT_YET {
+        INVALID_CONTEXT
+    } else {
+        code
+    }
 }
 
 /// Repeats `body` until it is ready, leaving the driver to other threads in between.
@@ -130,7 +154,10 @@ unsafe fn put<T>(to: *mut T, value: T) -> Result<(), Code> {
 impl Driver {
     /// The thread's, brought up to the present.
     fn context(&mut self) -> Result<&mut Context, Code> {
-        let context = CURRENT.get().and_then(|device| self.devices[device].1.as_mut()).ok_or(INVALID_CONTEXT)?;
+        let context = CURRENT
+            .get()
+            .and_then(|device| self.devices[device].1.as_mut())
+            .ok_or(INVALID_CONTEXT)?;
         context.advance();
         context.fault.map_or(Ok(context), Err)
     }
@@ -143,24 +170,39 @@ impl Driver {
     fn add(&mut self, object: Object) -> Result<usize, Code> {
         self.context()?;
         let handle = self.next_handle();
-        self.objects.insert(handle, (CURRENT.get().unwrap(), object));
+        self.objects
+            .insert(handle, (CURRENT.get().unwrap(), object));
         Ok(handle)
     }
 
     fn object(&mut self, handle: usize) -> Result<&mut Object, Code> {
-        self.objects.get_mut(&handle).map(|(_, object)| object).ok_or(INVALID_HANDLE)
+        self.objects
+            .get_mut(&handle)
+            .map(|(_, object)| object)
+            .ok_or(INVALID_HANDLE)
     }
 
     /// For what must belong to the thread's context.
     fn own(&mut self, handle: usize) -> Result<&mut Object, Code> {
-        require(self.objects.get(&handle).is_some_and(|(device, _)| Some(*device) == CURRENT.get()), INVALID_HANDLE)?;
+        require(
+            self.objects
+                .get(&handle)
+                .is_some_and(|(device, _)| Some(*device) == CURRENT.get()),
+            INVALID_HANDLE,
+        )?;
         self.object(handle)
     }
 
     /// The context, and the stream's key in it. The default streams are one here.
     fn stream(&mut self, handle: usize) -> Result<(&mut Context, usize), Code> {
         let (context, key) = (self.context()?, if handle <= 2 { 0 } else { handle });
-        require(context.streams.get(&key).is_some_and(|stream| !stream.destroyed), INVALID_HANDLE)
-            .map(|()| (context, key))
+        require(
+            context
+                .streams
+                .get(&key)
+                .is_some_and(|stream| !stream.destroyed),
+            INVALID_HANDLE,
+        )
+        .map(|()| (context, key))
     }
 }

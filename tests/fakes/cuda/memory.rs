@@ -26,13 +26,17 @@ impl Memory {
         let address = 0x7000_0000_0000 + self.handed_out;
         self.handed_out += bytes.next_multiple_of(512) + 512;
         // Small blocks start dirty, as real ones may.
-        self.blocks.insert(address, vec![if bytes < 1 << 20 { 0xab } else { 0 }; bytes as usize]);
+        self.blocks.insert(
+            address,
+            vec![if bytes < 1 << 20 { 0xab } else { 0 }; bytes as usize],
+        );
         Some(address)
     }
 
     pub fn allocate_pooled(&mut self, bytes: u64) -> Option<u64> {
         let address = self.allocate(bytes)?;
-        self.pooled.retain(|address| self.blocks.contains_key(address));
+        self.pooled
+            .retain(|address| self.blocks.contains_key(address));
         self.pooled.push(address);
         self.reserved = self.reserved.max(self.pool().1);
         Some(address)
@@ -46,7 +50,11 @@ impl Memory {
     pub fn pool(&self) -> (u64, u64) {
         (
             self.reserved,
-            self.pooled.iter().filter_map(|address| self.blocks.get(address)).map(|it| it.len() as u64).sum(),
+            self.pooled
+                .iter()
+                .filter_map(|address| self.blocks.get(address))
+                .map(|it| it.len() as u64)
+                .sum(),
         )
     }
 
@@ -56,6 +64,8 @@ impl Memory {
 
     pub fn at(&mut self, address: u64, bytes: u64) -> Option<&mut [u8]> {
         let (start, block) = self.blocks.range_mut(..=address).next_back()?;
-        block.get_mut((address - start) as usize..)?.get_mut(..bytes as usize)
+        block
+            .get_mut((address - start) as usize..)?
+            .get_mut(..bytes as usize)
     }
 }

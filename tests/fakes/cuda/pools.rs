@@ -11,7 +11,13 @@ fn memory(driver: &mut Driver, pool: usize) -> Result<Option<&mut Memory>, Code>
         Some((device, Object::Pool)) => *device,
         _ => pool.wrapping_sub(DEFAULT),
     };
-    Ok(driver.devices.get_mut(device).ok_or(INVALID_HANDLE)?.1.as_mut().map(|context| &mut context.memory))
+    Ok(driver
+        .devices
+        .get_mut(device)
+        .ok_or(INVALID_HANDLE)?
+        .1
+        .as_mut()
+        .map(|context| &mut context.memory))
 }
 
 fn trim(driver: &mut Driver, pool: usize, keep: u64) -> Result<(), Code> {

@@ -25,11 +25,22 @@ pub unsafe extern "C" fn cuGetProcAddress_v2(
 ) -> Code {
     let mut place = std::mem::zeroed::<libc::Dl_info>();
     libc::dladdr(misuse as *const _, &mut place);
-    let (library, name) = (libc::dlopen(place.dli_fname, libc::RTLD_LAZY), CStr::from_ptr(name).to_string_lossy());
-    let suffixes = ["_ptsz", "_v2", ""].into_iter().skip(usize::from(flags != PER_THREAD_STREAM));
-    let mut found =
-        suffixes.map(|suffix| libc::dlsym(library, CString::new(format!("{name}{suffix}")).unwrap().as_ptr()) as usize);
-    put(to, found.find(|address| *address != 0).unwrap_or(0)).err().unwrap_or(0)
+    let (library, name) = (
+        libc::dlopen(place.dli_fname, libc::RTLD_LAZY),
+        CStr::from_ptr(name).to_string_lossy(),
+    );
+    let suffixes = ["_ptsz", "_v2", ""]
+        .into_iter()
+        .skip(usize::from(flags != PER_THREAD_STREAM));
+    let mut found = suffixes.map(|suffix| {
+        libc::dlsym(
+            library,
+            CString::new(format!("{name}{suffix}")).unwrap().as_ptr(),
+        ) as usize
+    });
+    put(to, found.find(|address| *address != 0).unwrap_or(0))
+        .err()
+        .unwrap_or(0)
 }
 
 unsafe fn launch_ex(
@@ -45,15 +56,25 @@ unsafe fn launch_ex(
 }
 
 fn graph(driver: &mut Driver, handle: usize) -> Result<Vec<Launch>, Code> {
-    if let Object::Graph(launches) = driver.own(handle)? { Ok(launches.clone()) } else { Err(INVALID_HANDLE) }
+    if let Object::Graph(launches) = driver.own(handle)? {
+        Ok(launches.clone())
+    } else {
+        Err(INVALID_HANDLE)
+    }
 }
 
 fn launch_graph(driver: &mut Driver, handle: usize, stream: usize) -> Result<(), Code> {
-    graph(driver, handle)?.into_iter().try_for_each(|launch| kernels::submit(driver, stream, launch))
+    graph(driver, handle)?
+        .into_iter()
+        .try_for_each(|launch| kernels::submit(driver, stream, launch))
 }
 
 fn allocate(driver: &mut Driver, bytes: u64) -> Result<u64, Code> {
-    driver.context()?.memory.allocate(bytes).ok_or(OUT_OF_MEMORY)
+    driver
+        .context()?
+        .memory
+        .allocate(bytes)
+        .ok_or(OUT_OF_MEMORY)
 }
 
 cuda! {

@@ -4,8 +4,10 @@
 use crate::memory::Memory;
 use std::collections::HashMap;
 
-const KNOWN: [&str; 15] =
-    ["add", "and", "bra", "cvta", "fma", "ld", "mad", "mov", "mul", "ret", "selp", "setp", "st", "sub", "trap"];
+const KNOWN: [&str; 15] = [
+    "add", "and", "bra", "cvta", "fma", "ld", "mad", "mov", "mul", "ret", "selp", "setp", "st",
+    "sub", "trap",
+];
 /// Registers 0 to 11, before the parameters.
 const SPECIAL: [&str; 4] = ["%tid", "%ntid", "%ctaid", "%nctaid"];
 
@@ -30,13 +32,20 @@ pub struct Kernel {
 }
 
 pub fn parse(text: &str) -> Result<Vec<Kernel>, String> {
-    let text: String = text.lines().map(|line| line.split("//").next().unwrap().to_owned() + "\n").collect();
+    let text: String = text
+        .lines()
+        .map(|line| line.split("//").next().unwrap().to_owned() + "\n")
+        .collect();
     if !text.contains(".version") {
         return Err("fatal: missing .version directive".into());
     }
     text.split(".entry")
         .skip(1)
-        .map(|entry| kernel(entry).ok_or("fatal: cannot parse an entry".into()).flatten())
+        .map(|entry| {
+            kernel(entry)
+                .ok_or("fatal: cannot parse an entry".into())
+                .flatten()
+        })
         .collect()
 }
 
@@ -44,10 +53,15 @@ fn kernel(entry: &str) -> Option<Result<Kernel, String>> {
     let (name, rest) = entry.split_once('(')?;
     let (parameters, rest) = rest.split_once(')')?;
     let body = rest.split_once('{')?.1.rsplit_once('}')?.0;
-    let specials = SPECIAL.iter().flat_map(|name| ["x", "y", "z"].map(|axis| format!("{name}.{axis}")));
-    let (mut names, mut sizes): (HashMap<String, usize>, _) = (specials.zip(0..).collect(), Vec::new());
+    let specials = SPECIAL
+        .iter()
+        .flat_map(|name| ["x", "y", "z"].map(|axis| format!("{name}.{axis}")));
+    let (mut names, mut sizes): (HashMap<String, usize>, _) =
+        (specials.zip(0..).collect(), Vec::new());
     for parameter in parameters.split(',').filter(|it| !it.trim().is_empty()) {
-        let [_, kind, name] = parameter.split_whitespace().collect::<Vec<_>>()[..] else { return None };
+        let [_, kind, name] = parameter.split_whitespace().collect::<Vec<_>>()[..] else {
+            return None;
+        };
         sizes.push(kind[2..].parse::<usize>().ok()? / 8);
         names.insert(name.into(), names.len());
     }
@@ -61,26 +75,54 @@ fn kernel(entry: &str) -> Option<Result<Kernel, String>> {
     let mut code = Vec::new();
     for line in lines {
         let mut operand = |word: &str| {
-            let hex =
-                word.strip_prefix("0f").or(word.strip_prefix("0x")).and_then(|hex| u64::from_str_radix(hex, 16).ok());
-            let (constant, next) =
-                (hex.or(word.parse::<i64>().ok().map(|it| it as u64)).or(labels.get(word).copied()), names.len());
-            constant.map_or_else(|| Operand::Register(*names.entry(word.into()).or_insert(next)), Operand::Constant)
+            let hex = word
+                .strip_prefix("0f")
+                .or(word.strip_prefix("0x"))
+                .and_then(|hex| u64::from_str_radix(hex, 16).ok());
+            let (constant, next) = (
+                hex.or(word.parse::<i64>().ok().map(|it| it as u64))
+                    .or(labels.get(word).copied()),
+                names.len(),
+            );
+            constant.map_or_else(
+                || Operand::Register(*names.entry(word.into()).or_insert(next)),
+                Operand::Constant,
+            )
         };
-        let mut words =
-            line.split(|c: char| c.is_whitespace() || ",[]".contains(c)).filter(|it| !it.is_empty()).peekable();
-        let guard = words
-            .next_if(|word| word.starts_with('@'))
-            .map(|word| (operand(word.trim_start_matches(['@', '!'])), !word.contains('!')));
-        let guard = guard
-            .and_then(|(it, when)| if let Operand::Register(register) = it { Some((register, when)) } else { None });
+        let mut words = line
+            .split(|c: char| c.is_whitespace() || ",[]".contains(c))
+            .filter(|it| !it.is_empty())
+            .peekable();
+        let guard = words.next_if(|word| word.starts_with('@')).map(|word| {
+            (
+                operand(word.trim_start_matches(['@', '!'])),
+                !word.contains('!'),
+            )
+        });
+        let guard = guard.and_then(|(it, when)| {
+            if let Operand::Register(register) = it {
+                Some((register, when))
+            } else {
+                None
+            }
+        });
         let opcode: Vec<String> = words.next()?.split('.').map(String::from).collect();
         if !KNOWN.contains(&opcode[0].as_str()) || line.contains('+') {
             return Some(Err(format!("error: unknown instruction {line:?}")));
         }
-        code.push(Instruction { guard, words: opcode, operands: words.map(operand).collect() });
+        code.push(Instruction {
+            guard,
+            words: opcode,
+            operands: words.map(operand).collect(),
+        });
     }
-    Some(Ok(Kernel { name: name.trim().into(), sizes, most_shared: (48 << 10).into(), registers: names.len(), code }))
+    Some(Ok(Kernel {
+        name: name.trim().into(),
+        sizes,
+        most_shared: (48 << 10).into(),
+        registers: names.len(),
+        code,
+    }))
 }
 
 fn coordinates([x, y, z]: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
@@ -89,10 +131,20 @@ fn coordinates([x, y, z]: [u32; 3]) -> impl Iterator<Item = [u32; 3]> {
 
 impl Kernel {
     /// `None` is a fault.
-    pub fn run(&self, grid: [u32; 3], block: [u32; 3], arguments: &[u64], memory: &mut Memory) -> Option<()> {
-        for (which, thread) in coordinates(grid).flat_map(|which| coordinates(block).map(move |thread| (which, thread)))
+    pub fn run(
+        &self,
+        grid: [u32; 3],
+        block: [u32; 3],
+        arguments: &[u64],
+        memory: &mut Memory,
+    ) -> Option<()> {
+        for (which, thread) in coordinates(grid)
+            .flat_map(|which| coordinates(block).map(move |thread| (which, thread)))
         {
-            let specials = [thread, block, which, grid].into_iter().flatten().map(u64::from);
+            let specials = [thread, block, which, grid]
+                .into_iter()
+                .flatten()
+                .map(u64::from);
             let mut registers: Vec<u64> = specials.chain(arguments.iter().copied()).collect();
             registers.resize(self.registers, 0);
             self.thread(&mut registers, memory)?;
@@ -102,7 +154,12 @@ impl Kernel {
 
     fn thread(&self, registers: &mut [u64], memory: &mut Memory) -> Option<()> {
         let mut next = 0;
-        while let Some(Instruction { guard, words, operands }) = self.code.get(next) {
+        while let Some(Instruction {
+            guard,
+            words,
+            operands,
+        }) = self.code.get(next)
+        {
             next += 1;
             if guard.is_some_and(|(register, when)| (registers[register] != 0) != when) {
                 continue;
@@ -112,9 +169,20 @@ impl Kernel {
                 Some(Operand::Constant(constant)) => *constant,
                 None => 0,
             };
-            let (kind, a, b, c) = (words[words.len() - 1].as_str(), value(1), value(2), value(3));
-            let (x, y, z) = (f32::from_bits(a as u32), f32::from_bits(b as u32), f32::from_bits(c as u32));
-            let (variant, float) = (words.get(1).map_or("", String::as_str), |value: f32| u64::from(value.to_bits()));
+            let (kind, a, b, c) = (
+                words[words.len() - 1].as_str(),
+                value(1),
+                value(2),
+                value(3),
+            );
+            let (x, y, z) = (
+                f32::from_bits(a as u32),
+                f32::from_bits(b as u32),
+                f32::from_bits(c as u32),
+            );
+            let (variant, float) = (words.get(1).map_or("", String::as_str), |value: f32| {
+                u64::from(value.to_bits())
+            });
             let result = match (words[0].as_str(), variant, kind) {
                 ("ret", ..) => break,
                 ("bra", ..) => {
@@ -122,10 +190,14 @@ impl Kernel {
                     continue;
                 }
                 ("st", "global", "f32" | "u32") => {
-                    memory.at(value(0), 4)?.copy_from_slice(&(a as u32).to_le_bytes());
+                    memory
+                        .at(value(0), 4)?
+                        .copy_from_slice(&(a as u32).to_le_bytes());
                     continue;
                 }
-                ("ld", "global", "f32" | "u32") => u32::from_le_bytes(memory.at(a, 4)?.try_into().ok()?).into(),
+                ("ld", "global", "f32" | "u32") => {
+                    u32::from_le_bytes(memory.at(a, 4)?.try_into().ok()?).into()
+                }
                 ("ld", "param", _) | ("mov" | "cvta", ..) => a,
                 ("add", _, "f32") => float(x + y),
                 ("sub", _, "f32") => float(x - y),
@@ -144,8 +216,14 @@ impl Kernel {
                 ("setp", "ne", "s32" | "u32") => (a as u32 != b as u32).into(),
                 _ => return None,
             };
-            let Operand::Register(target) = operands[0] else { return None };
-            registers[target] = if kind.ends_with("32") && variant != "wide" { result & 0xffff_ffff } else { result };
+            let Operand::Register(target) = operands[0] else {
+                return None;
+            };
+            registers[target] = if kind.ends_with("32") && variant != "wide" {
+                result & 0xffff_ffff
+            } else {
+                result
+            };
         }
         Some(())
     }

@@ -40,7 +40,10 @@ pub struct Slicer {
 }
 
 pub fn now() -> u64 {
-    let mut time = libc::timespec { tv_sec: 0, tv_nsec: 0 };
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
     // SAFETY: the pointer is to a local.
     unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
     time.tv_sec as u64 * 1_000_000_000 + time.tv_nsec as u64
@@ -49,19 +52,33 @@ pub fn now() -> u64 {
 fn alive(pid: i32) -> bool {
     // SAFETY: signal 0 only asks.
     pid != 0
-        && (unsafe { libc::kill(pid, 0) } == 0 || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM))
+        && (unsafe { libc::kill(pid, 0) } == 0
+            || std::io::Error::last_os_error().raw_os_error() == Some(libc::EPERM))
 }
 
 impl Slicer {
     pub fn join(path: &Path) -> Self {
-        let file = OpenOptions::new().read(true).write(true).create(true).truncate(false).open(path).unwrap();
+        let file = OpenOptions::new()
+            .read(true)
+            .write(true)
+            .create(true)
+            .truncate(false)
+            .open(path)
+            .unwrap();
         file.lock().unwrap();
         let (new, length) = (file.metadata().unwrap().len() == 0, size_of::<Shared>());
         file.set_len(length as u64).unwrap();
         // SAFETY: the file is as long as the struct, for which zeroes are valid, and we hold its lock.
         let shared = unsafe {
-            let at =
-                libc::mmap(std::ptr::null_mut(), length, 3, libc::MAP_SHARED, file.as_raw_fd(), 0).cast::<Shared>();
+            let at = libc::mmap(
+                std::ptr::null_mut(),
+                length,
+                3,
+                libc::MAP_SHARED,
+                file.as_raw_fd(),
+                0,
+            )
+            .cast::<Shared>();
             if new {
                 let mut attributes = std::mem::zeroed();
                 libc::pthread_mutexattr_init(&mut attributes);
@@ -74,7 +91,11 @@ impl Slicer {
         };
         file.unlock().unwrap();
         let index = Self { shared, index: 0 }.with(|shared| {
-            let index = shared.contexts.iter().position(|context| !alive(context.pid)).expect("too many contexts");
+            let index = shared
+                .contexts
+                .iter()
+                .position(|context| !alive(context.pid))
+                .expect("too many contexts");
             let context = &mut shared.contexts[index];
             (context.pid, context.submitted, context.executed) = (std::process::id() as i32, 0, 0);
             (context.spell_count, context.spell_ends) = (0, 0);
@@ -130,8 +151,12 @@ impl Shared {
     fn advance(&mut self, to: u64) {
         while self.time < to {
             let first = self.current + usize::from(self.slice_left == 0);
-            let waiting = |index: &usize| self.contexts[*index].submitted > self.contexts[*index].executed;
-            let Some(index) = (first..first + CONTEXTS).map(|index| index % CONTEXTS).find(waiting) else {
+            let waiting =
+                |index: &usize| self.contexts[*index].submitted > self.contexts[*index].executed;
+            let Some(index) = (first..first + CONTEXTS)
+                .map(|index| index % CONTEXTS)
+                .find(waiting)
+            else {
                 self.time = to;
                 break;
             };
@@ -144,7 +169,10 @@ impl Shared {
                 continue;
             }
             let context = &mut self.contexts[index];
-            let run = self.slice_left.min(context.submitted - context.executed).min(to - self.time);
+            let run = self
+                .slice_left
+                .min(context.submitted - context.executed)
+                .min(to - self.time);
             if context.spell_ends != self.time {
                 context.spells[context.spell_count % SPELLS] = (self.time, context.executed);
                 context.spell_count += 1;

@@ -11,17 +11,23 @@ fn touch(
     stream: usize,
     work: impl FnOnce(&mut Memory) -> Option<()> + Send + 'static,
 ) -> Result<(), Code> {
-    driver.stream(stream).map(|(context, stream)| context.push(stream, Work::Touch(Box::new(work))))
+    driver
+        .stream(stream)
+        .map(|(context, stream)| context.push(stream, Work::Touch(Box::new(work))))
 }
 
 fn drained(driver: &mut Driver, stream: usize) -> Result<(), Code> {
-    driver.stream(stream).and_then(|(context, stream)| require(context.streams[&stream].work.is_empty(), NOT_READY))
+    driver
+        .stream(stream)
+        .and_then(|(context, stream)| require(context.streams[&stream].work.is_empty(), NOT_READY))
 }
 
 /// Whether it is timed, and its last record.
 fn event(driver: &mut Driver, handle: usize) -> Result<(bool, Option<Moment>), Code> {
     driver.context()?;
-    let Object::Event { timed, moment } = driver.object(handle)? else { return Err(INVALID_HANDLE) };
+    let Object::Event { timed, moment } = driver.object(handle)? else {
+        return Err(INVALID_HANDLE);
+    };
     Ok((*timed, moment.clone()))
 }
 
@@ -32,10 +38,23 @@ pub extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
 
 /// To pageable memory, so it waits.
 #[unsafe(no_mangle)]
-pub unsafe extern "C" fn cuMemcpyDtoHAsync_v2(to: *mut u8, from: u64, bytes: u64, stream: usize) -> Code {
+pub unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
+    to: *mut u8,
+    from: u64,
+    bytes: u64,
+    stream: usize,
+) -> Code {
     block("cuMemcpyDtoHAsync_v2", |driver| {
         drained(driver, stream)?;
-        to.copy_from(driver.context()?.memory.at(from, bytes).ok_or(INVALID_VALUE)?.as_ptr(), bytes as usize);
+        to.copy_from(
+            driver
+                .context()?
+                .memory
+                .at(from, bytes)
+                .ok_or(INVALID_VALUE)?
+                .as_ptr(),
+            bytes as usize,
+        );
         Ok(())
     })
 }

@@ -24,7 +24,9 @@ pub struct ProcessInfo {
 }
 
 pub fn processes_on(device: Handle, gpu: &Gpu) -> impl Iterator<Item = &Process> {
-    gpu.processes.iter().filter(move |process| device.is(Kind::Gpu) || process.place == Some(device.ids()))
+    gpu.processes
+        .iter()
+        .filter(move |process| device.is(Kind::Gpu) || process.place == Some(device.ids()))
 }
 
 unsafe fn list(
@@ -41,9 +43,17 @@ unsafe fn list(
     }
     let info = |process: &Process| {
         let (instance, part) = process.place.unwrap_or((u32::MAX, u32::MAX));
-        ProcessInfo { pid: process.pid, memory: process.memory, instance, part }
+        ProcessInfo {
+            pid: process.pid,
+            memory: process.memory,
+            instance,
+            part,
+        }
     };
-    let found: Vec<_> = processes_on(device, gpu).filter(|process| process.kind == kind).map(info).collect();
+    let found: Vec<_> = processes_on(device, gpu)
+        .filter(|process| process.kind == kind)
+        .map(info)
+        .collect();
     if found.len() > *count as usize {
         *count = found.len() as u32;
         return Err(INSUFFICIENT_SIZE);

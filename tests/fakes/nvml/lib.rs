@@ -1,8 +1,15 @@
 //! A stateful `libnvidia-ml.so.1` for tests. `FAKE_NVML` names its state file.
 //!
 //! Its structs are written from `nvml.h` and not taken from the product's bindings, so that each checks the other.
-#![allow(non_snake_case, clippy::missing_safety_doc, reason = "the names and the contracts are NVML's")]
-#![allow(unsafe_op_in_unsafe_fn, reason = "every function takes C's pointers on trust")]
+#![allow(
+    non_snake_case,
+    clippy::missing_safety_doc,
+    reason = "the names and the contracts are NVML's"
+)]
+#![allow(
+    unsafe_op_in_unsafe_fn,
+    reason = "every function takes C's pointers on trust"
+)]
 
 mod devices;
 mod meters;
@@ -29,10 +36,19 @@ macro_rules! nvml {
 
 fn enter(name: &str, body: impl FnOnce(&mut State) -> Result<(), Code>) -> Code {
     let mut open = OPEN.lock().unwrap();
-    let Some((state, _)) = open.as_mut() else { return UNINITIALIZED };
+    let Some((state, _)) = open.as_mut() else {
+        return UNINITIALIZED;
+    };
     state.calls.push(name.into());
-    let in_range = |(first, last, _): &(u32, u32, Code)| (*first..=*last).contains(&(state.calls.len() as u32));
-    match state.failing.get(name).copied().or(state.failing_calls.filter(in_range).map(|(.., code)| code)) {
+    let in_range = |(first, last, _): &(u32, u32, Code)| {
+        (*first..=*last).contains(&(state.calls.len() as u32))
+    };
+    match state
+        .failing
+        .get(name)
+        .copied()
+        .or(state.failing_calls.filter(in_range).map(|(.., code)| code))
+    {
         // SAFETY: it takes no pointer.
         Some(KILL) => return unsafe { libc::raise(libc::SIGKILL) } as Code,
         Some(code) => return code,
@@ -48,7 +64,10 @@ fn enter(name: &str, body: impl FnOnce(&mut State) -> Result<(), Code>) -> Code 
 
 fn save(state: &State) {
     // A caller without root cannot, and has changed nothing.
-    _ = std::fs::write(std::env::var_os("FAKE_NVML").unwrap(), serde_json::to_vec(state).unwrap());
+    _ = std::fs::write(
+        std::env::var_os("FAKE_NVML").unwrap(),
+        serde_json::to_vec(state).unwrap(),
+    );
 }
 
 #[unsafe(no_mangle)]
@@ -56,7 +75,15 @@ pub extern "C" fn nvmlInitWithFlags(_flags: u32) -> Code {
     let Some(text) = std::env::var_os("FAKE_NVML").and_then(|path| std::fs::read(path).ok()) else {
         return DRIVER_NOT_LOADED;
     };
-    let load = || (State { calls: Vec::new(), ..serde_json::from_slice(&text).unwrap() }, 0);
+    let load = || {
+        (
+            State {
+                calls: Vec::new(),
+                ..serde_json::from_slice(&text).unwrap()
+            },
+            0,
+        )
+    };
     OPEN.lock().unwrap().get_or_insert_with(load).1 += 1;
     enter("nvmlInit", |_| Ok(()))
 }
@@ -69,7 +96,9 @@ pub extern "C" fn nvmlInit_v2() -> Code {
 #[unsafe(no_mangle)]
 pub extern "C" fn nvmlShutdown() -> Code {
     let mut open = OPEN.lock().unwrap();
-    let Some((state, count)) = open.as_mut() else { return UNINITIALIZED };
+    let Some((state, count)) = open.as_mut() else {
+        return UNINITIALIZED;
+    };
     *count -= 1;
     if *count == 0 {
         save(state);
@@ -98,12 +127,30 @@ enum Kind {
 
 impl Handle {
     fn new(kind: Kind, state: &State, gpu: usize) -> Self {
-        Self(u64::from_le_bytes([kind as u8, gpu as u8, state.gpus[gpu].resets as u8, 0, 0, 0, 0, 0]))
+        Self(u64::from_le_bytes([
+            kind as u8,
+            gpu as u8,
+            state.gpus[gpu].resets as u8,
+            0,
+            0,
+            0,
+            0,
+            0,
+        ]))
     }
 
     fn to(self, kind: Kind, instance: u32, part: u32) -> Self {
         let [_, gpu, resets, ..] = self.0.to_le_bytes();
-        Self(u64::from_le_bytes([kind as u8, gpu, resets, instance as u8, part as u8, 0, 0, 0]))
+        Self(u64::from_le_bytes([
+            kind as u8,
+            gpu,
+            resets,
+            instance as u8,
+            part as u8,
+            0,
+            0,
+            0,
+        ]))
     }
 
     fn is(self, kind: Kind) -> bool {
@@ -115,7 +162,10 @@ impl Handle {
     }
 
     fn ids(self) -> (u32, u32) {
-        (self.0.to_le_bytes()[3].into(), self.0.to_le_bytes()[4].into())
+        (
+            self.0.to_le_bytes()[3].into(),
+            self.0.to_le_bytes()[4].into(),
+        )
     }
 
     /// Refuses a handle of another kind, from before a reset, or to something destroyed.
@@ -128,14 +178,23 @@ impl Handle {
         require(!gpu.lost, GPU_IS_LOST)?;
         if !self.is(Kind::Gpu) {
             let parts = &gpu.instance(self.ids().0)?.parts;
-            require(self.is(Kind::Instance) || parts.iter().any(|part| part.id == self.ids().1), INVALID_ARGUMENT)?;
+            require(
+                self.is(Kind::Instance) || parts.iter().any(|part| part.id == self.ids().1),
+                INVALID_ARGUMENT,
+            )?;
         }
         Ok(gpu)
     }
 
     fn part(self, gpu: &Gpu) -> Option<(&Instance, &Part)> {
-        let instance = gpu.instances.iter().find(|it| !self.is(Kind::Gpu) && it.id == self.ids().0)?;
-        Some((instance, instance.parts.iter().find(|part| part.id == self.ids().1)?))
+        let instance = gpu
+            .instances
+            .iter()
+            .find(|it| !self.is(Kind::Gpu) && it.id == self.ids().0)?;
+        Some((
+            instance,
+            instance.parts.iter().find(|part| part.id == self.ids().1)?,
+        ))
     }
 }
 
@@ -151,13 +210,19 @@ unsafe fn put<T>(to: *mut T, value: T) -> Result<(), Code> {
 /// As NVML's MIG calls do, trusts that the buffer is long enough.
 unsafe fn put_all<T>(to: *mut T, count: *mut u32, items: Vec<T>) -> Result<(), Code> {
     put(count, items.len() as u32)?;
-    items.into_iter().enumerate().try_for_each(|(index, item)| put(to.wrapping_add(index), item))
+    items
+        .into_iter()
+        .enumerate()
+        .try_for_each(|(index, item)| put(to.wrapping_add(index), item))
 }
 
 unsafe fn put_text(to: *mut c_char, room: u32, text: &str) -> Result<(), Code> {
     require(!to.is_null(), INVALID_ARGUMENT)?;
     require(text.len() < room as usize, INSUFFICIENT_SIZE)?;
-    text.bytes().chain([0]).enumerate().try_for_each(|(index, byte)| put(to.add(index), byte as c_char))
+    text.bytes()
+        .chain([0])
+        .enumerate()
+        .try_for_each(|(index, byte)| put(to.add(index), byte as c_char))
 }
 
 fn text<const N: usize>(text: &str) -> [u8; N] {
@@ -165,7 +230,8 @@ fn text<const N: usize>(text: &str) -> [u8; N] {
 }
 
 unsafe fn read_text(from: *const c_char) -> Result<String, Code> {
-    require(!from.is_null(), INVALID_ARGUMENT).map(|()| CStr::from_ptr(from).to_string_lossy().into_owned())
+    require(!from.is_null(), INVALID_ARGUMENT)
+        .map(|()| CStr::from_ptr(from).to_string_lossy().into_owned())
 }
 
 /// A versioned struct starts with its size and its version.

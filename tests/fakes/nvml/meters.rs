@@ -43,11 +43,19 @@ pub struct Metrics {
 /// When it was taken, and whether anything ran there.
 type Sample = Option<(SystemTime, bool)>;
 
-unsafe fn sample(state: &mut State, device: Handle, instance: Option<u32>, to: *mut Sample) -> Result<(), Code> {
+unsafe fn sample(
+    state: &mut State,
+    device: Handle,
+    instance: Option<u32>,
+    to: *mut Sample,
+) -> Result<(), Code> {
     let gpu = device.gpu(state, &[Kind::Gpu])?;
     require(gpu.architecture >= HOPPER, NOT_SUPPORTED)?;
     instance.map(|id| gpu.instance(id)).transpose()?;
-    let busy = gpu.processes.iter().any(|it| instance.is_none() || it.place.map(|(id, _)| id) == instance);
+    let busy = gpu
+        .processes
+        .iter()
+        .any(|it| instance.is_none() || it.place.map(|(id, _)| id) == instance);
     put(to, Some((SystemTime::now(), busy)))
 }
 

@@ -52,13 +52,22 @@ pub struct PartInfo {
 }
 
 /// Logs the request before judging it, so that a refused write shows too.
-fn write<'a>(state: &'a mut State, handle: Handle, kind: Kind, what: &str) -> Result<&'a mut Gpu, Code> {
+fn write<'a>(
+    state: &'a mut State,
+    handle: Handle,
+    kind: Kind,
+    what: &str,
+) -> Result<&'a mut Gpu, Code> {
     state.log.push(format!("GPU {}: {what}", handle.index()));
     privileged().and_then(|()| handle.gpu(state, &[kind]))
 }
 
 fn instance(state: &mut State, handle: Handle) -> Result<&mut Instance, Code> {
-    privileged().and_then(|()| handle.gpu(state, &[Kind::Instance])?.instance(handle.ids().0))
+    privileged().and_then(|()| {
+        handle
+            .gpu(state, &[Kind::Instance])?
+            .instance(handle.ids().0)
+    })
 }
 
 unsafe fn create_part(
@@ -73,7 +82,14 @@ unsafe fn create_part(
     let instance = write(state, handle, Kind::Instance, "create part")?.instance(handle.ids().0)?;
     let slices = instance.part_slices(profile)?;
     require(at.is_none_or(|at| at.size == slices), INVALID_ARGUMENT)?;
-    put(to, handle.to(Kind::Part, instance.id, instance.create_part(profile, at.map(|at| at.start), serial)?))
+    put(
+        to,
+        handle.to(
+            Kind::Part,
+            instance.id,
+            instance.create_part(profile, at.map(|at| at.start), serial)?,
+        ),
+    )
 }
 
 nvml! {

@@ -117,11 +117,17 @@ fn overlap(a: (u32, u32), b: (u32, u32)) -> bool {
 
 impl Gpu {
     pub fn profile(&self, id: u32) -> Result<&Profile, Code> {
-        self.profiles.iter().find(|profile| profile.id == id).ok_or(INVALID_ARGUMENT)
+        self.profiles
+            .iter()
+            .find(|profile| profile.id == id)
+            .ok_or(INVALID_ARGUMENT)
     }
 
     pub fn instance(&mut self, id: u32) -> Result<&mut Instance, Code> {
-        self.instances.iter_mut().find(|instance| instance.id == id).ok_or(INVALID_ARGUMENT)
+        self.instances
+            .iter_mut()
+            .find(|instance| instance.id == id)
+            .ok_or(INVALID_ARGUMENT)
     }
 
     /// Returns the activation status.
@@ -129,7 +135,10 @@ impl Gpu {
         require(!self.profiles.is_empty(), NOT_SUPPORTED)?;
         require(on || self.instances.is_empty(), IN_USE)?;
         let open = self.held || !self.processes.is_empty();
-        require(on == self.mode || !open || self.architecture == AMPERE, IN_USE)?;
+        require(
+            on == self.mode || !open || self.architecture == AMPERE,
+            IN_USE,
+        )?;
         self.pending = on;
         if on != self.mode && open {
             return Ok(IN_USE);
@@ -142,12 +151,29 @@ impl Gpu {
     pub fn create(&mut self, profile: u32, run: (u32, u32)) -> Result<u32, Code> {
         require(self.mode, NOT_SUPPORTED)?;
         let profile = self.profile(profile)?.clone();
-        require(profile.starts.contains(&run.0) && profile.size == run.1, INVALID_ARGUMENT)?;
-        let alike = self.instances.iter().filter(|it| it.profile.id == profile.id).count();
-        let free = self.instances.iter().all(|it| !overlap((it.start, it.profile.size), run));
+        require(
+            profile.starts.contains(&run.0) && profile.size == run.1,
+            INVALID_ARGUMENT,
+        )?;
+        let alike = self
+            .instances
+            .iter()
+            .filter(|it| it.profile.id == profile.id)
+            .count();
+        let free = self
+            .instances
+            .iter()
+            .all(|it| !overlap((it.start, it.profile.size), run));
         require(free && alike < profile.max as usize, INSUFFICIENT_RESOURCES)?;
-        let id = (1..).find(|id| self.instances.iter().all(|it| it.id != *id)).unwrap();
-        self.instances.push(Instance { id, profile, start: run.0, parts: Vec::new() });
+        let id = (1..)
+            .find(|id| self.instances.iter().all(|it| it.id != *id))
+            .unwrap();
+        self.instances.push(Instance {
+            id,
+            profile,
+            start: run.0,
+            parts: Vec::new(),
+        });
         Ok(id)
     }
 
@@ -158,7 +184,14 @@ impl Gpu {
     }
 
     pub fn destroy_part(&mut self, instance: u32, part: u32) -> Result<(), Code> {
-        require(!self.held && self.processes.iter().all(|it| it.place != Some((instance, part))), IN_USE)?;
+        require(
+            !self.held
+                && self
+                    .processes
+                    .iter()
+                    .all(|it| it.place != Some((instance, part))),
+            IN_USE,
+        )?;
         self.instance(instance)?.parts.retain(|it| it.id != part);
         Ok(())
     }
@@ -180,21 +213,49 @@ impl Instance {
 
     /// Profile 7 is one slice with the extra multiprocessors that Hopper's larger 1g instance has.
     pub fn part_slices(&self, profile: u32) -> Result<u32, Code> {
-        require(profile <= PART_SLICES.len() as u32, if profile == 8 { NOT_SUPPORTED } else { INVALID_ARGUMENT })?;
+        require(
+            profile <= PART_SLICES.len() as u32,
+            if profile == 8 {
+                NOT_SUPPORTED
+            } else {
+                INVALID_ARGUMENT
+            },
+        )?;
         let offered = profile != 7 || self.profile.slices == 1 && self.profile.multiprocessors > 20;
-        let slices = PART_SLICES.get(profile as usize).copied().filter(|it| !self.part_starts(*it).is_empty());
+        let slices = PART_SLICES
+            .get(profile as usize)
+            .copied()
+            .filter(|it| !self.part_starts(*it).is_empty());
         slices.filter(|_| offered).ok_or(NOT_SUPPORTED)
     }
 
     /// With no `start`, takes the first that is free, whatever that blocks.
-    pub fn create_part(&mut self, profile: u32, start: Option<u32>, serial: u32) -> Result<u32, Code> {
+    pub fn create_part(
+        &mut self,
+        profile: u32,
+        start: Option<u32>,
+        serial: u32,
+    ) -> Result<u32, Code> {
         let slices = self.part_slices(profile)?;
         let starts = self.part_starts(slices);
         require(!starts.is_empty(), NOT_SUPPORTED)?;
-        require(start.is_none_or(|start| starts.contains(&start)), INVALID_ARGUMENT)?;
-        let free = |at: &u32| self.parts.iter().all(|part| !overlap((part.start, part.slices), (*at, slices)));
-        let start = start.map_or(starts, |start| vec![start]).into_iter().find(free).ok_or(INSUFFICIENT_RESOURCES)?;
-        let id = (0..).find(|id| self.parts.iter().all(|it| it.id != *id)).unwrap();
+        require(
+            start.is_none_or(|start| starts.contains(&start)),
+            INVALID_ARGUMENT,
+        )?;
+        let free = |at: &u32| {
+            self.parts
+                .iter()
+                .all(|part| !overlap((part.start, part.slices), (*at, slices)))
+        };
+        let start = start
+            .map_or(starts, |start| vec![start])
+            .into_iter()
+            .find(free)
+            .ok_or(INSUFFICIENT_RESOURCES)?;
+        let id = (0..)
+            .find(|id| self.parts.iter().all(|it| it.id != *id))
+            .unwrap();
         self.parts.push(Part {
             id,
             slices,
@@ -207,6 +268,10 @@ impl Instance {
 
     pub fn part_name(&self, slices: u32) -> String {
         let name = &self.profile.name;
-        if slices == self.profile.slices { name.clone() } else { format!("{slices}c.{name}") }
+        if slices == self.profile.slices {
+            name.clone()
+        } else {
+            format!("{slices}c.{name}")
+        }
     }
 }

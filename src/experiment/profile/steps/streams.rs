@@ -84,7 +84,11 @@ impl<'a> Streams<'a> {
         } else {
             self.inferred_dependency(launch, number)
         };
-        let issued = Issued { index, stream: number, correlation: launch.correlation };
+        let issued = Issued {
+            index,
+            stream: number,
+            correlation: launch.correlation,
+        };
         let stream = &mut self.streams[usize::from(number)];
         stream.issued.push(issued);
         stream.busy_until = Some(launch.ran.end);
@@ -104,7 +108,8 @@ impl<'a> Streams<'a> {
                 && other != number
             {
                 let issued = &self.streams[usize::from(other)].issued;
-                let before = issued.partition_point(|issued| issued.correlation < event.correlation);
+                let before =
+                    issued.partition_point(|issued| issued.correlation < event.correlation);
                 latest = latest.max(issued[..before].last().map(|issued| issued.index));
             }
         }
@@ -113,12 +118,17 @@ impl<'a> Streams<'a> {
 
     /// Work that started late, just as another stream's work ended, was waiting for that work.
     fn inferred_dependency(&self, launch: &Launch, number: u8) -> Option<u32> {
-        let busy_until = self.streams[usize::from(number)].busy_until.unwrap_or(Time::MIN);
+        let busy_until = self.streams[usize::from(number)]
+            .busy_until
+            .unwrap_or(Time::MIN);
         let ready = launch.call.end.max(busy_until);
         if launch.ran.start <= ready + START_DELAY {
             return None;
         }
-        let (_, just_ended) = self.by_end.range(launch.ran.start - START_DELAY..=launch.ran.start).next_back()?;
+        let (_, just_ended) = self
+            .by_end
+            .range(launch.ran.start - START_DELAY..=launch.ran.start)
+            .next_back()?;
         (just_ended.stream != number).then_some(just_ended.index)
     }
 
@@ -134,7 +144,11 @@ impl<'a> Streams<'a> {
     }
 
     fn last_to_finish(&self, call: &HostCall) -> Option<u8> {
-        let ends = (0..).zip(&self.streams).filter_map(|(number, stream)| Some((stream.busy_until?, number)));
-        ends.filter(|(end, _)| *end <= call.span.end + CLOCK_SKEW).max().map(|(_, number)| number)
+        let ends = (0..)
+            .zip(&self.streams)
+            .filter_map(|(number, stream)| Some((stream.busy_until?, number)));
+        ends.filter(|(end, _)| *end <= call.span.end + CLOCK_SKEW)
+            .max()
+            .map(|(_, number)| number)
     }
 }

@@ -33,11 +33,21 @@ pub fn read<T: DeserializeOwned>(path: &Path) -> Result<Option<T>> {
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         other => other.with_context(|| format!("read {}", path.display()))?,
     };
-    let damaged =
-        |error| Damaged(format!("{} is damaged ({error}); `apply` or `remove` starts afresh", path.display()));
-    match serde_json::from_slice::<Versioned<()>>(&bytes).map_err(damaged)?.version {
+    let damaged = |error| {
+        Damaged(format!(
+            "{} is damaged ({error}); `apply` or `remove` starts afresh",
+            path.display()
+        ))
+    };
+    match serde_json::from_slice::<Versioned<()>>(&bytes)
+        .map_err(damaged)?
+        .version
+    {
         VERSION => Ok(Some(serde_json::from_slice(&bytes).map_err(damaged)?)),
-        version => bail!("{} has format {version} and this gpuwfq reads {VERSION}; upgrade gpuwfq", path.display()),
+        version => bail!(
+            "{} has format {version} and this gpuwfq reads {VERSION}; upgrade gpuwfq",
+            path.display()
+        ),
     }
 }
 
@@ -60,15 +70,24 @@ pub fn write_as(path: &Path, body: &impl Serialize, durable: bool, mode: u32) ->
         make_dir(dir)?;
         // Made afresh, so that a link left there is not followed.
         _ = fs::remove_file(&draft);
-        let mut file = OpenOptions::new().write(true).create_new(true).mode(mode).open(&draft)?;
+        let mut file = OpenOptions::new()
+            .write(true)
+            .create_new(true)
+            .mode(mode)
+            .open(&draft)?;
         file.set_permissions(Permissions::from_mode(mode))?;
-        file.write_all(&serde_json::to_vec_pretty(&Versioned { version: VERSION, body })?)?;
+        file.write_all(&serde_json::to_vec_pretty(&Versioned {
+            version: VERSION,
+            body,
+        })?)?;
         if durable {
             file.sync_all()?;
         }
         fs::rename(&draft, path)
     };
-    attempt().inspect_err(|_| _ = fs::remove_file(&draft)).map_err(|error| write_error(path, error))?;
+    attempt()
+        .inspect_err(|_| _ = fs::remove_file(&draft))
+        .map_err(|error| write_error(path, error))?;
     if durable {
         // The rename has happened, so failing here would undo a change that is on record.
         _ = File::open(dir).and_then(|dir| dir.sync_all());

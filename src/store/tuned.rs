@@ -33,10 +33,15 @@ pub struct Decision {
 impl Tuned {
     /// One that is older says nothing of the present.
     pub fn recent(&self, class: &str, now: u64) -> Option<&Decision> {
-        self.history.iter().rfind(|it| it.class == class).filter(|it| it.at.abs_diff(now) < 15 * 60_000)
+        self.history
+            .iter()
+            .rfind(|it| it.class == class)
+            .filter(|it| it.at.abs_diff(now) < 15 * 60_000)
     }
 }
 
 pub fn too_small(class: &str, weight: u64) -> String {
-    format!("class {class} misses its SLO at its maximum weight, {weight}: the reservation is too small")
+    format!(
+        "class {class} misses its SLO at its maximum weight, {weight}: the reservation is too small"
+    )
 }

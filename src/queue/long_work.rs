@@ -13,7 +13,12 @@ pub struct LongWork<'a> {
 
 impl std::fmt::Display for LongWork<'_> {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let Self { class, longest_ms, delayed_class, slo_ms } = self;
+        let Self {
+            class,
+            longest_ms,
+            delayed_class,
+            slo_ms,
+        } = self;
         write!(
             f,
             "class {class} runs one kernel or graph for {longest_ms:.1} ms, longer than class \

@@ -36,13 +36,28 @@ pub fn pressures(policy: &Policy, workloads: &Workloads) -> Vec<Pressure> {
     let root = cgroups::root().unwrap_or_default();
     let read = |cgroup: &Path, file: &str| {
         let text = fs::read_to_string(root.join(cgroup).join(file)).ok()?;
-        Some(text.strip_prefix("some avg10=")?.split(' ').next()?.parse::<f64>().ok()? / 100.0)
+        Some(
+            text.strip_prefix("some avg10=")?
+                .split(' ')
+                .next()?
+                .parse::<f64>()
+                .ok()?
+                / 100.0,
+        )
     };
     let worst = |class, file| {
-        workloads.cgroups.values().filter(|it| it.class == class).filter_map(|it| read(&it.path, file)).reduce(f64::max)
+        workloads
+            .cgroups
+            .values()
+            .filter(|it| it.class == class)
+            .filter_map(|it| read(&it.path, file))
+            .reduce(f64::max)
     };
     (0..policy.classes.len())
-        .map(|class| Pressure { cpu: worst(class, "cpu.pressure"), io: worst(class, "io.pressure") })
+        .map(|class| Pressure {
+            cpu: worst(class, "cpu.pressure"),
+            io: worst(class, "io.pressure"),
+        })
         .collect()
 }
 
@@ -50,13 +65,33 @@ pub fn ports() -> Vec<Port> {
     let port = |path: std::path::PathBuf| {
         let name = |up: usize| Some(path.iter().nth_back(up)?.to_string_lossy().into_owned());
         let read = |(file, name): (&str, &'static str)| {
-            let count: u64 = fs::read_to_string(path.join(file)).ok()?.trim().parse().ok()?;
+            let count: u64 = fs::read_to_string(path.join(file))
+                .ok()?
+                .trim()
+                .parse()
+                .ok()?;
             // Data is counted in words.
-            Some((name, if name.ends_with("bytes") { count.wrapping_mul(4) } else { count }))
+            Some((
+                name,
+                if name.ends_with("bytes") {
+                    count.wrapping_mul(4)
+                } else {
+                    count
+                },
+            ))
         };
-        Some(Port { device: name(2)?, port: name(0)?, counters: COUNTERS.into_iter().filter_map(read).collect() })
+        Some(Port {
+            device: name(2)?,
+            port: name(0)?,
+            counters: COUNTERS.into_iter().filter_map(read).collect(),
+        })
     };
-    glob::glob("/sys/class/infiniband/*/ports/*").into_iter().flatten().flatten().filter_map(port).collect()
+    glob::glob("/sys/class/infiniband/*/ports/*")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .filter_map(port)
+        .collect()
 }
 
 pub fn congested(before: &[Port], after: &[Port]) -> bool {
@@ -106,19 +141,42 @@ mod tests {
 
     #[test]
     fn the_largest_sign_is_named_and_small_ones_are_not() {
-        let quiet = Signs { gpu_delay: 0.05, ..Signs::default() };
-        let pressed = |cpu, io| Signs { pressure: Pressure { cpu: Some(cpu), io: Some(io) }, dropping: true, ..quiet };
+        let quiet = Signs {
+            gpu_delay: 0.05,
+            ..Signs::default()
+        };
+        let pressed = |cpu, io| Signs {
+            pressure: Pressure {
+                cpu: Some(cpu),
+                io: Some(io),
+            },
+            dropping: true,
+            ..quiet
+        };
         let cases = [
             quiet,
-            Signs { gpu_delay: 2.0, ..pressed(0.9, 0.0) },
+            Signs {
+                gpu_delay: 2.0,
+                ..pressed(0.9, 0.0)
+            },
             pressed(0.0, 0.0),
-            Signs { fabric_congested: true, ..quiet },
+            Signs {
+                fabric_congested: true,
+                ..quiet
+            },
             pressed(0.6, 0.3),
             pressed(0.3, 0.6),
         ];
         assert_eq!(
             cases.map(|signs| signs.likely_cause()),
-            ["unknown", "GPU queue", "network", "fabric", "CPU", "storage"]
+            [
+                "unknown",
+                "GPU queue",
+                "network",
+                "fabric",
+                "CPU",
+                "storage"
+            ]
         );
     }
 }

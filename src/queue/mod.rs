@@ -1,12 +1,16 @@
 //! The files of the GPU queue: the control file, which carries the policy's weights, and the queue that clients share.
 
-use super::store::Store;
-use crate::policy::{GpuGate, Policy};
+pub mod holds;
+pub mod long_work;
+pub mod shares;
+
 use crate::policy::units::Memory;
+use crate::policy::{GpuGate, Policy};
 use crate::sched::board::{self, Table};
 use crate::sched::control::{self, Class, Control, Limit};
 use crate::sched::key;
 use crate::sched::shared::Mapped;
+use crate::store::Store;
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::collections::BTreeSet;
@@ -27,7 +31,11 @@ fn classes(policy: Option<&Policy>) -> Vec<Class> {
         device_gate,
         ..Class::new(&class.name, class.weight.get(), class.latency_slo.is_some())
     };
-    policy.iter().flat_map(|policy| &policy.classes).map(class).collect()
+    policy
+        .iter()
+        .flat_map(|policy| &policy.classes)
+        .map(class)
+        .collect()
 }
 
 fn paths(store: &Store) -> [PathBuf; 2] {
@@ -40,18 +48,24 @@ fn is_whole(path: &Path, size: usize) -> bool {
 
 pub fn is_stale(store: &Store, policy: Option<&Policy>) -> bool {
     let [control, queue] = paths(store);
-    let published: BTreeSet<Class> =
-        Mapped::<Control>::open(&control, false).map(|it| it.classes().collect()).unwrap_or_default();
-    published != classes(policy).into_iter().collect() || policy.is_some() && !is_whole(&queue, SIZES[1])
+    let published: BTreeSet<Class> = Mapped::<Control>::open(&control, false)
+        .map(|it| it.classes().collect())
+        .unwrap_or_default();
+    published != classes(policy).into_iter().collect()
+        || policy.is_some() && !is_whole(&queue, SIZES[1])
 }
 
 /// Whether a client of that class, run by this user, could take part.
 pub fn check_usable(store: &Store, class: &str) -> Result<()> {
     let [control, queue] = paths(store);
     let mend = |path: &Path| format!("{} needs `gpuwfq apply`", path.display());
-    let row = Mapped::<Control>::open(&control, false).with_context(|| mend(&control))?.row_of(key(class.as_bytes()));
+    let row = Mapped::<Control>::open(&control, false)
+        .with_context(|| mend(&control))?
+        .row_of(key(class.as_bytes()));
     row.with_context(|| mend(&control))?;
-    Mapped::<Table>::open(&queue, true).map(drop).with_context(|| mend(&queue))
+    Mapped::<Table>::open(&queue, true)
+        .map(drop)
+        .with_context(|| mend(&queue))
 }
 
 /// The files outlast `remove`, emptied of classes, so that programs still running see the next policy.
@@ -61,14 +75,20 @@ pub fn publish(store: &Store, policy: Option<&Policy>) -> Result<()> {
     }
     let paths = paths(store);
     // Every user's programs take part, so all may write the queue. Only root may write the weights.
-    for ((path, size), mode) in
-        paths.iter().zip(SIZES).zip([0o644, 0o666]).filter(|((path, size), _)| !is_whole(path, *size))
+    for ((path, size), mode) in paths
+        .iter()
+        .zip(SIZES)
+        .zip([0o644, 0o666])
+        .filter(|((path, size), _)| !is_whole(path, *size))
     {
         let draft = path.with_extension("new");
         _ = fs::remove_file(&draft);
-        let made = File::create_new(&draft)
-            .and_then(|file| file.set_len(size as u64).and(file.set_permissions(Permissions::from_mode(mode))));
-        made.and_then(|()| fs::rename(&draft, path)).with_context(|| format!("write {}", path.display()))?;
+        let made = File::create_new(&draft).and_then(|file| {
+            file.set_len(size as u64)
+                .and(file.set_permissions(Permissions::from_mode(mode)))
+        });
+        made.and_then(|()| fs::rename(&draft, path))
+            .with_context(|| format!("write {}", path.display()))?;
     }
     Mapped::<Control>::open(&paths[0], true)
         .with_context(|| format!("write {}", paths[0].display()))?

@@ -4,8 +4,8 @@
 //! again or ends. So the record may name too many, never too few. It says whom to ask the driver
 //! about, and the driver says what state each is in.
 
-use super::store::Store;
 use crate::run::programs::Program;
+use crate::store::Store;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
@@ -66,7 +66,9 @@ pub fn of_class(store: &Store, class: &str) -> Result<Vec<Evicted>> {
 pub fn save(store: &Store, class: &str, processes: Vec<Evicted>) -> Result<()> {
     let mut record = store.evictions()?;
     // We cannot tell whether another namespace's processes have ended.
-    record.processes.retain(|old| old.class != class || old.pid_namespace != pid_namespace());
+    record
+        .processes
+        .retain(|old| old.class != class || old.pid_namespace != pid_namespace());
     record.processes.extend(processes);
     store.save_evictions(&record)
 }
@@ -94,7 +96,10 @@ impl Evicted {
     }
 
     pub fn total_bytes(&self) -> Option<u64> {
-        self.memory_bytes.values().copied().reduce(u64::saturating_add)
+        self.memory_bytes
+            .values()
+            .copied()
+            .reduce(u64::saturating_add)
     }
 
     /// What `status` says of it, unless it is evicted and meant to be.
@@ -103,10 +108,18 @@ impl Evicted {
         let release = format!("run `gpuwfq preempt {class} --release`");
         match (self.state, &self.problem) {
             (Stage::Evicted, None) if is_held => None,
-            (Stage::Failed, Some(problem)) => Some(format!("{self} of class {class} is lost: {problem}")),
-            (_, Some(problem)) => Some(format!("{self} of class {class} is not restored: {problem}")),
-            (Stage::Evicting, None) => Some(format!("{self} is part-way evicted; if that lasts, {release}")),
-            (_, None) => Some(format!("{self} is not restored yet; if that lasts, {release}")),
+            (Stage::Failed, Some(problem)) => {
+                Some(format!("{self} of class {class} is lost: {problem}"))
+            }
+            (_, Some(problem)) => Some(format!(
+                "{self} of class {class} is not restored: {problem}"
+            )),
+            (Stage::Evicting, None) => Some(format!(
+                "{self} is part-way evicted; if that lasts, {release}"
+            )),
+            (_, None) => Some(format!(
+                "{self} is not restored yet; if that lasts, {release}"
+            )),
         }
     }
 }

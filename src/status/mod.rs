@@ -1,15 +1,10 @@
 //! The report behind `status`. Its fields are the JSON document's.
 
-use super::evictions::{self, Evicted};
-use super::gpu_status::{Gpu, Reporter};
-use super::members::Directory;
-use super::neighbours::{self, Port, Pressure};
-use super::plan::Change;
-use super::prepare::Prepared;
-use super::shares::{self, Shares};
-use super::store::Store;
-use super::target::Target;
-use super::{heartbeat, holds, mps_status, pending, weights};
+pub mod gpus;
+pub mod latency;
+pub mod mps;
+pub mod neighbours;
+
 use crate::gpu::{host, meter, partition};
 use crate::marker::abi::MATCHED;
 use crate::marker::program::Program;
@@ -19,6 +14,20 @@ use crate::net::tree::{LINK_CLASS, classid};
 use crate::net::{Path, sizing};
 use crate::policy::pods::Reason;
 use crate::policy::{Direction, Policy};
+use crate::queue::holds;
+use crate::queue::shares::{self, Shares};
+use crate::reconcile::pending;
+use crate::reconcile::plan::Change;
+use crate::reconcile::prepare::Prepared;
+use crate::reconcile::target::Target;
+use crate::reconcile::weights;
+use crate::status::gpus::{Gpu, Reporter};
+use crate::status::mps as mps_status;
+use crate::status::neighbours::{Port, Pressure};
+use crate::store::Store;
+use crate::store::evictions::{self, Evicted};
+use crate::store::heartbeat;
+use crate::workload::Directory;
 use anyhow::Result;
 use indexmap::IndexMap;
 use serde::Serialize;
@@ -146,15 +155,28 @@ impl Status {
     /// Takes no lock and writes nothing. Throughput is measured since `earlier`. A first reading is only for the next
     /// to measure from, so it leaves out the GPUs.
     pub fn read(store: &Store, earlier: Option<&Self>) -> Result<Self> {
-        let mut now = Prepared::new(store, Target::Current { gpus: earlier.is_some() }, &[])?;
+        let mut now = Prepared::new(
+            store,
+            Target::Current {
+                gpus: earlier.is_some(),
+            },
+            &[],
+        )?;
         if let Some(policy) = now.policy.as_ref().filter(|policy| !policy.gpus.is_empty()) {
             host::renumber(&mut now.seen.gpu, policy, &now.node.ledger);
         }
         let unfinished = now.boot.unfinished(&now.state);
         let stored = now.state.current.as_ref();
         let mut status = Self {
-            policy: stored.map(|it| Stored { name: it.source.name.clone(), applied_at: it.applied_at.clone() }),
-            pending: now.state.pending.as_ref().map(|pending| pending.report(&now.boot)),
+            policy: stored.map(|it| Stored {
+                name: it.source.name.clone(),
+                applied_at: it.applied_at.clone(),
+            }),
+            pending: now
+                .state
+                .pending
+                .as_ref()
+                .map(|pending| pending.report(&now.boot)),
             agent: None,
             drift: !now.plan.steps.is_empty()
                 || !now.wanted.refusals.is_empty()
@@ -167,7 +189,12 @@ impl Status {
                 .chain(now.queue_drift.clone())
                 .chain(now.next.iter().map(|(_, it)| it.clone()))
                 .collect(),
-            warnings: now.wanted.refusals.iter().map(|refusal| format!("{refusal:#}")).collect(),
+            warnings: now
+                .wanted
+                .refusals
+                .iter()
+                .map(|refusal| format!("{refusal:#}"))
+                .collect(),
             weights: IndexMap::new(),
             classes: IndexMap::new(),
             marker: None,
@@ -185,24 +212,48 @@ impl Status {
         }));
         status.add_agent(store, &now);
         status.add_evictions(store);
-        let left_out = |what| format!("without root {what} cannot be read, so its figures and drift are left out");
-        status.warnings.extend(now.unseen().into_iter().map(left_out));
-        let partitions = now.policy.as_ref().map(|policy| partition::all(policy, &now.seen.gpu)).unwrap_or_default();
+        let left_out = |what| {
+            format!("without root {what} cannot be read, so its figures and drift are left out")
+        };
+        status
+            .warnings
+            .extend(now.unseen().into_iter().map(left_out));
+        let partitions = now
+            .policy
+            .as_ref()
+            .map(|policy| partition::all(policy, &now.seen.gpu))
+            .unwrap_or_default();
         if let Some(policy) = &now.policy {
-            status.gpu_shares = shares::read(store, policy, &partitions, earlier.map_or(&[], |it| &it.gpu_shares));
+            status.gpu_shares = shares::read(
+                store,
+                policy,
+                &partitions,
+                earlier.map_or(&[], |it| &it.gpu_shares),
+            );
             status.add_classes(policy, &now)?;
             status.add_holds(store)?;
             status.add_members(store, &now)?;
             for path in now.wanted.net.trees.keys() {
-                let link = now.seen.net.found(*path).map(|found| link(policy, *path, now.seen.net.name(path.0), found));
+                let link = now
+                    .seen
+                    .net
+                    .found(*path)
+                    .map(|found| link(policy, *path, now.seen.net.name(path.0), found));
                 status.links.extend(link);
             }
         }
         if let Some(earlier) = earlier {
             status.add_throughput(earlier);
             status.add_gpus(store, &now, &partitions);
-            status.mps = mps_status::read(now.policy.as_ref(), &now.seen.gpu, &status.gpus, &mut status.warnings);
-            now.policy.iter().for_each(|policy| status.add_latency(store, policy, &now.workloads, earlier));
+            status.mps = mps_status::read(
+                now.policy.as_ref(),
+                &now.seen.gpu,
+                &status.gpus,
+                &mut status.warnings,
+            );
+            now.policy
+                .iter()
+                .for_each(|policy| status.add_latency(store, policy, &now.workloads, earlier));
         }
         Ok(status)
     }
@@ -213,15 +264,26 @@ impl Status {
             program_id: running.id,
             attach: if now.seen.marker.tcx { "tcx" } else { "clsact" },
             hooks: now.seen.marker.ours().count(),
-            cgroups: running.tables.cgroups.values().filter(|entry| *entry & MATCHED != 0).count(),
+            cgroups: running
+                .tables
+                .cgroups
+                .values()
+                .filter(|entry| *entry & MATCHED != 0)
+                .count(),
         });
         // An apply may have replaced the program since we looked.
         let mut program = running.and_then(|running| Program::open(running.id).ok());
         for (index, class) in policy.classes.iter().enumerate() {
-            let marked = program.as_mut().zip(class.dscp).map(|(program, dscp)| -> Result<_> {
-                let mut count = |direction| program.marked(dscp, direction);
-                Ok(Marked { egress: count(Direction::Egress)?, ingress: count(Direction::Ingress)? })
-            });
+            let marked = program
+                .as_mut()
+                .zip(class.dscp)
+                .map(|(program, dscp)| -> Result<_> {
+                    let mut count = |direction| program.marked(dscp, direction);
+                    Ok(Marked {
+                        egress: count(Direction::Egress)?,
+                        ingress: count(Direction::Ingress)?,
+                    })
+                });
             let summary = Class {
                 default: index == policy.default_class,
                 dscp: class.dscp.map(|dscp| dscp.value()),
@@ -253,34 +315,62 @@ impl Status {
     }
 
     fn add_agent(&mut self, store: &Store, now: &Prepared) {
-        let heartbeat = store.heartbeat().ok().filter(|it| it.at > 0 && it.age() < 3 * heartbeat::PERIOD);
+        let heartbeat = store
+            .heartbeat()
+            .ok()
+            .filter(|it| it.at > 0 && it.age() < 3 * heartbeat::PERIOD);
         self.agent = heartbeat.map(|it| it.report);
         let problems = self.agent.iter().flat_map(|agent| &agent.problems);
-        let news: Vec<String> =
-            problems.filter(|it| !self.warnings.contains(it)).map(|it| format!("agent: {it}")).collect();
+        let news: Vec<String> = problems
+            .filter(|it| !self.warnings.contains(it))
+            .map(|it| format!("agent: {it}"))
+            .collect();
         self.warnings.extend(news);
-        if self.agent.as_ref().is_none_or(|it| it.kubernetes.is_none()) && now.policy.iter().any(Policy::classes_pods) {
+        if self.agent.as_ref().is_none_or(|it| it.kubernetes.is_none())
+            && now.policy.iter().any(Policy::classes_pods)
+        {
             self.warnings
                 .push("no agent is watching Kubernetes, so changes to pods go unseen; start `gpuwfq agent`".into());
         }
-        self.warnings.extend(self.pending.as_ref().map(ToString::to_string));
-        self.warnings.extend(now.state.lapse.as_ref().map(ToString::to_string));
+        self.warnings
+            .extend(self.pending.as_ref().map(ToString::to_string));
+        self.warnings
+            .extend(now.state.lapse.as_ref().map(ToString::to_string));
     }
 
     fn add_members(&mut self, store: &Store, now: &Prepared) -> Result<()> {
         for placed in &now.workloads.pods {
-            let (pod, cgroup) = (placed.pod.clone(), placed.cgroup.as_ref().map(|(_, it)| it.display().to_string()));
-            let pod =
-                Pod { namespace: pod.namespace, name: pod.name, by: placed.reason, cgroup, addresses: pod.addresses };
+            let (pod, cgroup) = (
+                placed.pod.clone(),
+                placed
+                    .cgroup
+                    .as_ref()
+                    .map(|(_, it)| it.display().to_string()),
+            );
+            let pod = Pod {
+                namespace: pod.namespace,
+                name: pod.name,
+                by: placed.reason,
+                cgroup,
+                addresses: pod.addresses,
+            };
             self.classes[placed.class].pods.push(pod);
         }
-        for it in now.assigned.clone().map_or_else(|| store.assigned(), Ok)?.cgroups {
+        for it in now
+            .assigned
+            .clone()
+            .map_or_else(|| store.assigned(), Ok)?
+            .cgroups
+        {
             self.classes
                 .get_mut(&it.class)
                 .into_iter()
                 .for_each(|class| class.assigned.push(it.cgroup.display().to_string()));
         }
-        self.classes.values_mut().for_each(|it| it.pods.sort_by_key(|pod| (pod.namespace.clone(), pod.name.clone())));
+        self.classes.values_mut().for_each(|it| {
+            it.pods
+                .sort_by_key(|pod| (pod.namespace.clone(), pod.name.clone()))
+        });
         Ok(())
     }
 
@@ -290,7 +380,9 @@ impl Status {
             class.preemptions = record.counts.get(name).copied().unwrap_or(0);
             class.held_seconds = holds::time_left(store, name).map(|time| time.as_secs_f64());
             self.warnings.extend(
-                class.held_seconds.map(|time| format!("class {name} is held off the GPUs for {time:.0} s more")),
+                class
+                    .held_seconds
+                    .map(|time| format!("class {name} is held off the GPUs for {time:.0} s more")),
             );
         }
         self.warnings.extend(record.warning());
@@ -300,7 +392,9 @@ impl Status {
     fn add_evictions(&mut self, store: &Store) {
         match evictions::current(store) {
             Ok(evicted) => self.evicted = evicted,
-            Err(error) => self.warnings.push(format!("evicted processes are left out: {error:#}")),
+            Err(error) => self
+                .warnings
+                .push(format!("evicted processes are left out: {error:#}")),
         }
         for process in &self.evicted {
             let is_held = holds::time_left(store, &process.class).is_some();
@@ -309,26 +403,47 @@ impl Status {
     }
 
     fn add_gpus(&mut self, store: &Store, now: &Prepared, partitions: &[partition::Partition]) {
-        let (Some(Ok(nvml)), seen, policy) = (&now.node.nvml, &now.seen.gpu, now.policy.as_ref()) else { return };
+        let (Some(Ok(nvml)), seen, policy) = (&now.node.nvml, &now.seen.gpu, now.policy.as_ref())
+        else {
+            return;
+        };
         for (index, (name, class)) in self.classes.iter_mut().enumerate() {
             let devices = partition::devices_for(partitions, index);
             if devices.is_empty() && !seen.gpus.is_empty() {
-                self.warnings.push(format!("class {name} has no GPU or MIG instance to run on"));
+                self.warnings
+                    .push(format!("class {name} has no GPU or MIG instance to run on"));
             }
             class.cuda_visible_devices = Some(devices.join(","));
         }
         let (directory, shares) = (Directory::read(store), &self.gpu_shares);
-        let mut reporter = Reporter { policy, directory, partitions, shares, warnings: &mut self.warnings };
+        let mut reporter = Reporter {
+            policy,
+            directory,
+            partitions,
+            shares,
+            warnings: &mut self.warnings,
+        };
         let readings = seen.gpus.iter().zip(meter::measure(nvml, &seen.gpus));
-        self.gpus = readings.map(|(gpu, reading)| reporter.gpu(gpu, reading)).collect();
+        self.gpus = readings
+            .map(|(gpu, reading)| reporter.gpu(gpu, reading))
+            .collect();
     }
 
     fn add_throughput(&mut self, earlier: &Self) {
         let seconds = (self.taken - earlier.taken).as_secs_f64();
         for link in &mut self.links {
-            let Some(before) = earlier.links.iter().find(|before| before.device == link.device) else { continue };
+            let Some(before) = earlier
+                .links
+                .iter()
+                .find(|before| before.device == link.device)
+            else {
+                continue;
+            };
             for (name, class) in &mut link.classes {
-                let sent = before.classes.get(name).and_then(|before| class.bytes.checked_sub(before.bytes));
+                let sent = before
+                    .classes
+                    .get(name)
+                    .and_then(|before| class.bytes.checked_sub(before.bytes));
                 class.throughput_bps = sent.map(|bytes| (bytes as f64 * 8.0 / seconds) as u64);
             }
         }
@@ -339,7 +454,14 @@ fn link(policy: &Policy, (index, direction): Path, interface: String, found: &Fo
     let (mut classes, mut leaves) = (IndexMap::new(), Vec::new());
     for (position, (class, dscp)) in policy.marked_classes().enumerate() {
         let minor = sizing::minor(policy, position, dscp);
-        let Some((live, counters)) = found.tree.classes.get(&minor).zip(found.counters.get(&minor)) else { continue };
+        let Some((live, counters)) = found
+            .tree
+            .classes
+            .get(&minor)
+            .zip(found.counters.get(&minor))
+        else {
+            continue;
+        };
         if !leaves.contains(&live.leaf.name()) {
             leaves.push(live.leaf.name());
         }
@@ -358,11 +480,19 @@ fn link(policy: &Policy, (index, direction): Path, interface: String, found: &Fo
         classes.insert(class.name.clone(), figures);
     }
     Link {
-        device: if direction == Direction::Ingress { ifb_name(index) } else { interface.clone() },
+        device: if direction == Direction::Ingress {
+            ifb_name(index)
+        } else {
+            interface.clone()
+        },
         interface,
         direction,
         leaf: leaves.join(", "),
-        rate_bps: found.tree.classes.get(&LINK_CLASS).map_or(0, |class| class.shape.rate.0),
+        rate_bps: found
+            .tree
+            .classes
+            .get(&LINK_CLASS)
+            .map_or(0, |class| class.shape.rate.0),
         unshaped_packets: found.unshaped_packets,
         classes,
     }

@@ -1,17 +1,22 @@
 //! The state and run folders: the stored policy, the lock and the journal.
 
-use super::evictions::Evictions;
-pub use super::files::{Damaged, make_dir};
-use super::files::{read, write, write_as, write_error};
-use super::heartbeat::Heartbeat;
-use super::holds::Preemptions;
-use super::members::{Assigned, Members};
-use super::pending::{Lapse, Pending};
-use super::tuned::Tuned;
-use super::weights::Overrides;
+pub mod evictions;
+pub mod files;
+pub mod heartbeat;
+pub mod tuned;
+
 use crate::gpu::ledger::Ledger;
 use crate::policy::pods::Pod;
 use crate::policy::{Policy, Source};
+use crate::queue::holds::Preemptions;
+use crate::reconcile::pending::{Lapse, Pending};
+use crate::reconcile::weights::Overrides;
+use crate::store::evictions::Evictions;
+pub use crate::store::files::{Damaged, make_dir};
+use crate::store::files::{read, write, write_as, write_error};
+use crate::store::heartbeat::Heartbeat;
+use crate::store::tuned::Tuned;
+use crate::workload::{Assigned, Members};
 use anyhow::{Context, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -59,8 +64,14 @@ pub struct Applied {
 
 impl State {
     pub fn policy(&self) -> Result<Option<Policy>> {
-        let parsed = self.current.as_ref().map(|applied| applied.source.parse()).transpose();
-        parsed.map_err(|invalid| anyhow!("this gpuwfq cannot read the stored policy ({invalid}); apply another"))
+        let parsed = self
+            .current
+            .as_ref()
+            .map(|applied| applied.source.parse())
+            .transpose();
+        parsed.map_err(|invalid| {
+            anyhow!("this gpuwfq cannot read the stored policy ({invalid}); apply another")
+        })
     }
 
     pub fn advanced_to(&self, source: Option<Source>) -> Self {
@@ -121,7 +132,9 @@ impl Boot {
     }
 
     pub fn unfinished(&self, state: &State) -> Option<&Journal> {
-        self.journal.as_ref().filter(|journal| journal.generation == state.generation)
+        self.journal
+            .as_ref()
+            .filter(|journal| journal.generation == state.generation)
     }
 }
 
@@ -146,7 +159,11 @@ pub struct Store {
 
 impl Store {
     pub fn from_env() -> Self {
-        let dir = |name, default: &str| std::env::var_os(name).filter(|dir| !dir.is_empty()).unwrap_or(default.into());
+        let dir = |name, default: &str| {
+            std::env::var_os(name)
+                .filter(|dir| !dir.is_empty())
+                .unwrap_or(default.into())
+        };
         Self {
             state_dir: dir("GPUWFQ_STATE_DIR", "/var/lib/gpuwfq").into(),
             run_dir: dir("GPUWFQ_RUN_DIR", "/run/gpuwfq").into(),
@@ -164,15 +181,31 @@ impl Store {
 
     pub fn lock_within(&self, name: &str, patience: Duration) -> Result<File> {
         let path = self.run_dir.join(name);
-        let open = || OpenOptions::new().write(true).create(true).truncate(false).mode(0o600).open(&path);
-        let file = make_dir(&self.run_dir).and_then(|()| open()).map_err(|error| write_error(&path, error))?;
+        let open = || {
+            OpenOptions::new()
+                .write(true)
+                .create(true)
+                .truncate(false)
+                .mode(0o600)
+                .open(&path)
+        };
+        let file = make_dir(&self.run_dir)
+            .and_then(|()| open())
+            .map_err(|error| write_error(&path, error))?;
         let start = Instant::now();
         loop {
             match file.try_lock() {
                 Ok(()) => return Ok(file),
-                Err(TryLockError::Error(error)) => return Err(error).context(format!("lock {}", path.display())),
-                Err(_) if start.elapsed() < patience => std::thread::sleep(Duration::from_millis(5)),
-                Err(_) => bail!("lock {}: another gpuwfq has held it for {patience:?}; see `lslocks`", path.display()),
+                Err(TryLockError::Error(error)) => {
+                    return Err(error).context(format!("lock {}", path.display()));
+                }
+                Err(_) if start.elapsed() < patience => {
+                    std::thread::sleep(Duration::from_millis(5))
+                }
+                Err(_) => bail!(
+                    "lock {}: another gpuwfq has held it for {patience:?}; see `lslocks`",
+                    path.display()
+                ),
             }
         }
     }
@@ -191,7 +224,9 @@ impl Store {
 
     pub fn keep_damaged_state(&self) -> Result<()> {
         let aside = self.state_path().with_extension("json.damaged");
-        fs::copy(self.state_path(), &aside).map(drop).map_err(|error| write_error(&aside, error))
+        fs::copy(self.state_path(), &aside)
+            .map(drop)
+            .map_err(|error| write_error(&aside, error))
     }
 
     pub fn boot(&self) -> Result<Boot> {
@@ -200,18 +235,25 @@ impl Store {
             Ok(Some(boot)) if boot.boot_id == boot_id => Ok(boot),
             // Only a power cut can damage it, and then it describes a kernel that is gone.
             Err(error) if !error.is::<Damaged>() => Err(error),
-            _ => Ok(Boot { boot_id, ..Boot::default() }),
+            _ => Ok(Boot {
+                boot_id,
+                ..Boot::default()
+            }),
         }
     }
 
     /// `gpus.json`. Like `boot.json`, it is written before the changes that it describes.
     pub fn ledger(&self, boot: &Boot) -> Result<Ledger> {
-        Ok(read::<Ledger>(&self.state_dir.join("gpus.json"))?.unwrap_or_default().in_boot(&boot.boot_id))
+        Ok(read::<Ledger>(&self.state_dir.join("gpus.json"))?
+            .unwrap_or_default()
+            .in_boot(&boot.boot_id))
     }
 
     /// For a reader that can do without it.
     pub fn readable_ledger(&self) -> Ledger {
-        self.boot().and_then(|boot| self.ledger(&boot)).unwrap_or_default()
+        self.boot()
+            .and_then(|boot| self.ledger(&boot))
+            .unwrap_or_default()
     }
 
     pub fn save_ledger(&self, ledger: &Ledger) -> Result<()> {
@@ -255,13 +297,26 @@ impl Store {
     }
 
     fn write_stamped(&self, name: &str, body: &impl Serialize, mode: u32) -> Result<()> {
-        write_as(&self.run_dir.join(name), &Stamped { boot_id: boot_id()?, body }, false, mode)
+        write_as(
+            &self.run_dir.join(name),
+            &Stamped {
+                boot_id: boot_id()?,
+                body,
+            },
+            false,
+            mode,
+        )
     }
 
     /// `None` for other users than the agent's, since it names every tenant's pods.
     pub fn pods(&self) -> Result<Option<Vec<Pod>>> {
         match self.read_stamped::<Pods<_>>("pods.json") {
-            Err(error) if error.downcast_ref().map(io::Error::kind) == Some(ErrorKind::PermissionDenied) => Ok(None),
+            Err(error)
+                if error.downcast_ref().map(io::Error::kind)
+                    == Some(ErrorKind::PermissionDenied) =>
+            {
+                Ok(None)
+            }
             found => Ok(Some(found?.pods)),
         }
     }
@@ -304,5 +359,8 @@ impl Store {
 }
 
 fn boot_id() -> Result<String> {
-    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot id")?.trim().into())
+    Ok(fs::read_to_string("/proc/sys/kernel/random/boot_id")
+        .context("read the boot id")?
+        .trim()
+        .into())
 }

@@ -3,10 +3,10 @@
 //! A server only carries its clients' work, so it has no class and is listed here alone. Clients
 //! are programs like any other, and are among their GPU's processes too.
 
-use super::gpu_status;
 use crate::gpu::mps::{Daemon, Mps};
 use crate::gpu::{Gpu, Observed};
 use crate::policy::Policy;
+use crate::status::gpus as gpu_status;
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -48,28 +48,51 @@ pub fn read(
     // The daemon may listen where its clients look and we do not.
     let in_use = !servers.is_empty() || !clients.is_empty();
     if !in_use && let Some(obstacle) = mps.obstacle() {
-        for class in policy.iter().flat_map(|policy| &policy.classes).filter(|class| class.gpu_threads.is_some()) {
-            warnings.push(format!("gpu_threads of class {} has no effect, since {obstacle}", class.name));
+        for class in policy
+            .iter()
+            .flat_map(|policy| &policy.classes)
+            .filter(|class| class.gpu_threads.is_some())
+        {
+            warnings.push(format!(
+                "gpu_threads of class {} has no effect, since {obstacle}",
+                class.name
+            ));
         }
     }
     if !in_use && mps.daemon == Daemon::Absent {
         return None;
     }
     let pipe_directory = mps.directory.display().to_string();
-    Some(Report { daemon: mps.daemon, pipe_directory, pid: mps.pid(), servers, clients })
+    Some(Report {
+        daemon: mps.daemon,
+        pipe_directory,
+        pid: mps.pid(),
+        servers,
+        clients,
+    })
 }
 
 fn servers_on(gpu: &Gpu) -> impl Iterator<Item = Server> {
-    let servers = gpu.processes.iter().filter(|process| process.is_mps_server());
-    servers.map(|process| Server { gpu: gpu.id.index, pid: process.pid, memory_bytes: process.memory })
+    let servers = gpu
+        .processes
+        .iter()
+        .filter(|process| process.is_mps_server());
+    servers.map(|process| Server {
+        gpu: gpu.id.index,
+        pid: process.pid,
+        memory_bytes: process.memory,
+    })
 }
 
 fn clients_on(gpu: &gpu_status::Gpu) -> impl Iterator<Item = Client> {
-    gpu.processes.iter().filter(|process| process.mps_client).map(|process| Client {
-        gpu: gpu.index,
-        pid: process.pid,
-        name: process.name.clone(),
-        class: process.class.clone(),
-        governed: process.governed,
-    })
+    gpu.processes
+        .iter()
+        .filter(|process| process.mps_client)
+        .map(|process| Client {
+            gpu: gpu.index,
+            pid: process.pid,
+            name: process.name.clone(),
+            class: process.class.clone(),
+            governed: process.governed,
+        })
 }

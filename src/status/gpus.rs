@@ -1,12 +1,12 @@
 //! The GPUs' part of `status`. The fields are the JSON document's.
 
-use super::members::Directory;
-use super::shares::Shares;
 use crate::gpu::meter::{Buses, Load, Reading};
 use crate::gpu::partition::Partition;
 use crate::gpu::{self, goal};
 use crate::policy::gpus::{self, SHARED};
 use crate::policy::{Policy, cgroups};
+use crate::queue::shares::Shares;
+use crate::workload::Directory;
 use serde::Serialize;
 
 #[derive(Debug, Serialize)]
@@ -78,18 +78,28 @@ pub struct Reporter<'a> {
 impl Reporter<'_> {
     pub fn gpu(&mut self, gpu: &gpu::Gpu, reading: Reading) -> Gpu {
         if gpu.mode.is_some_and(|mode| mode.on != mode.pending) {
-            self.warnings.push(format!("{gpu}: a change of MIG mode waits for a reset"));
+            self.warnings
+                .push(format!("{gpu}: a change of MIG mode waits for a reset"));
         }
-        let reserved =
-            self.policy.and_then(|policy| goal::entry_for(policy, gpu)).map(|entry| self.names(&entry.reserve));
-        let programs = gpu.processes.iter().filter(|process| !process.is_mps_server());
+        let reserved = self
+            .policy
+            .and_then(|policy| goal::entry_for(policy, gpu))
+            .map(|entry| self.names(&entry.reserve));
+        let programs = gpu
+            .processes
+            .iter()
+            .filter(|process| !process.is_mps_server());
         Gpu {
             index: gpu.id.index,
             uuid: gpu.id.uuid.clone(),
             name: gpu.id.name.clone(),
             reserved: reserved.unwrap_or_default(),
             mig: gpu.mode.map(|mode| mig(gpu, mode)),
-            instances: gpu.instances.iter().flat_map(|instance| self.instances(gpu, instance, &reading)).collect(),
+            instances: gpu
+                .instances
+                .iter()
+                .flat_map(|instance| self.instances(gpu, instance, &reading))
+                .collect(),
             processes: programs.map(|process| self.process(gpu, process)).collect(),
             load: reading.load,
             buses: reading.buses,
@@ -97,22 +107,40 @@ impl Reporter<'_> {
     }
 
     fn names(&self, classes: &[usize]) -> Vec<String> {
-        self.policy.iter().flat_map(|policy| classes.iter().map(|class| policy.classes[*class].name.clone())).collect()
+        self.policy
+            .iter()
+            .flat_map(|policy| {
+                classes
+                    .iter()
+                    .map(|class| policy.classes[*class].name.clone())
+            })
+            .collect()
     }
 
-    fn instances(&self, gpu: &gpu::Gpu, instance: &gpu::Instance, reading: &Reading) -> Vec<Instance> {
+    fn instances(
+        &self,
+        gpu: &gpu::Gpu,
+        instance: &gpu::Instance,
+        reading: &Reading,
+    ) -> Vec<Instance> {
         let row = |part: Option<&gpu::Part>| {
             let ids = part.map(|part| (instance.id, part.id));
-            let partition = self.partitions.iter().find(|it| it.gpu == gpu.id.index && ids.is_some() && it.mig == ids);
+            let partition = self
+                .partitions
+                .iter()
+                .find(|it| it.gpu == gpu.id.index && ids.is_some() && it.mig == ids);
             let class = partition.and_then(|partition| match &self.names(&partition.classes)[..] {
                 [] => None,
                 [only] if partition.reserved => Some(only.clone()),
                 _ => Some(SHARED.into()),
             });
-            let on_it = gpu.processes_on(instance.id, part.map(|part| part.id)).filter(|it| it.instance.is_some());
+            let on_it = gpu
+                .processes_on(instance.id, part.map(|part| part.id))
+                .filter(|it| it.instance.is_some());
             Instance {
-                profile: part
-                    .map_or(instance.profile.clone(), |part| gpus::device_name(&instance.profile, part.slices)),
+                profile: part.map_or(instance.profile.clone(), |part| {
+                    gpus::device_name(&instance.profile, part.slices)
+                }),
                 class,
                 uuid: part.and_then(|part| part.uuid.clone()),
                 gpu_instance_id: instance.id,
@@ -120,33 +148,63 @@ impl Reporter<'_> {
                 start: (instance.size > 0).then_some(instance.start),
                 size: (instance.size > 0).then_some(instance.size),
                 made_by_gpuwfq: instance.ours,
-                load: reading.instances.get(&instance.id).cloned().unwrap_or_default(),
+                load: reading
+                    .instances
+                    .get(&instance.id)
+                    .cloned()
+                    .unwrap_or_default(),
                 pids: on_it.map(|process| process.pid).collect(),
             }
         };
-        if instance.parts.is_empty() { vec![row(None)] } else { instance.parts.iter().map(Some).map(row).collect() }
+        if instance.parts.is_empty() {
+            vec![row(None)]
+        } else {
+            instance.parts.iter().map(Some).map(row).collect()
+        }
     }
 
     /// A launcher's worker serves several classes, and counts as the first.
     fn seated_class(&self, gpu: &gpu::Gpu, pid: u32) -> Option<usize> {
         let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let own: u64 = status.lines().find(|line| line.starts_with("NSpid:"))?.rsplit('\t').next()?.parse().ok()?;
-        let mut classes = self.shares.iter().filter(|it| it.gpu == Some(gpu.id.index)).flat_map(|it| &it.classes);
-        self.policy?.class_named(classes.find(|(_, share)| share.pids.contains(&own))?.0).ok()
+        let own: u64 = status
+            .lines()
+            .find(|line| line.starts_with("NSpid:"))?
+            .rsplit('\t')
+            .next()?
+            .parse()
+            .ok()?;
+        let mut classes = self
+            .shares
+            .iter()
+            .filter(|it| it.gpu == Some(gpu.id.index))
+            .flat_map(|it| &it.classes);
+        self.policy?
+            .class_named(classes.find(|(_, share)| share.pids.contains(&own))?.0)
+            .ok()
     }
 
     fn process(&mut self, gpu: &gpu::Gpu, process: &gpu::Process) -> Process {
         let cgroup = cgroups::of_process(process.pid);
         let seated = self.seated_class(gpu, process.pid);
-        let class =
-            seated.or(self.policy.zip(cgroup.as_ref()).map(|(policy, cgroup)| self.directory.class_of(policy, cgroup)));
-        let partition = self.partitions.iter().find(|partition| partition.holds(gpu, process));
+        let class = seated.or(self
+            .policy
+            .zip(cgroup.as_ref())
+            .map(|(policy, cgroup)| self.directory.class_of(policy, cgroup)));
+        let partition = self
+            .partitions
+            .iter()
+            .find(|partition| partition.holds(gpu, process));
         let owners = partition.map_or(&[][..], |partition| &partition.classes);
         let trespassing = !owners.is_empty() && class.is_some_and(|class| !owners.contains(&class));
         let class = self.names(class.as_slice()).pop();
         if trespassing {
-            let (class, owners) = (class.as_deref().unwrap_or_default(), self.names(owners).join(" and "));
-            self.warnings.push(format!("{gpu}: {process} of class {class} sits on a partition of {owners}"));
+            let (class, owners) = (
+                class.as_deref().unwrap_or_default(),
+                self.names(owners).join(" and "),
+            );
+            self.warnings.push(format!(
+                "{gpu}: {process} of class {class} sits on a partition of {owners}"
+            ));
         }
         let device = partition.and_then(|partition| partition.uuid.clone());
         Process {
@@ -164,7 +222,11 @@ impl Reporter<'_> {
 }
 
 fn mig(gpu: &gpu::Gpu, mode: gpu::Mode) -> Mig {
-    let usable = || gpu.instances.iter().filter(|instance| !instance.parts.is_empty());
+    let usable = || {
+        gpu.instances
+            .iter()
+            .filter(|instance| !instance.parts.is_empty())
+    };
     let known = mode.on && !gpu.profiles.is_empty() && usable().all(|instance| instance.size > 0);
     let idle = |all: u32, used: u32| all.checked_sub(used).filter(|_| known);
     Mig {
@@ -172,8 +234,14 @@ fn mig(gpu: &gpu::Gpu, mode: gpu::Mode) -> Mig {
         pending: mode.pending,
         idle_compute_slices: idle(
             gpu.compute_slices(),
-            usable().flat_map(|it| &it.parts).map(|part| part.slices).sum(),
+            usable()
+                .flat_map(|it| &it.parts)
+                .map(|part| part.slices)
+                .sum(),
         ),
-        idle_memory_slices: idle(gpu.memory_slices(), usable().map(|instance| instance.size).sum()),
+        idle_memory_slices: idle(
+            gpu.memory_slices(),
+            usable().map(|instance| instance.size).sum(),
+        ),
     }
 }
