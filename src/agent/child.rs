@@ -22,13 +22,11 @@ pub fn ask(arguments: &[&str]) -> Result<Value> {
         .arg("--json")
         .stdin(Stdio::null())
         .stderr(Stdio::null());
-    let (mut child, began) = (
-        command
-            .stdout(answer.try_clone()?)
-            .spawn()
-            .context("start a reader")?,
-        Instant::now(),
-    );
+    let mut child = command
+        .stdout(answer.try_clone()?)
+        .spawn()
+        .context("start a reader")?;
+    let began = Instant::now();
     while child.try_wait()?.is_none() {
         if began.elapsed() > PATIENCE {
             _ = child.kill().and(child.wait());

@@ -17,13 +17,11 @@ const GPUS_EVERY: Duration = Duration::from_secs(300);
 const GPUS_RETRY: Duration = Duration::from_secs(30);
 
 pub fn keep_up(shared: Arc<Shared>) -> Result<()> {
-    let (mut gpus_due, mut tune_due) = (
-        Instant::now(),
-        shared
-            .options
-            .tune_every
-            .map(|every| Instant::now() + every),
-    );
+    let mut gpus_due = Instant::now();
+    let mut tune_due = shared
+        .options
+        .tune_every
+        .map(|every| Instant::now() + every);
     loop {
         sleep(
             tune_due
@@ -76,7 +74,8 @@ pub struct Survey {
 /// What the GPUs add to the drift. It takes no lock.
 pub fn survey_gpus(store: &Store) -> Result<Survey> {
     let preview = |gpus| reconcile::preview(store, Target::Mend { gpus }, &[]);
-    let (all, network) = (preview(true)?, preview(false)?);
+    let all = preview(true)?;
+    let network = preview(false)?;
     Ok(Survey {
         mendable: all
             .changes

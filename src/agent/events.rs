@@ -84,7 +84,8 @@ impl Events {
 
     /// These and no others. Returns whether any is new.
     pub fn watch_cgroups(&mut self, folders: &BTreeSet<PathBuf>) -> Result<bool> {
-        let (mut watches, mut failure) = (BTreeSet::new(), None);
+        let mut watches = BTreeSet::new();
+        let mut failure = None;
         for folder in folders {
             match self.inotify.add_watch(
                 folder,

@@ -30,17 +30,16 @@ pub fn serve(shared: Arc<Shared>, listener: std::net::TcpListener) -> Result<()>
         .build()?
         .block_on(async {
             let listener = tokio::net::TcpListener::from_std(listener)?;
-            let (room, cache) = (
-                Arc::new(Semaphore::new(MAX_CONNECTIONS)),
-                Arc::new(Cache::default()),
-            );
+            let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+            let cache = Arc::new(Cache::default());
             loop {
                 let place = room.clone().acquire_owned().await?;
                 let Ok((stream, _)) = listener.accept().await else {
                     tokio::time::sleep(FRESH).await;
                     continue;
                 };
-                let (shared, cache) = (shared.clone(), cache.clone());
+                let shared = shared.clone();
+                let cache = cache.clone();
                 tokio::spawn(async move {
                     let service = service_fn(|request| answer(&shared, &cache, request));
                     let connection = http1::Builder::new()

@@ -48,7 +48,8 @@ pub fn is_configured(node_named: bool) -> bool {
 
 /// A pod that has finished keeps its address in the API, though another may have it by now.
 fn running(listed: Listed) -> Option<Pod> {
-    let (meta, status) = (listed.metadata, listed.status.unwrap_or_default());
+    let meta = listed.metadata;
+    let status = listed.status.unwrap_or_default();
     let annotation = |key| {
         meta.annotations
             .as_ref()?
@@ -121,7 +122,8 @@ async fn follow(shared: &Shared) -> Result<()> {
         .timeout(WATCH_SECONDS)
         .page_size(50);
 
-    let (mut events, mut listed) = (std::pin::pin!(watcher::watcher(api, settings)), Vec::new());
+    let mut events = std::pin::pin!(watcher::watcher(api, settings));
+    let mut listed = Vec::new();
     while let Some(event) = events.try_next().await? {
         let changed = match event {
             Event::Init => {
@@ -143,10 +145,8 @@ async fn follow(shared: &Shared) -> Result<()> {
                 true
             }
             Event::Apply(pod) => {
-                let (uid, mut roster) = (
-                    pod.metadata.uid.clone().unwrap_or_default(),
-                    lock(&shared.roster),
-                );
+                let uid = pod.metadata.uid.clone().unwrap_or_default();
+                let mut roster = lock(&shared.roster);
                 if let Some(pod) = running(pod) {
                     roster.put(pod)
                 } else {

@@ -121,13 +121,11 @@ impl Shared {
             .filter(|it| counts(it.0))
             .flat_map(|it| it.1.clone())
             .collect();
-        let (report, mut last) = (
-            Report {
-                kubernetes,
-                problems,
-            },
-            lock(&self.heartbeat),
-        );
+        let report = Report {
+            kubernetes,
+            problems,
+        };
+        let mut last = lock(&self.heartbeat);
         if report != last.report || last.at == 0 || last.age() > heartbeat::PERIOD / 2 {
             *last = Heartbeat {
                 at: crate::sched::shared::now(),
@@ -225,10 +223,8 @@ fn start(
     name: &str,
     work: impl FnOnce(Arc<Shared>) -> Result<()> + Send + 'static,
 ) -> Result<()> {
-    let (shared, thread) = (
-        shared.clone(),
-        std::thread::Builder::new().name(name.into()),
-    );
+    let shared = shared.clone();
+    let thread = std::thread::Builder::new().name(name.into());
     let work = move || {
         let ended = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| work(shared.clone())));
         if let Ok(Err(error)) = ended {
@@ -288,8 +284,11 @@ impl Keeper<'_> {
 
     fn mend(&mut self, events: &mut Events) -> Result<Outcome> {
         let store = &self.shared.store;
-        let (state, boot, root) = (store.state()?, store.boot()?, cgroups::root().ok());
-        let (policy, mut folders) = (state.policy()?, BTreeSet::new());
+        let state = store.state()?;
+        let boot = store.boot()?;
+        let root = cgroups::root().ok();
+        let policy = state.policy()?;
+        let mut folders = BTreeSet::new();
         if let Some(root) = &root {
             folders.extend(
                 policy

@@ -84,7 +84,8 @@ mod tests {
                 .map(|pod| pod.uid.as_str())
                 .collect::<String>()
         };
-        let (reused, mut roster) = (Some([10, 0, 0, 1]), Roster::starting_with(Vec::new()));
+        let reused = Some([10, 0, 0, 1]);
+        let mut roster = Roster::starting_with(Vec::new());
         assert!(
             roster.put(pod("a", None))
                 && roster.put(pod("b", reused))

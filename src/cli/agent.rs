@@ -109,7 +109,8 @@ pub fn assign(args: &AssignArgs, out: Output) -> Result<()> {
         .iter()
         .try_for_each(|name| policy.class_named(name).map(drop))
         .map_err(|it| Usage(it.to_string()))?;
-    let (root, given) = (cgroups::root()?, args.cgroup.to_string_lossy());
+    let root = cgroups::root()?;
+    let given = args.cgroup.to_string_lossy();
     let path = std::path::Path::new(given.strip_prefix("0::").unwrap_or(&given));
     let below = [&*root, "/sys/fs/cgroup".as_ref()]
         .into_iter()

@@ -97,10 +97,8 @@ pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
 pub fn restore(allowed: &[Disruption], out: Output) -> Result<()> {
     let outcome = make(Target::Restore, allowed)?;
     if !outcome.obstacles.is_empty() {
-        let (obstacles, remedy) = (
-            outcome.obstacles.join("\n  "),
-            "The agent does the rest once it can, as does `restore`",
-        );
+        let obstacles = outcome.obstacles.join("\n  ");
+        let remedy = "The agent does the rest once it can, as does `restore`";
         return Err(BetweenStates(format!(
             "the policy is restored but for this:\n  {obstacles}\n{remedy}"
         ))

@@ -33,7 +33,8 @@ pub fn run(args: &Args, out: Output) -> Result<u8> {
             .map(|it| it.detail.as_str())
             .collect::<Vec<_>>()
     };
-    let (failures, warnings) = (details(Status::Fail), details(Status::Warn));
+    let failures = details(Status::Fail);
+    let warnings = details(Status::Warn);
     let mut report = json!({ "checks": checks, "warnings": warnings });
     if !failures.is_empty() {
         report["error"] = json!({ "message": failures.join("; ") });

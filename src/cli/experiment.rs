@@ -110,7 +110,8 @@ impl Common {
         replay: Option<&PathBuf>,
     ) -> Result<(Policy, Workload, String)> {
         let policy = Source::read(&self.policy)?.parse()?;
-        let (mut classes, mut duration) = (Class::all_of(&policy), self.duration.unwrap_or(usual));
+        let mut classes = Class::all_of(&policy);
+        let mut duration = self.duration.unwrap_or(usual);
         let mut requests = format!(
             "{} requests a second of {}, beside ",
             self.rate,
@@ -135,7 +136,8 @@ impl Common {
         } else {
             arrivals::poisson(&mut classes, self.rate, self.request, duration, self.seed);
         }
-        let (step, micro_step) = (self.step, self.micro_step.min(self.step));
+        let step = self.step;
+        let micro_step = self.micro_step.min(self.step);
         let words = format!(
             "{} of {requests}training steps of {} in pieces of {}",
             spell(duration),
@@ -243,7 +245,8 @@ pub fn simulate(args: &SimulateArgs, out: Output) -> Result<()> {
         std::fs::write(path, chart::svg(points, label))
             .with_context(|| format!("write {}", path.display()))?;
     }
-    let (switch, wake_up) = (model.context_switch, model.wake_up);
+    let switch = model.context_switch;
+    let wake_up = model.wake_up;
     let model =
         json!({ "context_switch_us": switch as f64 / 1e3, "wake_up_us": wake_up as f64 / 1e3 });
     out.finish(

@@ -19,10 +19,8 @@ fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
 }
 
 fn check(name: &str, generate: impl Fn(&Path)) {
-    let (committed, fresh) = (
-        Path::new(env!("CARGO_MANIFEST_DIR")).join(name),
-        tempfile::tempdir().unwrap(),
-    );
+    let committed = Path::new(env!("CARGO_MANIFEST_DIR")).join(name);
+    let fresh = tempfile::tempdir().unwrap();
     generate(fresh.path());
     if std::env::var_os("GPUWFQ_REGENERATE").is_some() {
         _ = fs::remove_dir_all(&committed);

@@ -199,11 +199,9 @@ fn render(status: &Value) -> String {
             .map(|name| label(name, &row[name]))
             .collect::<Labels>()
     };
-    let (links, gpus, link_labels) = (
-        || items(&status["links"]),
-        || items(&status["gpus"]),
-        ["interface", "direction"],
-    );
+    let links = || items(&status["links"]);
+    let gpus = || items(&status["gpus"]);
+    let link_labels = ["interface", "direction"];
     write(&mut text, NODE, [(Vec::new(), status.clone())]);
     write(&mut text, WEIGHTS, by_class(Vec::new(), &status["weights"]));
     write(&mut text, CLASSES, by_class(Vec::new(), &status["classes"]));

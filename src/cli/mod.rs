@@ -180,7 +180,8 @@ fn run(command: Command, out: Output) -> Result<u8> {
 }
 
 fn fail(out: Output, error: &anyhow::Error) -> u8 {
-    let (message, invalid) = (format!("{error:#}"), error.downcast_ref::<Invalid>());
+    let message = format!("{error:#}");
+    let invalid = error.downcast_ref::<Invalid>();
     if out.json {
         let problems = invalid.map_or(&[][..], |invalid| &invalid.0);
         _ = out.document(&json!({ "error": { "message": message, "problems": problems } }));

@@ -81,12 +81,10 @@ fn render(status: &Status) -> String {
     parts.extend(member_table(status));
     parts.extend(status.links.iter().map(|link| link_table(status, link)));
     if let Some(marker) = &status.marker {
-        let (id, hooks, attach, cgroups) = (
-            marker.program_id,
-            marker.hooks,
-            marker.attach,
-            marker.cgroups,
-        );
+        let id = marker.program_id;
+        let hooks = marker.hooks;
+        let attach = marker.attach;
+        let cgroups = marker.cgroups;
         parts.push(format!(
             "Marker: program {id}; {attach} hooks: {hooks}; cgroups matched: {cgroups}"
         ));

@@ -23,7 +23,8 @@ pub struct Args {
 pub fn run(args: &Args, out: Output) -> Result<()> {
     let source = Source::read(&args.policy)?;
     let policy = source.parse()?;
-    let (mut warnings, mut text) = (Vec::new(), vec![class_table(&policy)]);
+    let mut warnings = Vec::new();
+    let mut text = vec![class_table(&policy)];
     let links = policy
         .links
         .iter()

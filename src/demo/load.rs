@@ -105,7 +105,9 @@ pub fn round_trips(
     tick: &mut dyn FnMut(),
 ) -> Result<Vec<Duration>> {
     let mut connection = ends.map(Ends::connect).transpose()?;
-    let (start, mut times, mut message) = (Instant::now(), Vec::new(), [0; REQUEST_BYTES]);
+    let start = Instant::now();
+    let mut times = Vec::new();
+    let mut message = [0; REQUEST_BYTES];
     while start.elapsed() < time {
         if let Some((pod, client)) = &mut connection {
             let sent = Instant::now();

@@ -70,7 +70,8 @@ impl Sandbox {
 }
 
 fn enter_as_user(private: CloneFlags) -> Result<()> {
-    let (user, group) = (geteuid(), getegid());
+    let user = geteuid();
+    let group = getegid();
     unshare(private | CloneFlags::CLONE_NEWUSER)?;
     fs::write("/proc/self/setgroups", "deny")?;
     fs::write("/proc/self/uid_map", format!("0 {user} 1"))?;
@@ -80,7 +81,8 @@ fn enter_as_user(private: CloneFlags) -> Result<()> {
 impl Host {
     /// A new namespace at .2 of a /24, whose gateway is our end of a veth.
     fn behind(veth: &str, [a, b, c]: [u8; 3]) -> Result<Self> {
-        let (gateway, address) = (Ipv4Addr::new(a, b, c, 1), Ipv4Addr::new(a, b, c, 2));
+        let gateway = Ipv4Addr::new(a, b, c, 1);
+        let address = Ipv4Addr::new(a, b, c, 2);
         let namespace = on_own_thread(|| {
             unshare(CloneFlags::CLONE_NEWNET)?;
             Ok(File::open("/proc/thread-self/ns/net")?)

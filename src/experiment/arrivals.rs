@@ -12,10 +12,8 @@ const MAX_BYTES: u64 = 256 << 20;
 
 /// The urgent classes share `rate` equally.
 pub fn poisson(classes: &mut [Class], rate: f64, cost: Nanos, duration: Nanos, seed: u64) {
-    let (mut random, streams) = (
-        fastrand::Rng::with_seed(seed),
-        classes.iter().filter(|class| class.urgent).count(),
-    );
+    let mut random = fastrand::Rng::with_seed(seed);
+    let streams = classes.iter().filter(|class| class.urgent).count();
     for class in classes.iter_mut().filter(|class| class.urgent) {
         let mut time = 0.0;
         let times = std::iter::repeat_with(|| {
@@ -67,7 +65,9 @@ pub fn replay(classes: &mut [Class], path: &Path, cost: Nanos) -> Result<Nanos, 
         .trim(csv::Trim::All)
         .delimiter(delimiter);
 
-    let (mut columns, mut rows, mut first) = ([Some(0), Some(1), Some(2)], Vec::new(), true);
+    let mut columns = [Some(0), Some(1), Some(2)];
+    let mut rows = Vec::new();
+    let mut first = true;
     for record in builder.from_reader(&bytes[..]).into_records() {
         let record = record.map_err(|error| {
             at(error.position().map_or(1, |it| it.line()))

@@ -51,9 +51,12 @@ impl Bench {
         };
         let waves = workload.step.div_ceil(workload.micro_step);
         // A few waves of a long step say enough.
-        let (probe, wave) = (waves.min(20), workload.step / waves);
+        let probe = waves.min(20);
+        let wave = workload.step / waves;
         // Long enough for the GPU's clock to rise. The last pass only measures.
-        let (start, mut passes, mut last) = (Instant::now(), 0, false);
+        let start = Instant::now();
+        let mut passes = 0;
+        let mut last = false;
         while !last {
             passes += 1;
             last = passes > 4 && start.elapsed() > Duration::from_secs(1);
@@ -212,20 +215,19 @@ fn drive(
     duration: Nanos,
     cost: Nanos,
 ) -> Result<Tally> {
-    let (start, mut ends) = (Instant::now(), Vec::new());
-    let (now, run) = (
-        || start.elapsed().as_nanos() as Nanos,
-        || {
-            asks.send(
-                &Ask::Run {
-                    id: 0,
-                    job,
-                    read: Vec::new(),
-                },
-                &[],
-            )
-        },
-    );
+    let start = Instant::now();
+    let mut ends = Vec::new();
+    let now = || start.elapsed().as_nanos() as Nanos;
+    let run = || {
+        asks.send(
+            &Ask::Run {
+                id: 0,
+                job,
+                read: Vec::new(),
+            },
+            &[],
+        )
+    };
     let sleep_until =
         |time: Nanos| std::thread::sleep(Duration::from_nanos(time.saturating_sub(now())));
     std::thread::scope(|scope| {

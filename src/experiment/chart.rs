@@ -34,10 +34,8 @@ pub fn terminal(points: &[Point], label: &str) -> String {
         "Request p99, on a log scale"
     );
     for point in points {
-        let (latency, steps) = (
-            bar(height(point, decades(points))),
-            bar(point.training_per_second / fastest(points)),
-        );
+        let latency = bar(height(point, decades(points)));
+        let steps = bar(point.training_per_second / fastest(points));
         let p99 = format!("{:.1} ms", point.p99_ms);
         _ = write!(
             text,
@@ -62,7 +60,8 @@ pub fn svg(points: &[Point], label: &str) -> String {
         .max(fastest(points) / 10.0)
         .max(0.01)
         / 5.0;
-    let (from, to) = ((slowest - margin).max(0.0), fastest(points) + margin);
+    let from = (slowest - margin).max(0.0);
+    let to = fastest(points) + margin;
     let x = |steps: f64| LEFT + (steps - from) / (to - from) * (RIGHT - LEFT);
     let y = |part: f64| BOTTOM - part * (BOTTOM - TOP);
 
@@ -97,7 +96,8 @@ pub fn svg(points: &[Point], label: &str) -> String {
     // Ratios that land on one spot share a label.
     let mut spots: Vec<(f64, f64, String)> = Vec::new();
     for point in points {
-        let (x, y) = (x(point.training_per_second), y(height(point, (low, high))));
+        let x = x(point.training_per_second);
+        let y = y(height(point, (low, high)));
         match spots
             .last_mut()
             .filter(|spot| (spot.0 - x).abs() < 40.0 && (spot.1 - y).abs() < 12.0)

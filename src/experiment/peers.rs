@@ -14,14 +14,15 @@ struct Client {
 }
 
 pub(super) fn run(workload: &Workload, scheduler: Scheduler, switch: Nanos) -> Vec<Tally> {
-    let (mut clients, count) = (
-        vec![Client::default(); workload.classes.len()],
-        workload.classes.len(),
-    );
-    let (mut now, mut last, mut slice_left) = (0, None::<usize>, 0);
+    let mut clients = vec![Client::default(); workload.classes.len()];
+    let count = workload.classes.len();
+    let mut now = 0;
+    let mut last = None::<usize>;
+    let mut slice_left = 0;
     while now < workload.duration {
         let head = |index: usize| {
-            let (class, ends) = (&workload.classes[index], &clients[index].tally.ends);
+            let class = &workload.classes[index];
+            let ends = &clients[index].tally.ends;
             let (mut unit, kernels) = workload.unit(class, ends.len())?;
             // A trainer submits each step when the last has ended.
             unit.arrival = if class.requests.is_none() {

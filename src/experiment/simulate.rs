@@ -61,7 +61,8 @@ struct Kernel {
 fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
     // A time of 0 means "never" on a board.
     const ORIGIN: Nanos = SECOND;
-    let (control, table) = (Mapped::<Control>::private()?, Mapped::<Table>::private()?);
+    let control = Mapped::<Control>::private()?;
+    let table = Mapped::<Table>::private()?;
     let classes: Vec<_> = workload
         .classes
         .iter()
@@ -79,7 +80,9 @@ fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
         tally: Tally::default(),
     };
     let mut clients: Vec<Client> = seats.map(client).collect();
-    let (mut gpu, mut free_at, mut last) = (VecDeque::<Kernel>::new(), 0, None);
+    let mut gpu = VecDeque::<Kernel>::new();
+    let mut free_at = 0;
+    let mut last = None;
 
     for now in (0..=workload.duration).step_by(model.wake_up as usize) {
         while let Some(kernel) = gpu.pop_front_if(|kernel| kernel.end <= now) {

@@ -92,10 +92,8 @@ fn overload_starves_training_under_priority_and_not_under_wfq() {
 
 /// Two backlogged seats of equal weight, given as guess and true cost. Returns the GPU time of each.
 fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
-    let (control, table) = (
-        Mapped::<Control>::private().unwrap(),
-        Mapped::<Table>::private().unwrap(),
-    );
+    let control = Mapped::<Control>::private().unwrap();
+    let table = Mapped::<Table>::private().unwrap();
     let classes = classes.map(|name| control::Class::new(name, 5, false));
     control.publish(&classes);
     let mut seats = [0, 1].map(|index| {
@@ -107,7 +105,8 @@ fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
             1 + index as u64,
         ))
     });
-    let (mut now, mut used) = (SECOND, [0; 2]);
+    let mut now = SECOND;
+    let mut used = [0; 2];
     while now < 3 * SECOND {
         (0..2).for_each(|index| seats[index].set_waiting(now, true));
         let index = (0..2)
@@ -122,10 +121,8 @@ fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
 
 #[test]
 fn a_silent_client_holds_others_back_for_one_lease() {
-    let (control, table) = (
-        Mapped::<Control>::private().unwrap(),
-        Mapped::<Table>::private().unwrap(),
-    );
+    let control = Mapped::<Control>::private().unwrap();
+    let table = Mapped::<Table>::private().unwrap();
     let classes = [
         control::Class::new("a", 100, true),
         control::Class::new("b", 1, false),
@@ -146,7 +143,9 @@ fn a_silent_client_holds_others_back_for_one_lease() {
 
 #[test]
 fn short_jobs_go_in_order_and_do_not_starve_a_long_one() {
-    let (mut jobs, mut long, mut order) = (Jobs::default(), Standing::default(), Vec::new());
+    let mut jobs = Jobs::default();
+    let mut long = Standing::default();
+    let mut order = Vec::new();
     let mut short = vec![Standing::default(); 1000];
     jobs.insert(1000, &mut long);
     (0..2).for_each(|job| jobs.insert(job, &mut short[job as usize]));

@@ -89,14 +89,10 @@ impl Search<'_> {
                 .for_each(|(class, profile)| sums[*class] += of(profile));
             sums
         };
-        let (slices, memory) = (
-            by_class(|profile| profile.slices),
-            by_class(|profile| profile.size),
-        );
-        let (total, whole) = (
-            self.classes.iter().map(|(_, weight)| weight).sum::<u64>(),
-            self.gpu.compute_slices(),
-        );
+        let slices = by_class(|profile| profile.slices);
+        let memory = by_class(|profile| profile.size);
+        let total = self.classes.iter().map(|(_, weight)| weight).sum::<u64>();
+        let whole = self.gpu.compute_slices();
         let distance = self
             .classes
             .iter()

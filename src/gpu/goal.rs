@@ -55,7 +55,8 @@ pub fn users(policy: &Policy, entry: Option<&Entry>) -> Vec<usize> {
 
 /// The goals, and why the policy does not suit this node.
 pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<Error>) {
-    let (mut goals, mut refusals) = (BTreeMap::new(), Vec::new());
+    let mut goals = BTreeMap::new();
+    let mut refusals = Vec::new();
     for gpu in &seen.gpus {
         let mut entries = policy.gpus.iter().filter(|entry| entry.selects(&gpu.id));
         let Some(entry) = entries.next() else {

@@ -233,10 +233,8 @@ fn keep_parts(
     wanted: &[Share],
 ) -> (u64, Vec<Option<u32>>) {
     let worth = |part: &Part, share: &Share| {
-        let (busy, same) = (
-            gpu.processes_on(there.id, Some(part.id)).next().is_some(),
-            part.class == share.class,
-        );
+        let busy = gpu.processes_on(there.id, Some(part.id)).next().is_some();
+        let same = part.class == share.class;
         PART + u64::from(busy) * BUSY
             + u64::from(same) * if busy { BUSY_IN_SAME_CLASS } else { SAME_CLASS }
     };

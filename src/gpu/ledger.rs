@@ -152,8 +152,8 @@ impl Ledger {
                         uuid: part.and_then(|part| part.uuid.clone()),
                     }
                 });
-                let (profile, ours) =
-                    (placed.profile.clone(), there.is_none_or(|there| there.ours));
+                let profile = placed.profile.clone();
+                let ours = there.is_none_or(|there| there.ours);
                 record
                     .instances
                     .retain(|entry| (&entry.profile, entry.start) != (&profile, placed.start));

@@ -105,7 +105,8 @@ fn each_profile(known: u32, ask: impl Fn(u32) -> Result<Kind>) -> Result<Vec<Kin
 
 /// For calls that fill a buffer and return a count. `T` must be plain data.
 fn filled<T: Copy>(empty: T, fill: impl FnOnce(*mut T, &mut u32) -> Result<()>) -> Result<Vec<T>> {
-    let (mut items, mut count) = (vec![empty; PLENTY as usize], PLENTY);
+    let mut items = vec![empty; PLENTY as usize];
+    let mut count = PLENTY;
     fill(items.as_mut_ptr(), &mut count)?;
     items.truncate(count as usize);
     Ok(items)
@@ -133,7 +134,8 @@ pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
     const COMPUTE: u8 = 0;
     const GRAPHICS: u8 = 1;
     const MPS: u8 = 2;
-    let (nvml, mut found) = (device.nvml(), Vec::new());
+    let nvml = device.nvml();
+    let mut found = Vec::new();
     // These write longer entries than any header has.
     let early_535 = |version: String| {
         version
@@ -154,8 +156,10 @@ pub fn processes(device: &Device) -> Result<Option<Vec<Listed>>> {
     for kind in [COMPUTE, GRAPHICS, MPS] {
         // SAFETY: the handle is live, the entries are plain data, and `count` is their number.
         unsafe {
-            let (mut entries, mut count) = (vec![zeroed::<nvmlProcessInfo_t>(); ROOM], ROOM as u32);
-            let (handle, to) = (device.handle(), entries.as_mut_ptr());
+            let mut entries = vec![zeroed::<nvmlProcessInfo_t>(); ROOM];
+            let mut count = ROOM as u32;
+            let handle = device.handle();
+            let to = entries.as_mut_ptr();
             let answer = match kind {
                 COMPUTE => call!(
                     nvml,
@@ -195,7 +199,8 @@ pub fn kinds(device: &Device) -> Result<Vec<Kind>> {
             device.nvml(),
             nvmlDeviceGetGpuInstanceProfileInfoV(device.handle(), number, &mut info)
         )?;
-        let (name, multiprocessors) = (profile_name(&info.name), info.multiprocessorCount);
+        let name = profile_name(&info.name);
+        let multiprocessors = info.multiprocessorCount;
         Ok(Kind {
             id: info.id,
             name,
@@ -240,7 +245,8 @@ pub fn set_mode(device: &Device, on: bool) -> Result<Result<(), NvmlError>> {
 
 /// The GPU instance and compute instance behind a MIG device.
 pub fn ids(mig: &Device) -> Result<(u32, u32)> {
-    let (mut instance, mut part) = (0, 0);
+    let mut instance = 0;
+    let mut part = 0;
     // SAFETY: the handle is live, and the pointers are to locals.
     unsafe {
         call!(
@@ -303,11 +309,9 @@ impl<'a> GpuInstance<'a> {
     }
 
     pub fn create(device: &Device<'a>, kind: &Kind, (start, size): Run) -> Result<Self> {
-        let (nvml, place, mut handle) = (
-            device.nvml(),
-            nvmlGpuInstancePlacement_t { start, size },
-            null_mut(),
-        );
+        let nvml = device.nvml();
+        let place = nvmlGpuInstancePlacement_t { start, size };
+        let mut handle = null_mut();
         // SAFETY: the handle is live, and the pointers are to locals.
         unsafe {
             call!(
@@ -353,7 +357,8 @@ impl<'a> GpuInstance<'a> {
                     &mut info
                 )
             )?;
-            let (name, multiprocessors) = (profile_name(&info.name), info.multiprocessorCount);
+            let name = profile_name(&info.name);
+            let multiprocessors = info.multiprocessorCount;
             Ok(Kind {
                 id: info.id,
                 name,
@@ -384,7 +389,8 @@ impl<'a> GpuInstance<'a> {
     }
 
     pub fn parts(&self) -> Result<Vec<ComputeInstance<'a>>> {
-        let (nvml, mut parts) = (self.nvml, Vec::<ComputeInstance>::new());
+        let nvml = self.nvml;
+        let mut parts = Vec::<ComputeInstance>::new();
         for kind in self.part_kinds()? {
             // SAFETY: the handle is live and the buffer is ample.
             let handles = filled(null_mut(), |buffer, count| unsafe {
@@ -416,7 +422,8 @@ impl<'a> GpuInstance<'a> {
 
     /// With no `run`, the driver chooses.
     pub fn create_part(&self, kind: &Kind, run: Option<Run>) -> Result<()> {
-        let (nvml, mut made) = (self.nvml, null_mut());
+        let nvml = self.nvml;
+        let mut made = null_mut();
         // SAFETY: the handle is live, and the pointers are to locals.
         unsafe {
             match run.map(|(start, size)| nvmlComputeInstancePlacement_t { start, size }) {

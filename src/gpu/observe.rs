@@ -99,7 +99,8 @@ pub fn gpu(device: &Device, index: u32) -> Result<Gpu> {
 }
 
 fn read_mig(device: &Device, gpu: &mut Gpu) -> Result<()> {
-    let (mut profiles, mut instances) = (Vec::new(), Vec::new());
+    let mut profiles = Vec::new();
+    let mut instances = Vec::new();
     for kind in nvml::kinds(device)? {
         let runs = supported(nvml::placements(device, &kind))?.unwrap_or_default();
         for live in if gpu.mig_on() {
@@ -157,10 +158,8 @@ pub fn mig_devices<'a>(device: &Device<'a>) -> Result<Vec<Device<'a>>> {
 }
 
 fn add_mig_device(gpu: &mut Gpu, mig: &Device) -> Result<()> {
-    let ((instance, part), uuid) = (
-        nvml::ids(mig)?,
-        mig.uuid().context("read a MIG device's UUID")?,
-    );
+    let (instance, part) = nvml::ids(mig)?;
+    let uuid = mig.uuid().context("read a MIG device's UUID")?;
     if gpu.hidden {
         // Its name ends in its profile, which is all that we can learn of its instance.
         let name = mig.name().unwrap_or_default();

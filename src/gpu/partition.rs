@@ -32,13 +32,12 @@ pub fn all(policy: &Policy, seen: &Observed) -> Vec<Partition> {
         goals: goal::goals(policy, seen).0,
         disruptive: false,
     };
-    let (plan, mut partitions) = (Plan::new(&wanted, seen), Vec::new());
+    let plan = Plan::new(&wanted, seen);
+    let mut partitions = Vec::new();
     for gpu in &seen.gpus {
         let entry = goal::entry_for(policy, gpu);
-        let (classes, reserved) = (
-            goal::users(policy, entry),
-            entry.is_some_and(|entry| !entry.reserve.is_empty()),
-        );
+        let classes = goal::users(policy, entry);
+        let reserved = entry.is_some_and(|entry| !entry.reserve.is_empty());
         let whole = Partition {
             gpu: gpu.id.index,
             mig: None,

@@ -233,7 +233,9 @@ fn pinned<'a>(gpu: &Gpu, instances: impl Iterator<Item = &'a Instance>) -> Vec<P
             class: part.class.clone(),
             kept: None,
         });
-        let (profile, start, size) = (instance.profile.clone(), instance.start, instance.size);
+        let profile = instance.profile.clone();
+        let start = instance.start;
+        let size = instance.size;
         match gpu.profile(&profile) {
             Some(profile) => layout::at(gpu, profile, start, parts.collect()),
             None => Placed {

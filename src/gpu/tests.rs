@@ -166,7 +166,9 @@ fn every_change_destroys_the_fewest_instances_possible() {
     );
     for gpu in [Model::A30, Model::A100Small].map(gpu) {
         let layouts = brute_force(&gpu);
-        let (targets, mut destroyed, mut wiped) = (by_multiset(&layouts), 0, 0);
+        let targets = by_multiset(&layouts);
+        let mut destroyed = 0;
+        let mut wiped = 0;
         for (before, (profiles, placings)) in layouts
             .iter()
             .flat_map(|before| targets.iter().map(move |it| (before, it)))

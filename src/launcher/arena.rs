@@ -44,11 +44,9 @@ impl Arenas {
         control: &'static Control,
         table: &'static Table,
     ) -> Result<Self> {
-        let (total, room, frees) = (
-            context.memory_total,
-            context.memory_free / 20 * 19,
-            Stream::new(0)?,
-        );
+        let total = context.memory_total;
+        let room = context.memory_free / 20 * 19;
+        let frees = Stream::new(0)?;
         Ok(Self {
             control,
             total,
@@ -103,10 +101,8 @@ impl Arenas {
                 .memory
                 .map(|limit: Limit| limit.of(self.total))
         };
-        let (taken, others) = (
-            held.keys().filter_map(written).sum(),
-            held.keys().filter(|it| written(it).is_none()).count(),
-        );
+        let taken = held.keys().filter_map(written).sum();
+        let others = held.keys().filter(|it| written(it).is_none()).count();
         written(&class).unwrap_or(self.room.saturating_sub(taken) / others.max(1) as u64)
     }
 
@@ -114,7 +110,8 @@ impl Arenas {
     pub fn allocate(self: &Arc<Self>, class: u64, bytes: u64, stream: &Stream) -> Result<Memory> {
         let charged = bytes.next_multiple_of(GRAIN);
         let mut held = lock(&self.held);
-        let (limit, used) = (self.limit(class, &held), held.entry(class).or_default());
+        let limit = self.limit(class, &held);
+        let used = held.entry(class).or_default();
         // Only a written limit binds other processes.
         let written = self
             .control

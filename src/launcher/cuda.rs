@@ -61,7 +61,8 @@ fn load_driver() -> Result<()> {
                 "the libcuda.so found first is the toolkit's stub; take its folder out of LD_LIBRARY_PATH"
             );
         }
-        let (major, minor) = (version / 1000, version % 1000 / 10);
+        let major = version / 1000;
+        let minor = version % 1000 / 10;
         ensure!(
             version >= OLDEST,
             "the driver has CUDA {major}.{minor}, and the launcher needs 12.4 (driver 550) or later"
@@ -77,10 +78,8 @@ fn load_driver() -> Result<()> {
 pub fn preemptible() -> Result<Vec<(String, bool)>> {
     load_driver()?;
     let ask = |ordinal| {
-        let (device, which) = (
-            result::device::get(ordinal)?,
-            Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED,
-        );
+        let device = result::device::get(ordinal)?;
+        let which = Attribute::CU_DEVICE_ATTRIBUTE_COMPUTE_PREEMPTION_SUPPORTED;
         // SAFETY: the device is the driver's own.
         Ok((
             result::device::get_name(device)?,
@@ -144,7 +143,8 @@ impl Context {
             ];
             let most_shared =
                 attribute(Attribute::CU_DEVICE_ATTRIBUTE_MAX_SHARED_MEMORY_PER_BLOCK_OPTIN)?;
-            let (capability, pool) = (major * 10 + minor, Pool(pool));
+            let capability = major * 10 + minor;
+            let pool = Pool(pool);
             // Only this version names a MIG instance, and not its parent.
             let mut uuid = sys::CUuuid { bytes: [0; 16] };
             sys::cuDeviceGetUuid_v2(&mut uuid, device)
@@ -161,10 +161,8 @@ impl Context {
                     Attribute::CU_DEVICE_ATTRIBUTE_MAX_THREADS_PER_MULTIPROCESSOR,
                 )? as u32,
             };
-            let (uuid, priorities) = (
-                uuid.bytes.map(|byte| byte as u8),
-                (greatest..=least).collect(),
-            );
+            let uuid = uuid.bytes.map(|byte| byte as u8);
+            let priorities = (greatest..=least).collect();
             Ok(Self {
                 handle,
                 capability,
@@ -351,7 +349,9 @@ pub struct Function {
 impl Module {
     /// PTX, a cubin or a fat binary. The driver takes no length, so it trusts a binary's own headers.
     pub fn load(image: &[u8]) -> Result<Self> {
-        let (image, mut log, mut module) = ([image, &[0]].concat(), [0u8; 4096], null_mut());
+        let image = [image, &[0]].concat();
+        let mut log = [0u8; 4096];
+        let mut module = null_mut();
         let mut options = [
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER,
             CUjit_option::CU_JIT_ERROR_LOG_BUFFER_SIZE_BYTES,
@@ -398,7 +398,9 @@ impl Module {
             }
             other => other.named("find the kernel")?,
         };
-        let (mut sizes, mut offset, mut size) = (Vec::new(), 0, 0);
+        let mut sizes = Vec::new();
+        let mut offset = 0;
+        let mut size = 0;
         loop {
             // SAFETY: the function is live, and the pointers are to locals.
             match unsafe { sys::cuFuncGetParamInfo(handle, sizes.len(), &mut offset, &mut size) } {

@@ -53,14 +53,12 @@ impl Kind {
 
     pub fn read(self, path: &Path, bytes: u64) -> Result<Vec<u8>> {
         const LONGEST_NUMBER: u64 = 64;
-        let (most, mut contents) = (
-            if is_text(path) {
-                bytes.saturating_mul(LONGEST_NUMBER) + 4096
-            } else {
-                bytes
-            },
-            Vec::new(),
-        );
+        let most = if is_text(path) {
+            bytes.saturating_mul(LONGEST_NUMBER) + 4096
+        } else {
+            bytes
+        };
+        let mut contents = Vec::new();
         File::open(path)
             .and_then(|file| file.take(most + 1).read_to_end(&mut contents))
             .with_context(|| format!("read {}", path.display()))?;
@@ -79,7 +77,8 @@ impl Kind {
                 })?);
             }
         }
-        let (wanted, found) = (bytes / self.size(), contents.len() as u64);
+        let wanted = bytes / self.size();
+        let found = contents.len() as u64;
         let found = if found > bytes {
             "more".into()
         } else {

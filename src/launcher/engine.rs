@@ -67,7 +67,8 @@ impl Engine {
         table: &'static Table,
     ) -> Result<Self> {
         let (classes, lanes, flows, timers, costs) = Default::default();
-        let (device, streams) = (context.uuid, Streams::new(context)?);
+        let device = context.uuid;
+        let streams = Streams::new(context)?;
         Ok(Self {
             mode,
             control,
@@ -118,7 +119,8 @@ impl Engine {
 
     /// A sleep can overrun the fair queue's whole lookahead, so we spin while an end is near, as CUDA's own waits do.
     fn time_to_spare(&self) -> Nanos {
-        let (now, lanes) = (now(), || self.lanes.values());
+        let now = now();
+        let lanes = || self.lanes.values();
         let next_end = lanes().filter_map(|lane| lane.pieces.next_end()).min();
         let waiting = lanes().any(|lane| lane.jobs.first().is_some());
         let timer = self
@@ -188,7 +190,8 @@ impl Engine {
     fn obey(&mut self, order: Order) {
         match order {
             Order::Run(request) => {
-                let (job, fate) = (request.job.clone(), Fate::default());
+                let job = request.job.clone();
+                let fate = Fate::default();
                 let needs = job
                     .after
                     .iter()
@@ -215,7 +218,8 @@ impl Engine {
     /// Keeps the class's depth in step with whatever `change` takes off the job's queue.
     fn with_flow<T>(&mut self, job: u64, change: impl FnOnce(&mut Flow) -> T) -> Option<T> {
         let flow = self.flows.get_mut(&job)?;
-        let (class, before) = (flow.job().map(|job| job.client.class), flow.queue.len());
+        let class = flow.job().map(|job| job.client.class);
+        let before = flow.queue.len();
         let result = change(flow);
         if let Some(lane) = class.and_then(|class| self.lanes.get_mut(&class)) {
             lane.depth -= before - flow.queue.len();
@@ -239,7 +243,8 @@ impl Engine {
             let class = waiters
                 .chain(flow.job().map(|job| job.client.class))
                 .max_by_key(|class| self.terms(*class));
-            let (class, was) = (class.unwrap_or(flow.class), flow.class);
+            let class = class.unwrap_or(flow.class);
+            let was = flow.class;
             self.lane(class);
             let Some(flow) = self.flows.get_mut(&job) else {
                 continue;
@@ -292,7 +297,9 @@ impl Engine {
     /// Returns whether it stopped with more to launch.
     fn dispatch(&mut self) -> Result<bool> {
         for _ in 0..AT_A_TIME {
-            let (now, fair, mut offers) = (now(), self.mode == Mode::Fair, Vec::new());
+            let now = now();
+            let fair = self.mode == Mode::Fair;
+            let mut offers = Vec::new();
             for (class, lane) in &mut self.lanes {
                 match lane
                     .jobs

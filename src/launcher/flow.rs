@@ -67,10 +67,8 @@ pub struct Batch {
 impl Batch {
     pub fn report(&self) {
         for Waiting { request, .. } in &self.runs {
-            let (gpu_us, wait_us) = (
-                self.gpu_time.get() / 1000,
-                self.began.saturating_sub(request.arrived) / 1000,
-            );
+            let gpu_us = self.gpu_time.get() / 1000;
+            let wait_us = self.began.saturating_sub(request.arrived) / 1000;
             let outputs = request
                 .outputs
                 .iter()
@@ -217,10 +215,8 @@ impl Flow {
             likeness,
             ..
         } = &job.nodes[node];
-        let ([x, y, z], rows) = (
-            kernel.grid.xyz().map(u64::from),
-            self.batch_size(job).max(1) as u64,
-        );
+        let [x, y, z] = kernel.grid.xyz().map(u64::from);
+        let rows = self.batch_size(job).max(1) as u64;
         let per_wave = costs.get(likeness).and_then(|cost| cost.predicted());
         let mut blocks = x - u64::from(done);
         if divide && kernel.divisible {
@@ -242,7 +238,8 @@ impl Flow {
 
     /// The batch under way, starting one if there is none. The flag says that it is new.
     pub fn batch(&mut self, now: Nanos) -> Option<(Rc<Batch>, bool)> {
-        let (job, new) = (self.job()?.clone(), self.progress.is_none());
+        let job = self.job()?.clone();
+        let new = self.progress.is_none();
         if new {
             let runs = self.queue.drain(..self.batch_size(&job)).collect();
             let batch = Rc::new(Batch {
@@ -273,7 +270,8 @@ impl Flow {
             return Ok(None);
         };
         let batch = progress.batch.clone();
-        let (job, node) = (&batch.job, &batch.job.nodes[progress.node]);
+        let job = &batch.job;
+        let node = &batch.job.nodes[progress.node];
         let stream = stream_for(node.lane);
         let row = |index: usize, row: usize| {
             let buffer = &job.spec.buffers[index];
@@ -317,14 +315,10 @@ impl Flow {
             Value::FirstBlock => progress.block.into(),
             Value::Batch => batch.runs.len() as u64,
         };
-        let ([x, y, z], mut values) = (
-            node.kernel.grid.xyz(),
-            node.values.iter().map(value).collect::<Vec<_>>(),
-        );
-        let (grid, block) = (
-            [cut.blocks, y * batch.runs.len() as u32, z],
-            node.kernel.block.xyz(),
-        );
+        let [x, y, z] = node.kernel.grid.xyz();
+        let mut values = node.values.iter().map(value).collect::<Vec<_>>();
+        let grid = [cut.blocks, y * batch.runs.len() as u32, z];
+        let block = node.kernel.block.xyz();
         let launched = streams.get(stream).launch(
             &node.function,
             grid,

@@ -112,7 +112,8 @@ impl JobFile {
             "this gpuwfq reads job files of version 1, not {}",
             written.version
         );
-        let (folder, runs) = (path.parent().unwrap_or(path), written.runs.unwrap_or(1));
+        let folder = path.parent().unwrap_or(path);
+        let runs = written.runs.unwrap_or(1);
         ensure!((1..=MAX_RUNS).contains(&runs), "`runs` is 1 to {MAX_RUNS}");
         let language = match written
             .code
@@ -126,7 +127,8 @@ impl JobFile {
             Some("cu") => Language::Cuda,
             _ => bail!("`code` must end in .ptx, .cubin, .fatbin or .cu"),
         };
-        let (code_path, mut code) = (folder.join(&written.code), Vec::new());
+        let code_path = folder.join(&written.code);
+        let mut code = Vec::new();
         let read = std::fs::File::open(&code_path)
             .and_then(|file| file.take(spec::MAX_CODE + 1).read_to_end(&mut code));
         read.with_context(|| format!("read {}", code_path.display()))?;

@@ -135,11 +135,9 @@ impl Loader {
         });
         let buffers = buffers.collect::<Result<Vec<_>>>()?;
 
-        let (mut nodes, mut position, mut continued) = (
-            Vec::<Node>::new(),
-            vec![0; order.len()],
-            vec![false; order.len()],
-        );
+        let mut nodes = Vec::<Node>::new();
+        let mut position = vec![0; order.len()];
+        let mut continued = vec![false; order.len()];
         for (index, needs) in order {
             let kernel = &spec.kernels[index];
             let mut node = self
@@ -188,10 +186,8 @@ impl Loader {
             jobs.len() < MAX_JOBS,
             "the device already holds {MAX_JOBS} jobs; try later"
         );
-        let (number, engine) = (
-            self.next.fetch_add(1, Ordering::Relaxed),
-            self.engine.clone(),
-        );
+        let number = self.next.fetch_add(1, Ordering::Relaxed);
+        let engine = self.engine.clone();
         let job = Arc::new(Job {
             number,
             client,
@@ -274,12 +270,14 @@ impl Loader {
         code: u64,
     ) -> Result<Node> {
         let function = module.function(&kernel.function)?;
-        let (takes, given) = (function.sizes.len(), kernel.args.len());
+        let takes = function.sizes.len();
+        let given = kernel.args.len();
         ensure!(
             takes == given,
             "it takes {takes} arguments, and is given {given}"
         );
-        let (mut values, mut numbers) = (Vec::new(), Vec::new());
+        let mut values = Vec::new();
+        let mut numbers = Vec::new();
         for (position, (argument, size)) in (1..).zip(kernel.args.iter().zip(&function.sizes)) {
             let (value, given) = match argument {
                 Argument::Name(name) if name == spec::FIRST_BLOCK => (Value::FirstBlock, 4),

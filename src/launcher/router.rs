@@ -68,10 +68,8 @@ impl Drop for Worker {
 impl Router {
     /// Under the applied policy, in the node's one queue.
     pub fn for_node(store: Store) -> Result<Self> {
-        let (control, queue) = (
-            store.run_dir.join(control::FILE),
-            store.run_dir.join(board::FILE),
-        );
+        let control = store.run_dir.join(control::FILE);
+        let queue = store.run_dir.join(board::FILE);
         let router = Self::new(
             Source::Node(store),
             Setup {
@@ -179,10 +177,8 @@ impl Router {
                 &groups_of(peer.uid().into(), peer.gid().into()),
             )?;
         }
-        let (class, choice) = (
-            policy.classes[index].name.clone(),
-            self.choice(&policy, index),
-        );
+        let class = policy.classes[index].name.clone();
+        let choice = self.choice(&policy, index);
         let (visible, ordinal, sharers) = match choice.devices {
             None => (None, instance, (0..policy.classes.len()).collect()),
             Some(devices) => {
@@ -238,10 +234,8 @@ impl Router {
 
     fn hand_over(&self, place: Place, socket: &UnixStream, message: &[u8]) -> Result<()> {
         let send = |worker: &Worker| {
-            let (to, rights) = (
-                worker.socket.as_ref().map_or(-1, AsRawFd::as_raw_fd),
-                [socket.as_raw_fd()],
-            );
+            let to = worker.socket.as_ref().map_or(-1, AsRawFd::as_raw_fd);
+            let rights = [socket.as_raw_fd()];
             socket::sendmsg::<()>(
                 to,
                 &[IoSlice::new(message)],

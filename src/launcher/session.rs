@@ -55,16 +55,14 @@ impl Session {
 
     /// Returns when the connection has ended, with all that it held let go.
     pub fn serve(self) {
-        let (
-            Self {
-                socket,
-                loader,
-                client,
-                reply,
-                answers,
-            },
-            owed,
-        ) = (self, AtomicUsize::new(0));
+        let Self {
+            socket,
+            loader,
+            client,
+            reply,
+            answers,
+        } = self;
+        let owed = AtomicUsize::new(0);
         let stream = || loader.context.enter().and_then(|()| Stream::new(0));
         std::thread::scope(|scope| {
             scope.spawn(|| {
@@ -255,14 +253,12 @@ impl Reader<'_> {
         payload: &mut impl Read,
         length: u64,
     ) -> Result<()> {
-        let (
-            Held {
-                job,
-                cancelled,
-                engine,
-            },
-            arrived,
-        ) = (self.jobs.get(&number).context(NO_JOB)?, now());
+        let Held {
+            job,
+            cancelled,
+            engine,
+        } = self.jobs.get(&number).context(NO_JOB)?;
+        let arrived = now();
         let sent = || {
             job.spec
                 .buffers
@@ -279,7 +275,8 @@ impl Reader<'_> {
             read.len() <= job.spec.buffers.len(),
             "it reads more buffers than the job has"
         );
-        let (mut inputs, mut outputs) = (Vec::new(), Vec::new());
+        let mut inputs = Vec::new();
+        let mut outputs = Vec::new();
         for (index, buffer) in sent() {
             let memory = self.allocate(buffer.bytes)?;
             load::upload(&self.stream, memory.address, buffer.bytes, payload, |_| {})?;
@@ -291,7 +288,9 @@ impl Reader<'_> {
             self.stream.drain()?;
             outputs.push((index, Arc::new(memory)));
         }
-        let (job, cancelled, reply) = (job.clone(), cancelled.clone(), self.reply.clone());
+        let job = job.clone();
+        let cancelled = cancelled.clone();
+        let reply = self.reply.clone();
         _ = engine.send(Order::Run(Request {
             id,
             job,

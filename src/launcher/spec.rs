@@ -220,7 +220,8 @@ impl Spec {
     }
 
     fn check_kernel(&self, kernel: &Kernel) -> Result<()> {
-        let ([x, y, z], block) = (kernel.grid.xyz(), kernel.block.xyz());
+        let [x, y, z] = kernel.grid.xyz();
+        let block = kernel.block.xyz();
         ensure!(
             (1..1 << 31).contains(&x) && [y, z].iter().all(|it| (1..1 << 16).contains(it)),
             "its grid is out of CUDA's range"
@@ -253,7 +254,8 @@ impl Spec {
             .iter()
             .enumerate()
             .for_each(|(index, kernel)| named.entry(kernel.label()).or_default().push(index));
-        let (mut needs, mut followers) = (Vec::new(), vec![Vec::new(); self.kernels.len()]);
+        let mut needs = Vec::new();
+        let mut followers = vec![Vec::new(); self.kernels.len()];
         for (index, kernel) in self.kernels.iter().enumerate() {
             let find = |name: &String| match named.get(name.as_str()).map(Vec::as_slice) {
                 Some([only]) => Ok(*only),
@@ -278,10 +280,8 @@ impl Spec {
             needs.push(before);
         }
         let mut unmet: Vec<usize> = needs.iter().map(BTreeSet::len).collect();
-        let (mut free, mut order) = (
-            BTreeSet::from_iter((0..unmet.len()).filter(|index| unmet[*index] == 0)),
-            Vec::new(),
-        );
+        let mut free = BTreeSet::from_iter((0..unmet.len()).filter(|index| unmet[*index] == 0));
+        let mut order = Vec::new();
         while let Some(index) = free.pop_first() {
             order.push((index, needs[index].iter().copied().collect()));
             for follower in &followers[index] {

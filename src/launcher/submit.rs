@@ -50,7 +50,8 @@ pub fn run(server: Server, paths: &[PathBuf]) -> Vec<Report> {
     };
     let needs: Vec<Vec<usize>> = files.iter().map(needs).collect();
     let one = |index: usize, file: Result<JobFile>| {
-        let ((name, queued), mut connection) = (&milestones[index], None);
+        let (name, queued) = &milestones[index];
+        let mut connection = None;
         let mut report = Report {
             name: name.clone(),
             invalid: file.is_err(),
@@ -94,7 +95,8 @@ pub fn run(server: Server, paths: &[PathBuf]) -> Vec<Report> {
 }
 
 fn in_cycle(needs: &[Vec<usize>], job: usize) -> bool {
-    let (mut reached, mut todo) = (vec![false; needs.len()], needs[job].clone());
+    let mut reached = vec![false; needs.len()];
+    let mut todo = needs[job].clone();
     while let Some(next) = todo.pop() {
         if !std::mem::replace(&mut reached[next], true) {
             todo.extend(&needs[next]);
@@ -131,7 +133,8 @@ fn run_all(
     queued: &OnceLock<Option<u64>>,
     report: &mut Report,
 ) -> Result<()> {
-    let (Connection { asks, answers, .. }, began) = (connection, Instant::now());
+    let Connection { asks, answers, .. } = connection;
+    let began = Instant::now();
     let buffers = || file.spec.buffers.iter().zip(&file.buffers).enumerate();
     let read_by = |run: u64| {
         let wanted = buffers()

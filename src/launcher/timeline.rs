@@ -50,10 +50,8 @@ impl Timeline {
                 .as_ref()
                 .map_or(Ok(Nanos::MAX), |last| mark.event.since(&last.event))
         };
-        let (interval, unspoken) = (
-            piece.end.event.since(&piece.start.event)?,
-            since_last(&piece.end)?,
-        );
+        let interval = piece.end.event.since(&piece.start.event)?;
+        let unspoken = since_last(&piece.end)?;
         let mut before = unspoken.saturating_sub(interval);
         for other in flights.iter_mut().filter_map(|flight| flight.front_mut()) {
             if before > 0 && other.start.event.happened()? {

@@ -53,15 +53,14 @@ struct Sessions {
 }
 
 pub fn run(setup: &str) -> Result<()> {
-    let (started, sessions) = (
-        start(&serde_json::from_str(setup)?),
-        Arc::new(Mutex::new(Sessions::default())),
-    );
+    let started = start(&serde_json::from_str(setup)?);
+    let sessions = Arc::new(Mutex::new(Sessions::default()));
     let (loader, mut engine, orders) = match started {
         Ok(started) => started,
         Err(error) => {
             // We were started for a connection, which should hear why.
-            let (message, first) = (format!("{error:#}"), next_connection());
+            let message = format!("{error:#}");
+            let first = next_connection();
             _ = socket::shutdown(ROUTER, socket::Shutdown::Read);
             first
                 .into_iter()
@@ -92,10 +91,8 @@ pub fn run(setup: &str) -> Result<()> {
     // From here the router's sends fail, and it starts our successor.
     _ = socket::shutdown(ROUTER, socket::Shutdown::Read);
     _ = acceptor.join();
-    let (open, deadline) = (
-        std::mem::take(&mut lock(&sessions).open),
-        Instant::now() + LAST_WORDS,
-    );
+    let open = std::mem::take(&mut lock(&sessions).open);
+    let deadline = Instant::now() + LAST_WORDS;
     open.iter().for_each(|(reply, _)| {
         reply.send(
             Answer::Closed {
@@ -124,11 +121,10 @@ fn start(setup: &Setup) -> Result<(Arc<Loader>, Engine, Receiver<Order>)> {
     let table = Mapped::<Table>::open(&setup.queue, true)
         .with_context(|| unapplied(&setup.queue))?
         .leak();
-    let (context, (sender, orders)) = (Context::open(setup.ordinal)?, channel());
-    let (engine, arenas) = (
-        Engine::new(&context, setup.mode, control, table)?,
-        Arenas::new(&context, control, table)?,
-    );
+    let context = Context::open(setup.ordinal)?;
+    let (sender, orders) = channel();
+    let engine = Engine::new(&context, setup.mode, control, table)?;
+    let arenas = Arenas::new(&context, control, table)?;
     Ok((
         Arc::new(Loader::new(context, arenas, sender)),
         engine,
@@ -137,7 +133,8 @@ fn start(setup: &Setup) -> Result<(Arc<Loader>, Engine, Receiver<Order>)> {
 }
 
 fn next_connection() -> Option<(UnixStream, Handover)> {
-    let (mut bytes, mut space) = ([0; 8192], nix::cmsg_space!(RawFd));
+    let mut bytes = [0; 8192];
+    let mut space = nix::cmsg_space!(RawFd);
     let mut buffers = [IoSliceMut::new(&mut bytes)];
     let message = socket::recvmsg::<()>(
         ROUTER,

@@ -76,12 +76,11 @@ impl<K: Ord + Copy, V: PartialEq + Copy> Edits<K, V> {
 
 impl Patch {
     pub fn between(old: &Tables, new: &Tables) -> Self {
-        let (a, b) = (old.config, new.config);
+        let a = old.config;
+        let b = new.config;
         let depths = [a.depths[0] | b.depths[0], a.depths[1] | b.depths[1]];
-        let (has_cgroups, has_pod_addresses) = (
-            a.has_cgroups | b.has_cgroups,
-            a.has_pod_addresses | b.has_pod_addresses,
-        );
+        let has_cgroups = a.has_cgroups | b.has_cgroups;
+        let has_pod_addresses = a.has_pod_addresses | b.has_pod_addresses;
         let meanwhile = Config {
             depths,
             has_cgroups,

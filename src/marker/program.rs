@@ -226,7 +226,8 @@ impl Program {
         {
             learnt.insert(address, cgroup, 0)?;
         }
-        let (old, mut new) = (old.counters()?, self.counters()?);
+        let old = old.counters()?;
+        let mut new = self.counters()?;
         for index in 0..old.len() {
             let values: PerCpuValues<u64> = old.get(&index, 0)?;
             if values.iter().any(|count| *count > 0) {

@@ -24,7 +24,9 @@ pub fn diff(
     our_clsacts: &BTreeSet<u32>,
     is_ours: impl Fn(&HookFilter) -> bool,
 ) -> Phases {
-    let (mut build, mut clear, mut last) = (Vec::new(), Vec::new(), Vec::new());
+    let mut build = Vec::new();
+    let mut clear = Vec::new();
+    let mut last = Vec::new();
     let on = |path: Path| move |action| Step { path, action };
     let exists = |index: &u32| seen.interfaces.contains_key(index);
 
@@ -53,7 +55,8 @@ pub fn diff(
     }
 
     for (path, tree) in wanted.trees.iter().filter(|(path, _)| exists(&path.0)) {
-        let (index, root) = (path.0, seen.roots.get(path));
+        let index = path.0;
+        let root = seen.roots.get(path);
         let mut actions = match seen.ifbs.get(&index).map(|ifb| seen.interfaces[ifb].up) {
             None if path.1 == Ingress => vec![Action::AddIfb],
             Some(false) if path.1 == Ingress => vec![Action::RaiseIfb],
@@ -125,7 +128,8 @@ fn tree_actions(wanted: &Tree, root: Option<&Root>) -> (Vec<Action>, Vec<Action>
 
 /// Changes our own tree in place, so that its counters and queued packets stay.
 pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
-    let (mut first, mut then) = (Vec::new(), Vec::new());
+    let mut first = Vec::new();
+    let mut then = Vec::new();
     let mut now = found.tree.clone();
     first.extend(found.strays.iter().map(|id| Action::DeleteFilters {
         dscp: None,
@@ -169,7 +173,9 @@ pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
                 class: class.clone(),
             }),
             Some(old) if old.leaf != class.leaf && !matches!(class.leaf, Leaf::Other(_)) => {
-                let (label, from, to) = (class.label.clone(), old.leaf.clone(), class.leaf.clone());
+                let label = class.label.clone();
+                let from = old.leaf.clone();
+                let to = class.leaf.clone();
                 first.push(Action::SetLeaf {
                     minor: *minor,
                     label,

@@ -90,7 +90,8 @@ pub fn execute(netlink: &mut Netlink, step: &Step) -> Result<()> {
 }
 
 fn attempt(netlink: &mut Netlink, Step { path, action }: &Step) -> Result<()> {
-    let (uplink, ingress) = (path.0, hook_parent(Direction::Ingress));
+    let uplink = path.0;
+    let ingress = hook_parent(Direction::Ingress);
     let redirect = FilterId {
         priority: REDIRECT_PRIORITY,
         protocol: ALL_PROTOCOLS,
@@ -228,13 +229,11 @@ pub fn attach_program(
     fd: BorrowedFd<'_>,
     name: &str,
 ) -> Result<()> {
-    let (id, program) = (
-        FilterId {
-            handle,
-            ..PROGRAM_PLACE
-        },
-        wire::program(fd.as_raw_fd() as u32, name),
-    );
+    let id = FilterId {
+        handle,
+        ..PROGRAM_PLACE
+    };
+    let program = wire::program(fd.as_raw_fd() as u32, name);
     netlink.request(
         NewTrafficFilter(filter_message(hook.0, hook_parent(hook.1), id, program)),
         CREATE,
@@ -242,13 +241,11 @@ pub fn attach_program(
 }
 
 pub fn detach_program(netlink: &mut Netlink, hook: Path, handle: u32) -> Result<()> {
-    let (id, kind) = (
-        FilterId {
-            handle,
-            ..PROGRAM_PLACE
-        },
-        vec![TcAttribute::Kind("bpf".into())],
-    );
+    let id = FilterId {
+        handle,
+        ..PROGRAM_PLACE
+    };
+    let kind = vec![TcAttribute::Kind("bpf".into())];
     netlink.request(
         DelTrafficFilter(filter_message(hook.0, hook_parent(hook.1), id, kind)),
         0,

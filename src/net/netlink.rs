@@ -91,7 +91,8 @@ impl Netlink {
         message.serialize(&mut bytes);
         self.socket.send(&bytes, 0).context("send to the kernel")?;
 
-        let (mut payloads, mut interrupted) = (Vec::new(), false);
+        let mut payloads = Vec::new();
+        let mut interrupted = false;
         loop {
             self.buffer.clear();
             let length = self

@@ -330,7 +330,8 @@ fn read_classes(
 
 fn read_filters(netlink: &mut Netlink, index: u32, found: &mut Found) -> Result<()> {
     for object in dump(netlink, GetTrafficFilter, index, wire::ours(0))? {
-        let (id, options) = (object.filter_id(), object.options());
+        let id = object.filter_id();
+        let options = object.options();
         let protocol = usize::from(id.priority)
             .checked_sub(1)
             .and_then(|list| LISTS.get(list));
@@ -361,7 +362,8 @@ fn hooks(netlink: &mut Netlink, index: u32, has_egress: bool) -> Result<Hooks> {
         .chain(has_egress.then_some(Direction::Egress))
     {
         for object in dump(netlink, GetTrafficFilter, index, hook_parent(direction))? {
-            let (id, options) = (object.filter_id(), object.options());
+            let id = object.filter_id();
+            let options = object.options();
             let in_our_place = direction == Direction::Ingress && id.priority == REDIRECT_PRIORITY;
             let job = if object.is_scaffold(&options) {
                 Job::Scaffold

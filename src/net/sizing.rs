@@ -68,7 +68,8 @@ pub fn tree(
         quantum,
         ..Shape::default()
     };
-    let (label, leaf) = ("the link's class".into(), Leaf::Other(String::new()));
+    let label = "the link's class".into();
+    let leaf = Leaf::Other(String::new());
     tree.classes.insert(
         LINK_CLASS,
         Class {
@@ -86,10 +87,8 @@ pub fn tree(
         } else {
             fifo(share, packets)
         };
-        let (label, shape) = (
-            format!("class {}", class.name),
-            shape(share.rate, share.ceil, quanta[index]),
-        );
+        let label = format!("class {}", class.name);
+        let shape = shape(share.rate, share.ceil, quanta[index]);
         tree.classes.insert(
             minor(policy, index, dscp),
             Class {
@@ -142,10 +141,8 @@ fn weight_range(policy: &Policy) -> (u64, u64) {
 pub fn narrowed_ratio(policy: &Policy, link: BitRate, packets: Packets) -> Option<(f64, f64)> {
     let (lightest, heaviest) = weight_range(policy);
     let largest = quanta(policy, link, packets).into_iter().max()?;
-    let (written, effective) = (
-        heaviest as f64 / lightest as f64,
-        f64::from(largest) / packets.gso as f64,
-    );
+    let written = heaviest as f64 / lightest as f64;
+    let effective = f64::from(largest) / packets.gso as f64;
     (effective < written * 0.99).then_some((written, effective))
 }
 

@@ -158,7 +158,8 @@ pub fn read_fq_codel(options: &[TcOption]) -> FqCodel {
 }
 
 fn selector((value, mask): (u32, u32)) -> TcFilterU32Option {
-    let (mut key, mut selector) = (TcU32Key::default(), TcU32Selector::default());
+    let mut key = TcU32Key::default();
+    let mut selector = TcU32Selector::default();
     (key.val, key.mask) = (value, mask);
     (selector.flags, selector.nkeys, selector.keys) = (TcU32SelectorFlags::Terminal, 1, vec![key]);
     TcFilterU32Option::Selector(selector)
@@ -192,7 +193,8 @@ pub fn is_filter(options: &[TcOption], filter: Filter) -> bool {
 }
 
 pub fn redirect(to: u32) -> Vec<TcAttribute> {
-    let (mut mirror, mut action) = (TcMirror::default(), TcAction::default());
+    let mut mirror = TcMirror::default();
+    let mut action = TcAction::default();
     (mirror.generic.action, mirror.eaction, mirror.ifindex) =
         (TcActionType::Stolen, TcMirrorActionType::EgressRedir, to);
     action.attributes = vec![
@@ -240,7 +242,8 @@ pub fn program(fd: u32, name: &str) -> Vec<TcAttribute> {
 }
 
 pub fn read_program(options: &[TcOption]) -> Option<(u32, String)> {
-    let (mut id, mut name) = (None, String::new());
+    let mut id = None;
+    let mut name = String::new();
     for option in options {
         match option {
             TcOption::Bpf(TcFilterBpfOption::ProgId(found)) => id = Some(*found),

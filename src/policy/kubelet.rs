@@ -33,17 +33,16 @@ pub fn uid_in(name: &str) -> Option<String> {
 impl Tree {
     /// Breadth first, and never inside a pod or a delegated cgroup, where anyone could make a namesake.
     pub fn read(root: &Path) -> Self {
-        let (mut tree, mut queue) = (Self::default(), VecDeque::from([(PathBuf::new(), false)]));
+        let mut tree = Self::default();
+        let mut queue = VecDeque::from([(PathBuf::new(), false)]);
         while let Some((parent, inside)) = queue.pop_front() {
             let entries = fs::read_dir(root.join(&parent))
                 .into_iter()
                 .flatten()
                 .flatten();
             for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
-                let (name, path) = (
-                    entry.file_name().to_string_lossy().into_owned(),
-                    parent.join(entry.file_name()),
-                );
+                let name = entry.file_name().to_string_lossy().into_owned();
+                let path = parent.join(entry.file_name());
                 if let Some(uid) = uid_in(&name).filter(|_| inside) {
                     tree.pods.entry(uid).or_insert((entry.ino(), path));
                     continue;

@@ -122,7 +122,8 @@ fn entry(written: &Written) -> Result<Entry, Fault> {
         .map(|id| gpus::pci_id(&id))
         .collect::<Result<Vec<_>, _>>()?;
 
-    let (mut devices, mut slices) = (Vec::new(), 0u32);
+    let mut devices = Vec::new();
+    let mut slices = 0u32;
     for (name, count) in written.mig_devices.iter().flatten() {
         let request = Request::parse(name, SHARED)?;
         slices = slices.saturating_add(request.slices.saturating_mul(*count));
@@ -171,10 +172,8 @@ fn cells<'a>(lists: impl Iterator<Item = &'a Option<Vec<u32>>>) -> BTreeSet<Opti
 /// In mig-parted the last entry to match a GPU wins, and a policy lets only one match. So each entry keeps the pairs of
 /// index and PCI id that it wins, and is written once for each set of ids that some indices share.
 fn write_entries(text: &mut String, entries: &[Entry]) -> Result<(), Fault> {
-    let (indices, ids) = (
-        cells(entries.iter().map(|it| &it.indices)),
-        cells(entries.iter().map(|it| &it.pci_ids)),
-    );
+    let indices = cells(entries.iter().map(|it| &it.indices));
+    let ids = cells(entries.iter().map(|it| &it.pci_ids));
     if indices.len().max(ids.len()).max(entries.len()) > MAX_NAMED {
         return Err(fault(
             format!("has over {MAX_NAMED} entries, indices or PCI ids"),

@@ -72,10 +72,8 @@ impl fmt::Display for Invalid {
             },
         ) in self.0.iter().enumerate()
         {
-            let (newline, colon) = (
-                if index > 0 { "\n" } else { "" },
-                if key.is_empty() { "" } else { ": " },
-            );
+            let newline = if index > 0 { "\n" } else { "" };
+            let colon = if key.is_empty() { "" } else { ": " };
             write!(
                 f,
                 "{newline}{file}:{line}: {key}{colon}{}; {}",

@@ -297,7 +297,8 @@ fn the_schema_has_the_parsers_keys_and_accepts_every_example() {
             .collect();
         assert_eq!(documented, keys, "{at}");
     }
-    let (mut compiler, mut schemas) = (boon::Compiler::new(), boon::Schemas::new());
+    let mut compiler = boon::Compiler::new();
+    let mut schemas = boon::Schemas::new();
     compiler.add_resource("urn:policy", schema).unwrap();
     let index = compiler.compile("urn:policy", &mut schemas).unwrap();
     let accepts = |text: &str| {

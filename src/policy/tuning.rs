@@ -129,7 +129,8 @@ pub(super) fn tuning(value: &Value<'_>, weight: Weight, has_slo: bool) -> Option
             .and_then(|value| value.check(Weight::new(value.integer()?)))
             .map(Weight::get)
     };
-    let (min, max) = (bound("min_weight"), bound("max_weight"));
+    let min = bound("min_weight");
+    let max = bound("max_weight");
     let min_weight = min.unwrap_or((weight.get() / 4).clamp(1, max.unwrap_or(u64::MAX)));
     let max_weight = max.unwrap_or((weight.get() * 4).clamp(min_weight, 10_000));
     if min_weight > max_weight {

@@ -72,7 +72,8 @@ impl Workloads {
             "cgroup rules match nothing",
         );
 
-        let (mut jobs, mut orphans) = (BTreeMap::new(), Vec::new());
+        let mut jobs = BTreeMap::new();
+        let mut orphans = Vec::new();
         for Assignment { cgroup, id, class } in assigned {
             match policy.classes.iter().position(|it| it.name == *class) {
                 Some(class) => {
@@ -114,7 +115,8 @@ impl Workloads {
         policy: &Policy,
         pods: impl Iterator<Item = (&'a Pod, Option<(u64, PathBuf)>)>,
     ) {
-        let (mut classed, mut ignored) = (BTreeMap::new(), Vec::new());
+        let mut classed = BTreeMap::new();
+        let mut ignored = Vec::new();
         let by_path: BTreeMap<&Path, usize> = self
             .cgroups
             .values()

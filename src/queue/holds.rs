@@ -57,7 +57,8 @@ pub fn set(store: &Store, class: &str, time: Option<Duration>) -> Result<Option<
 }
 
 pub fn count(store: &Store, class: &str) -> Result<()> {
-    let (_lock, mut record) = (store.lock()?, store.preemptions()?);
+    let _lock = store.lock()?;
+    let mut record = store.preemptions()?;
     *record.counts.entry(class.into()).or_default() += 1;
     record.times.push(unix_time());
     record

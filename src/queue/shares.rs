@@ -47,10 +47,8 @@ pub fn read(
     earlier: &[Shares],
 ) -> Vec<Shares> {
     let control = Mapped::<Control>::open(&store.run_dir.join(control::FILE), false).ok();
-    let (table, now) = (
-        Mapped::<Table>::open(&store.run_dir.join(board::FILE), false).ok(),
-        now(),
-    );
+    let table = Mapped::<Table>::open(&store.run_dir.join(board::FILE), false).ok();
+    let now = now();
     let boards = table.iter().flat_map(|table| &table.boards);
     let mut boards: IndexMap<String, &Board> = boards
         .filter_map(|board| Some((spell(board.device(now)?), board)))

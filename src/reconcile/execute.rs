@@ -64,10 +64,8 @@ impl<'a> Executor<'a> {
         if let (None, Some(id)) = (&self.program, self.plan.program) {
             self.program = Some(Program::open(id)?);
         }
-        let (netlink, program) = (
-            &mut self.node.netlink,
-            self.program.as_mut().context("no program is loaded"),
-        );
+        let netlink = &mut self.node.netlink;
+        let program = self.program.as_mut().context("no program is loaded");
         match step {
             MarkerStep::Load { replaces } => {
                 let mut loaded = Program::load()?;

@@ -92,7 +92,8 @@ impl std::fmt::Display for Lapse {
 
 /// Returns whether there was an apply to confirm.
 pub fn confirm(store: &Store) -> Result<bool> {
-    let (_lock, state) = (store.lock()?, store.state()?);
+    let _lock = store.lock()?;
+    let state = store.state()?;
     if let Some(lapse) = &state.lapse {
         bail!("too late: {lapse}");
     }

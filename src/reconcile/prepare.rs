@@ -83,10 +83,12 @@ impl Prepared {
             }
             ledger => ledger?,
         };
-        let (stored_assigned, pods) = (store.assigned()?, store.pods()?);
+        let stored_assigned = store.assigned()?;
+        let pods = store.pods()?;
         let (assigned, assignment) = members::settle(&stored_assigned, &target);
 
-        let (unattended, removes) = (target.unattended(), matches!(target, Target::Nothing));
+        let unattended = target.unattended();
+        let removes = matches!(target, Target::Nothing);
         let confirm_within = if let Target::Policy(_, _, time) = target {
             time
         } else {

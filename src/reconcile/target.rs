@@ -71,10 +71,8 @@ impl Destination {
             }
             _ => state.policy(),
         };
-        let (old, unreadable) = (
-            stored.as_ref().ok().and_then(Option::clone),
-            stored.is_err(),
-        );
+        let old = stored.as_ref().ok().and_then(Option::clone);
+        let unreadable = stored.is_err();
         let lapsed = state.pending.as_ref().filter(|pending| match target {
             Target::Mend { .. } | Target::Rescue => pending.time_left(boot).is_zero(),
             _ => matches!(target, Target::Restore),

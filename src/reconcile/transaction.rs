@@ -190,7 +190,8 @@ pub fn preview(store: &Store, target: Target, allowed: &[Disruption]) -> Result<
 
 pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let _lock = store.lock()?;
-    let (applies, unattended) = (matches!(target, Target::Policy(..)), target.unattended());
+    let applies = matches!(target, Target::Policy(..));
+    let unattended = target.unattended();
     let mut prepared = Prepared::new(store, target, allowed)?;
     if let Some(pending) = prepared.state.pending.as_ref().filter(|_| applies) {
         bail!(
@@ -226,7 +227,8 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
                 .boot
                 .unfinished(&prepared.state)
                 .is_none_or(|earlier| earlier.mends);
-        let (pid, generation) = (std::process::id(), prepared.state.generation);
+        let pid = std::process::id();
+        let generation = prepared.state.generation;
         prepared.boot.journal = Some(Journal {
             pid,
             generation,
@@ -254,7 +256,8 @@ pub fn change(store: &Store, target: Target, allowed: &[Disruption]) -> Result<O
             .err()
             .map(|error| format!("`run` cannot learn its pod's class: {error:#}")),
     );
-    let (mut boot, net) = (prepared.boot.clone(), &prepared.wanted.net);
+    let mut boot = prepared.boot.clone();
+    let net = &prepared.wanted.net;
     boot.journal = None;
     boot.clsacts
         .retain(|index| net.hooked.contains(index) || net.redirects.contains(index));

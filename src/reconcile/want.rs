@@ -89,10 +89,8 @@ pub fn want(
     }
     for (link, interface) in &links {
         let shaped = shape(&mut wanted, policy, link, interface, fq_codel);
-        let (root, ingress) = (
-            check_root(interface, seen, allowed),
-            check_ingress(&mut wanted, link, interface, seen),
-        );
+        let root = check_root(interface, seen, allowed);
+        let ingress = check_ingress(&mut wanted, link, interface, seen);
         wanted
             .unsized_links
             .extend(shaped.is_err().then_some(interface.index));
@@ -114,7 +112,9 @@ fn link_rate(link: &Link, interface: &Interface) -> Result<BitRate> {
     if let Rate::Fixed(rate) = link.rate {
         return Ok(rate);
     }
-    let (file, line, name) = (&link.place.file, link.place.line, &interface.name);
+    let file = &link.place.file;
+    let line = link.place.line;
+    let name = &interface.name;
     let unknown = || {
         format!(
             "{file}:{line}: link.rate: the speed of {name} is unknown; write a rate such as \"10gbit\""
@@ -139,7 +139,8 @@ fn shape(
             "{name}: this kernel lacks fq_codel; install the sch_fq_codel module, or set `leaf = \"auto\"`"
         );
     }
-    let (rate, packets) = (link_rate(link, interface)?, Packets::on(interface));
+    let rate = link_rate(link, interface)?;
+    let packets = Packets::on(interface);
     let shares = bandwidth::divide(&policy.classes, rate, name)?;
     wanted
         .warnings
@@ -224,7 +225,8 @@ fn mark(
     links: &[(&Link, &Interface)],
     seen: &Observed,
 ) {
-    let (mut roles, mut hooks) = (BTreeMap::new(), BTreeSet::new());
+    let mut roles = BTreeMap::new();
+    let mut hooks = BTreeSet::new();
     for (
         link,
         Interface {
@@ -308,7 +310,8 @@ fn mark(
         .values()
         .find(|found| found.path.iter().count() > abi::MAX_CGROUP_DEPTH)
     {
-        let (path, limit) = (deep.path.display(), abi::MAX_CGROUP_DEPTH);
+        let path = deep.path.display();
+        let limit = abi::MAX_CGROUP_DEPTH;
         wanted.warnings.push(format!(
             "cgroup {path} is over {limit} levels deep, which the marker ignores; match a parent"
         ));

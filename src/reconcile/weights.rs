@@ -72,10 +72,8 @@ pub fn settle(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: 
         else {
             return old;
         };
-        let (weight, until) = (
-            edit.weight?,
-            edit.lasts.map(|time| now + time.as_millis() as u64),
-        );
+        let weight = edit.weight?;
+        let until = edit.lasts.map(|time| now + time.as_millis() as u64);
         if until.is_none()
             && (weight == base || !timed && old.as_ref().is_some_and(|old| old.weight == weight))
         {

@@ -67,7 +67,8 @@ fn choose_class(
     warnings: &mut Vec<String>,
 ) -> Result<usize> {
     let cgroup = cgroups::of_process(std::process::id()).unwrap_or_default();
-    let (start, mut directory) = (Instant::now(), Directory::read(store));
+    let start = Instant::now();
+    let mut directory = Directory::read(store);
     let uid = std::env::var(POD_VARIABLE)
         .ok()
         .filter(|_| policy.classes_pods() && directory.pod_above(&cgroup).is_none());

@@ -47,10 +47,8 @@ fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
         .mode(0o755)
         .create(parent)?;
     let parent = fs::canonicalize(parent)?;
-    let (folder, draft) = (
-        parent.join(name),
-        parent.join(format!("{name}.{}", std::process::id())),
-    );
+    let folder = parent.join(name);
+    let draft = parent.join(format!("{name}.{}", std::process::id()));
     parent.ancestors().try_for_each(guarded)?;
     if !folder.exists() {
         let write = || {
@@ -113,10 +111,8 @@ fn find_driver() -> Result<PathBuf> {
     let library = load(NAME.as_ref()).context("there is no NVIDIA driver")?;
     // SAFETY: the library is loaded, the struct is plain data, and a successful call gives a file's name.
     let path = unsafe {
-        let (symbol, mut place) = (
-            libc::dlsym(library, c"cuInit".as_ptr()),
-            std::mem::zeroed::<libc::Dl_info>(),
-        );
+        let symbol = libc::dlsym(library, c"cuInit".as_ptr());
+        let mut place = std::mem::zeroed::<libc::Dl_info>();
         ensure!(
             !symbol.is_null() && libc::dladdr(symbol, &mut place) != 0,
             "{NAME} is not NVIDIA's driver"

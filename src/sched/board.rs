@@ -146,11 +146,10 @@ impl Board {
 
     /// A class's start less the clock. Virtual times wrap, and a lead that no history could give is garbage.
     pub fn lead(&self, row: usize, weight: u64) -> i64 {
-        let (account, clock) = (&self.accounts[row], self.clock.load(Relaxed));
-        let (stored, then) = (
-            account.start.load(Relaxed).wrapping_sub(clock) as i64,
-            account.weight.load(Relaxed),
-        );
+        let account = &self.accounts[row];
+        let clock = self.clock.load(Relaxed);
+        let stored = account.start.load(Relaxed).wrapping_sub(clock) as i64;
+        let then = account.weight.load(Relaxed);
         let limit = fair::span(LONGEST as i64, 1);
         if then == weight && (-limit..=limit).contains(&stored) {
             return stored;

@@ -32,7 +32,8 @@ fn middle(bucket: usize) -> Nanos {
 
 impl Delays {
     pub fn add(&self, now: Nanos, delay: Nanos) {
-        let (number, period) = (now / PERIOD, &self.periods[(now / PERIOD % 2) as usize]);
+        let number = now / PERIOD;
+        let period = &self.periods[(now / PERIOD % 2) as usize];
         if period.number.load(Relaxed) != number && period.number.swap(number, Relaxed) != number {
             period
                 .counts
@@ -53,10 +54,8 @@ impl Delays {
                 .map(|it| u64::from(it.counts[at].load(Relaxed)))
                 .sum()
         });
-        let (rank, mut seen) = (
-            (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1),
-            0,
-        );
+        let rank = (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1);
+        let mut seen = 0;
         let reached = |count: &u64| {
             seen += count;
             seen >= rank

@@ -127,10 +127,8 @@ impl Device {
 
     /// The claim is published before the sum is read, so two processes cannot both take the last of the limit.
     pub fn allocate(&self, size: u64, make: impl FnOnce() -> Result<Made, Code>) -> Code {
-        let (size, context) = (
-            size.min(self.total_memory + 1),
-            real::context().unwrap_or(0),
-        );
+        let size = size.min(self.total_memory + 1);
+        let context = real::context().unwrap_or(0);
         self.count_pools(None);
         let fits = {
             let state = &mut *lock(&self.state);

@@ -160,7 +160,8 @@ pub fn relaxed<T>(work: impl FnOnce() -> T) -> T {
     // SAFETY: the pointer is to a local.
     let mut exchange =
         || unsafe { call!(cuThreadExchangeStreamCaptureMode(&raw mut mode => *mut c_int)) };
-    let (exchanged, result) = (exchange() == 0, work());
+    let exchanged = exchange() == 0;
+    let result = work();
     if exchanged {
         exchange();
     }

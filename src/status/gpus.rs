@@ -198,10 +198,8 @@ impl Reporter<'_> {
         let trespassing = !owners.is_empty() && class.is_some_and(|class| !owners.contains(&class));
         let class = self.names(class.as_slice()).pop();
         if trespassing {
-            let (class, owners) = (
-                class.as_deref().unwrap_or_default(),
-                self.names(owners).join(" and "),
-            );
+            let class = class.as_deref().unwrap_or_default();
+            let owners = self.names(owners).join(" and ");
             self.warnings.push(format!(
                 "{gpu}: {process} of class {class} sits on a partition of {owners}"
             ));

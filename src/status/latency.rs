@@ -54,10 +54,8 @@ impl Status {
                     .filter_map(|it| Some(it.classes.get(name)?.drops))
                     .sum::<u64>()
             });
-            let (gpu_delay, network_delay) = (
-                delays.fold(0.0, f64::max) / slo,
-                backlogs.sum::<f64>() / slo,
-            );
+            let gpu_delay = delays.fold(0.0, f64::max) / slo;
+            let network_delay = backlogs.sum::<f64>() / slo;
             if class
                 .latency_ms
                 .map_or(gpu_delay > 1.0, |latency| latency > slo)

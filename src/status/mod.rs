@@ -340,13 +340,11 @@ impl Status {
 
     fn add_members(&mut self, store: &Store, now: &Prepared) -> Result<()> {
         for placed in &now.workloads.pods {
-            let (pod, cgroup) = (
-                placed.pod.clone(),
-                placed
-                    .cgroup
-                    .as_ref()
-                    .map(|(_, it)| it.display().to_string()),
-            );
+            let pod = placed.pod.clone();
+            let cgroup = placed
+                .cgroup
+                .as_ref()
+                .map(|(_, it)| it.display().to_string());
             let pod = Pod {
                 namespace: pod.namespace,
                 name: pod.name,
@@ -415,7 +413,8 @@ impl Status {
             }
             class.cuda_visible_devices = Some(devices.join(","));
         }
-        let (directory, shares) = (Directory::read(store), &self.gpu_shares);
+        let directory = Directory::read(store);
+        let shares = &self.gpu_shares;
         let mut reporter = Reporter {
             policy,
             directory,
@@ -451,7 +450,8 @@ impl Status {
 }
 
 fn link(policy: &Policy, (index, direction): Path, interface: String, found: &Found) -> Link {
-    let (mut classes, mut leaves) = (IndexMap::new(), Vec::new());
+    let mut classes = IndexMap::new();
+    let mut leaves = Vec::new();
     for (position, (class, dscp)) in policy.marked_classes().enumerate() {
         let minor = sizing::minor(policy, position, dscp);
         let Some((live, counters)) = found

@@ -65,7 +65,8 @@ pub fn write(path: &Path, body: &impl Serialize) -> Result<()> {
 }
 
 pub fn write_as(path: &Path, body: &impl Serialize, durable: bool, mode: u32) -> Result<()> {
-    let (dir, draft) = (path.parent().unwrap_or(path), path.with_extension("new"));
+    let dir = path.parent().unwrap_or(path);
+    let draft = path.with_extension("new");
     let attempt = || -> io::Result<()> {
         make_dir(dir)?;
         // Made afresh, so that a link left there is not followed.

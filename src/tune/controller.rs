@@ -119,10 +119,8 @@ pub fn step(aim: Aim, weight: u64, earlier: [f64; 2], reading: Reading) -> Step 
     };
 
     // It moves by at least 1, and never against the error, whatever the past says.
-    let (now, asked) = (
-        weight as f64,
-        weight as f64 * terms.iter().sum::<f64>().exp(),
-    );
+    let now = weight as f64;
+    let asked = weight as f64 * terms.iter().sum::<f64>().exp();
     let most = (now * aim.max_step + 1e-9).floor().max(1.0);
     let moved = if error == 0.0 {
         0.0

@@ -37,7 +37,9 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, dry_run: bool) -> Re
     let _lock = (!dry_run)
         .then(|| store.lock_named("tune.lock"))
         .transpose()?;
-    let (state, now, mut report) = (store.state()?, weights::unix_millis(), Report::default());
+    let state = store.state()?;
+    let now = weights::unix_millis();
+    let mut report = Report::default();
     let policy = state.policy()?.context("no policy is applied")?;
     ensure!(
         policy.classes.iter().any(|class| class.tune.is_some()),
@@ -46,7 +48,8 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, dry_run: bool) -> Re
     let overrides = weights::settle(&state.overrides, Some(&policy), &[], now);
     let policy = weights::impose(&overrides, policy);
 
-    let (mut memory, mut warnings) = (Tuned::default(), Vec::new());
+    let mut memory = Tuned::default();
+    let mut warnings = Vec::new();
     match store.tuned() {
         Err(error) if error.is::<Damaged>() => {
             warnings.push("tune.json is damaged, so the controller starts afresh".into())
@@ -88,10 +91,8 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, dry_run: bool) -> Re
                 slo: slo.as_secs_f64(),
                 max_step: policy.tune.max_step.0 as f64 / 1e6,
             };
-            let (errors, from) = (
-                memory.errors.entry(class.name.clone()).or_default(),
-                class.weight.get(),
-            );
+            let errors = memory.errors.entry(class.name.clone()).or_default();
+            let from = class.weight.get();
             let controller::Step {
                 weight: to,
                 error,
@@ -99,7 +100,8 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, dry_run: bool) -> Re
                 reason,
             } = controller::step(aim, from, *errors, reading);
             *errors = [error, errors[0]];
-            let (name, latency) = (class.name.clone(), reading.latency);
+            let name = class.name.clone();
+            let latency = reading.latency;
             let saturated = from >= tuning.max_weight && latency > Some(aim.slo);
             warnings.extend(saturated.then(|| tuned::too_small(&name, to)));
             edits.extend((to != from).then(|| Edit {

@@ -59,7 +59,8 @@ impl Prometheus {
             );
             tls = tls.root_certs(RootCerts::new_with_certs(&roots));
         }
-        let (mut secrets, mut authorization) = (Vec::new(), None);
+        let mut secrets = Vec::new();
+        let mut authorization = None;
         if let Some(path) = &settings.bearer_token_file {
             secrets.push(secret(path)?.trim().to_owned());
             authorization = Some(format!("Bearer {}", secrets[0]));
@@ -113,7 +114,8 @@ impl Prometheus {
             request = request.header("Authorization", authorization);
         }
         let mut response = request.call()?;
-        let (status, body) = (response.status(), response.body_mut().read_to_string()?);
+        let status = response.status();
+        let body = response.body_mut().read_to_string()?;
         let answer: Value = serde_json::from_str(&body).unwrap_or_default();
         if !status.is_success() || answer["status"] != "success" {
             bail!(

@@ -31,10 +31,8 @@ fn at(latency: f64) -> Reading {
 
 /// The p99 in seconds and training's share, beside a training weight of 100. Nearby cases share one simulation.
 fn plant(known: &mut HashMap<(u64, u64), (f64, f64)>, rate: f64, weight: u64) -> (f64, f64) {
-    let (rate, notch) = (
-        (rate / 5.0).round() as u64 * 5,
-        ((weight as f64).ln() * 20.0).round() as u64,
-    );
+    let rate = (rate / 5.0).round() as u64 * 5;
+    let notch = ((weight as f64).ln() * 20.0).round() as u64;
     *known.entry((rate, notch)).or_insert_with(|| {
         let class = |name: &str, weight, urgent| Class {
             name: name.into(),
@@ -91,8 +89,12 @@ fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals(
         ("noisy day", &day, 0.3),
     ] {
         let [_, plain, ours] = ["static", "plain", "gpuwfq"].map(|rule| {
-            let (mut weight, mut errors, mut random) = (100, [0.0; 2], fastrand::Rng::with_seed(1));
-            let (mut missed, mut trained, mut moves) = (0, 0.0, Vec::new());
+            let mut weight = 100;
+            let mut errors = [0.0; 2];
+            let mut random = fastrand::Rng::with_seed(1);
+            let mut missed = 0;
+            let mut trained = 0.0;
+            let mut moves = Vec::new();
             for rate in demand {
                 let (p99, share) = plant(&mut known, *rate, weight);
                 (missed, trained) = (missed + 5 * usize::from(p99 > SLO), trained + share / (1.0 - rate * 0.004));
@@ -109,7 +111,8 @@ fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals(
                 moves.extend((next != weight).then_some(next > weight));
                 weight = next;
             }
-            let (reversals, kept) = (moves.windows(2).filter(|pair| pair[0] != pair[1]).count(), 100.0 * trained / demand.len() as f64);
+            let reversals = moves.windows(2).filter(|pair| pair[0] != pair[1]).count();
+            let kept = 100.0 * trained / demand.len() as f64;
             println!("{name}, {rule}: {missed} minutes missed, {kept:.0}% of the time left to training, {reversals} reversals");
             (missed, reversals)
         });

@@ -75,10 +75,8 @@ pub(super) fn publish(store: &Store, policy: Option<&Policy>, workloads: &Worklo
     if let Some(policy) = policy.filter(|policy| policy.classes_pods()) {
         let name = |class: usize| policy.classes[class].name.clone();
         for placed in &workloads.pods {
-            let (own, pod) = (
-                matches!(placed.reason, Reason::Annotation | Reason::Rule),
-                &placed.pod,
-            );
+            let own = matches!(placed.reason, Reason::Annotation | Reason::Rule);
+            let pod = &placed.pod;
             let claims = policy.claimable_in(&pod.namespace).map(name).collect();
             let member = Member {
                 class: name(placed.class),

@@ -37,7 +37,8 @@ fn first_packets(pod: &Pod, tap: &Tap, dscp: u8, since: Instant) -> [f64; 2] {
 
 fn report(what: &str, times: &[[f64; 2]]) {
     let column = |at: usize| times.iter().map(move |pair| pair[at]);
-    let (bare, marked) = (percentile(column(0), 99), percentile(column(1), 99));
+    let bare = percentile(column(0), 99);
+    let marked = percentile(column(1), 99);
     println!(
         "  {what}, {} times: any packet p50 {:.0} ms, p99 {bare:.0}",
         times.len(),
@@ -64,9 +65,12 @@ fn cpu_seconds(agent: &Agent) -> f64 {
 fn full_node() {
     let cluster = Cluster::on(rig::Node::new());
     cluster.node.apply(POLICY);
-    let (agent, tap) = (cluster.agent(), Tap::on(&cluster.node.client, "eth0"));
+    let agent = cluster.agent();
+    let tap = Tap::on(&cluster.node.client, "eth0");
     let before = (cluster.node.map_entries(), agent.descriptors());
-    let (mut pods, mut created, mut relabelled) = (VecDeque::new(), Vec::new(), Vec::new());
+    let mut pods = VecDeque::new();
+    let mut created = Vec::new();
+    let mut relabelled = Vec::new();
     for index in 0..RESIDENT + CHURNED {
         if pods.len() == RESIDENT {
             cluster.delete(&cluster.stop(pods.pop_front().unwrap()));

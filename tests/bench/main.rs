@@ -26,9 +26,7 @@ fn main() {
             .trim()
             .to_owned()
     };
-    let (kernel, tcp) = (
-        setting("kernel/osrelease"),
-        setting("net/ipv4/tcp_congestion_control"),
-    );
+    let kernel = setting("kernel/osrelease");
+    let tcp = setting("net/ipv4/tcp_congestion_control");
     method::run(&format!("Real kernel {kernel}, veths, {tcp}"), &sections);
 }

@@ -17,17 +17,13 @@ const DECISIONS: u64 = 200_000;
 
 /// Nanoseconds to choose a class and a job, launch and settle. Every piece uses up its job's turn, the dearest case.
 fn decide(count: u64) -> f64 {
-    let (control, table) = (
-        Mapped::<Control>::private().unwrap(),
-        Mapped::<Table>::private().unwrap(),
-    );
+    let control = Mapped::<Control>::private().unwrap();
+    let table = Mapped::<Table>::private().unwrap();
     let classes = [Class::new("a", 10, true), Class::new("b", 1, false)];
     control.publish(&classes);
     let mut lanes = [0, 1].map(|index| {
-        let (mut jobs, mut standings) = (
-            Jobs::default(),
-            vec![Standing::default(); count as usize / 2],
-        );
+        let mut jobs = Jobs::default();
+        let mut standings = vec![Standing::default(); count as usize / 2];
         (0..)
             .zip(&mut standings)
             .for_each(|(job, standing)| jobs.insert(job, standing));
@@ -43,7 +39,8 @@ fn decide(count: u64) -> f64 {
             standings,
         )
     });
-    let (start, cost) = (Instant::now(), 10 * MILLISECOND);
+    let start = Instant::now();
+    let cost = 10 * MILLISECOND;
     for now in (0..DECISIONS).map(|step| SECOND + step * cost) {
         lanes
             .iter_mut()

@@ -47,13 +47,12 @@ fn latency() {
     const WARM_UP: usize = 50;
     const REQUESTS: f64 = 1000.0;
     let [alone, sliced, governed] = rounds(3, |case| {
-        let (node, [inference, training]) = (
-            node(WEIGHTS),
-            [["", ""], ["", ""], ["inference", "training"]][case],
-        );
+        let node = node(WEIGHTS);
+        let [inference, training] = [["", ""], ["", ""], ["inference", "training"]][case];
         let _trainer = (case > 0).then(|| node.start_client(training, "resolver async 500"));
         std::thread::sleep(Duration::from_millis(300));
-        let (start, before) = (Instant::now(), node.launched(500));
+        let start = Instant::now();
+        let before = node.launched(500);
         let latencies = node
             .run_client(inference, &format!("resolver requests 200 {REQUESTS}"))
             .exits(0)
@@ -138,10 +137,8 @@ fn kill() {
         std::fs::write(node.file("cuda/launches"), "").unwrap();
         let mut neighbour = node.start_client("inference", "resolver async 1000");
         eventually(|| (node.launched(1000) > 50).then_some(()));
-        let (start, before) = (
-            neighbour.0.kill().map(|()| Instant::now()).unwrap(),
-            node.launched(100),
-        );
+        let start = neighbour.0.kill().map(|()| Instant::now()).unwrap();
+        let before = node.launched(100);
         while node.launched(100) < before + 3 {}
         start.elapsed().as_secs_f64() * 1e3
     });

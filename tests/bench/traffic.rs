@@ -52,7 +52,9 @@ fn round_trips(node: &Node, time: Duration) -> Vec<f64> {
         end.set_nodelay(true).unwrap();
         setsockopt(end, sockopt::Ipv4Tos, &0xb8).unwrap();
     }
-    let (start, mut message, mut times) = (Instant::now(), [0; 1000], Vec::new());
+    let start = Instant::now();
+    let mut message = [0; 1000];
+    let mut times = Vec::new();
     std::thread::spawn(move || {
         while far
             .read_exact(&mut message)
@@ -127,10 +129,8 @@ pub fn both_busy() {
         )
     });
     for ((name, contender, _), runs) in cases.into_iter().zip(results) {
-        let (share, total) = (
-            median(runs.iter().map(|run| run.0)),
-            median(runs.iter().map(|run| run.1)),
-        );
+        let share = median(runs.iter().map(|run| run.0));
+        let total = median(runs.iter().map(|run| run.1));
         println!(
             "{name:<14}  {share:.1} : {:.1}  together {total:.1}% of the link",
             100.0 - share

@@ -13,12 +13,10 @@ use std::process::Command;
 
 /// The status and the body, if anything answers at the agent's default address.
 pub fn get(namespace: &Namespace, path: &str) -> Option<(u16, String)> {
-    let (mut stream, mut reply) = (
-        namespace
-            .within(|| TcpStream::connect("127.0.0.1:9746"))
-            .ok()?,
-        String::new(),
-    );
+    let mut stream = namespace
+        .within(|| TcpStream::connect("127.0.0.1:9746"))
+        .ok()?;
+    let mut reply = String::new();
     write!(stream, "GET {path} HTTP/1.1\r\nHost: node\r\n\r\n")
         .and(stream.read_to_string(&mut reply))
         .ok()?;

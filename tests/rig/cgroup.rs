@@ -50,7 +50,8 @@ impl Cgroups {
 
     /// A socket keeps the cgroup that it was made in, so a child joins, makes one and hands it over.
     pub fn socket(&self, child: &str, namespace: &Namespace) -> UdpSocket {
-        let (procs, (ours, theirs)) = (self.make(child), UnixDatagram::pair().unwrap());
+        let procs = self.make(child);
+        let (ours, theirs) = UnixDatagram::pair().unwrap();
         let hand_over = move || {
             fs::write(&procs, "0")?;
             let made = socket::socket(
@@ -77,7 +78,8 @@ impl Cgroups {
                 .unwrap()
                 .success()
         );
-        let (mut byte, mut space) = ([0], nix::cmsg_space!(RawFd));
+        let mut byte = [0];
+        let mut space = nix::cmsg_space!(RawFd);
         let mut buffers = [IoSliceMut::new(&mut byte)];
         let message = socket::recvmsg::<()>(
             ours.as_raw_fd(),

@@ -48,7 +48,8 @@ impl Node {
 
     /// CUDA gets the GPUs and MIG devices that NVML has now.
     pub fn add_cuda(&mut self) {
-        let (lib, folder) = (self.file("lib"), self.file("cuda"));
+        let lib = self.file("lib");
+        let folder = self.file("cuda");
         fs::create_dir(&folder)
             .and(fs::set_permissions(
                 &folder,

@@ -57,10 +57,8 @@ impl Node {
             uuid: format!("GPU-{index:08x}-aaaa-4000-8000-000000000000"),
             ..serde_json::from_value(serde_json::to_value(&table[*board]).unwrap()).unwrap()
         };
-        let (state, lib) = (
-            node.dir.path().join("nvml.json"),
-            node.dir.path().join("lib"),
-        );
+        let state = node.dir.path().join("nvml.json");
+        let lib = node.dir.path().join("lib");
         fs::create_dir(&lib).unwrap();
         // A copy, since users without root may not reach the build folder.
         fs::copy(

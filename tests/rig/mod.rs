@@ -124,7 +124,8 @@ impl Namespace {
     }
 
     pub fn command(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
-        let (mut command, namespace) = (Command::new(program), self.0.try_clone().unwrap());
+        let mut command = Command::new(program);
+        let namespace = self.0.try_clone().unwrap();
         // SAFETY: one system call, which is safe after a fork.
         unsafe { command.pre_exec(move || Ok(setns(&namespace, CloneFlags::CLONE_NEWNET)?)) };
         command
@@ -179,7 +180,8 @@ pub struct Node {
 
 impl Node {
     pub fn new() -> Self {
-        let (ns, dir) = (Namespace::new(), tempfile::tempdir().unwrap());
+        let ns = Namespace::new();
+        let dir = tempfile::tempdir().unwrap();
         fs::set_permissions(&dir, Permissions::from_mode(0o755)).unwrap();
         let env = vec![
             ("GPUWFQ_STATE_DIR", dir.path().join("state")),

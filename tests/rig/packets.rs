@@ -116,7 +116,8 @@ pub fn ipv4(
     options: &[u8],
     payload: &[u8],
 ) -> Vec<u8> {
-    let (header, [high, low]) = (20 + options.len(), fragment.to_be_bytes());
+    let header = 20 + options.len();
+    let [high, low] = fragment.to_be_bytes();
     let [long, short] = ((header + payload.len()) as u16).to_be_bytes();
     let start = [
         0x40 | (header / 4) as u8,

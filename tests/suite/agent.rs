@@ -22,14 +22,16 @@ fn weight(node: &Node) -> Value {
 
 #[test]
 fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
-    let (mut node, cgroups) = (Node::new(), Cgroups::new());
+    let mut node = Node::new();
+    let cgroups = Cgroups::new();
     let mut agent = node.agent("");
     node.apply(&edit(
         &policy(&cgroups),
         "/serve-*'",
         &format!("/serve-*', '{}/jobs/*/deep'", cgroups.name),
     ));
-    let (tap, pod) = (Tap::on(&node.client, "eth0"), node.ns.attach("pod", 8));
+    let tap = Tap::on(&node.client, "eth0");
+    let pod = node.ns.attach("pod", 8);
     for cgroup in ["serve-2", "jobs/7/deep", "serve-2"] {
         let socket = cgroups.socket(cgroup, &pod);
         until(|| tap.dscp(&socket, CLIENT, 9, 0) == SERVE);
@@ -42,7 +44,8 @@ fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
     node.ns.sh("ip link del eth0");
     agent.says("no interface matches eth0");
     node.client = node.ns.attach("eth0", 0);
-    let (tap, socket) = (Tap::on(&node.client, "eth0"), cgroups.socket("train", &pod));
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = cgroups.socket("train", &pod);
     until(|| tap.dscp(&socket, CLIENT, 8443, 0) == TRAIN && node.snapshot() == shaped);
     until(|| get(&node.ns, "/readyz") == Some((200, "ok\n".into())));
 
@@ -56,21 +59,18 @@ fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
 
 #[test]
 fn one_link_that_is_taken_is_reported_and_left_while_the_rest_is_kept() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let _other = node.ns.attach("eth1", 1);
     node.apply(&(policy(&cgroups) + "[[link]]\ninterface = 'eth1'\nrate = '1gbit'\n"));
     node.ns.sh("tc qdisc replace dev eth1 root handle 7: htb");
     let _agent = node.agent("");
-    let (tap, socket) = (
-        Tap::on(&node.client, "eth0"),
-        cgroups.socket("serve-9", &node.ns),
-    );
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = cgroups.socket("serve-9", &node.ns);
     until(|| tap.dscp(&socket, CLIENT, 9, 0) == SERVE);
     assert_eq!(node.qdiscs("eth1")[0]["handle"], "7:");
-    let (ready, health) = (
-        get(&node.ns, "/readyz").unwrap(),
-        get(&node.ns, "/healthz").unwrap(),
-    );
+    let ready = get(&node.ns, "/readyz").unwrap();
+    let health = get(&node.ns, "/healthz").unwrap();
     assert!(
         ready.0 == 503 && health.0 == 200 && health.1.contains("someone else's"),
         "{ready:?} {health:?}"
@@ -166,10 +166,8 @@ fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
         .ns
         .within(|| std::net::TcpListener::bind("127.0.0.1:9090"))
         .unwrap();
-    let (mut stream, now) = (
-        prometheus.accept().unwrap().0,
-        std::time::UNIX_EPOCH.elapsed().unwrap().as_secs(),
-    );
+    let mut stream = prometheus.accept().unwrap().0;
+    let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
     std::io::BufRead::lines(std::io::BufReader::new(&stream))
         .take_while(|line| line.as_ref().unwrap() != "")
         .count();
@@ -188,8 +186,10 @@ fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
 
 #[test]
 fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
-    let (root, policy) = (&cgroups.name, policy(&cgroups));
+    let node = Node::new();
+    let cgroups = Cgroups::new();
+    let root = &cgroups.name;
+    let policy = policy(&cgroups);
     node.run(&format!("assign serve --cgroup {root}"), "")
         .exits(1)
         .says("no policy");
@@ -233,7 +233,8 @@ fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
         ),
         (SERVE, &json!([format!("{root}/job_1")]))
     );
-    let (_agent, before) = (node.agent(""), node.map_entries()[0]);
+    let _agent = node.agent("");
+    let before = node.map_entries()[0];
     cgroups.remove("job_1");
     until(|| node.map_entries()[0] == before - 1);
     assert_eq!(
@@ -249,10 +250,8 @@ fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
 fn slurms_prologs_class_a_jobs_packets_and_gpu_time() {
     let classes = edit(WEIGHTS, "[class.inference]", "[class.serving]\ndscp = 'EF'")
         .replace("[class.training]", "[class.training]\ndscp = 'BE'");
-    let (node, cgroups) = (
-        Node::with_cuda(&(classes + "[[link]]\ninterface = 'eth0'\nrate = '1gbit'")),
-        Cgroups::new(),
-    );
+    let node = Node::with_cuda(&(classes + "[[link]]\ninterface = 'eth0'\nrate = '1gbit'"));
+    let cgroups = Cgroups::new();
     let in_step = |step: &str, script: &str| {
         let text = fs::read_to_string(format!(
             "{}/deploy/slurm/{script}",
@@ -326,28 +325,25 @@ fn a_full_map_is_reported_and_traffic_flows_and_names_stay_text() {
         Tap::on(&node.client, "eth0").dscp(&udp(&pod, 0), CLIENT, 9, 0),
         SERVE
     );
-    let (table, metrics) = (
-        node.run("status", "")
-            .exits(0)
-            .says("is full")
-            .says("serving/vllm")
-            .out,
-        node.run("metrics", "").exits(0).out,
-    );
+    let table = node
+        .run("status", "")
+        .exits(0)
+        .says("is full")
+        .says("serving/vllm")
+        .out;
+    let metrics = node.run("metrics", "").exits(0).out;
     assert!(!table.contains('\x1b') && !metrics.contains('\x1b') && !metrics.contains("\nforged"));
     assert!(metrics.contains("pod_name=\"\\\"} 1\u{fffd}forged 1\\\\\""));
 }
 
 #[test]
 fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
-    let (node, cgroups) = (
-        Node::with_cuda(&edit(
-            WEIGHTS,
-            "weight = 100",
-            "weight = 100\nmatch.pods = [{}]",
-        )),
-        Cgroups::new(),
-    );
+    let node = Node::with_cuda(&edit(
+        WEIGHTS,
+        "weight = 100",
+        "weight = 100\nmatch.pods = [{}]",
+    ));
+    let cgroups = Cgroups::new();
     let id = std::os::unix::fs::MetadataExt::ino(
         &cgroups.make("").parent().unwrap().metadata().unwrap(),
     );

@@ -52,8 +52,10 @@ fn add_classic(node: &Node, interface: &str, verdict: u32) {
 
 #[test]
 fn the_marker_runs_first_and_then_lets_the_cni_run() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
-    let (allowed, denied) = (node.ns.attach("allowed", 8), node.ns.attach("denied", 9));
+    let node = Node::new();
+    let cgroups = Cgroups::new();
+    let allowed = node.ns.attach("allowed", 8);
+    let denied = node.ns.attach("denied", 9);
     add_cni(&node, "allowed", ACCEPT);
     add_cni(&node, "denied", DROP);
     node.apply(&policy(&cgroups));
@@ -74,14 +76,16 @@ fn the_marker_runs_first_and_then_lets_the_cni_run() {
 
 #[test]
 fn a_bridged_pod_cannot_promote_itself() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
     node.ns.sh(
         "ip address flush dev pod; ip link add cni0 up type bridge; ip link set pod master cni0
                 ip address add 10.42.8.1/24 dev cni0",
     );
     node.apply(&policy(&cgroups));
-    let (tap, socket) = (Tap::on(&node.client, "eth0"), cgroups.socket("train", &pod));
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = cgroups.socket("train", &pod);
     assert_eq!(tap.dscp(&socket, CLIENT, 8443, 0), TRAIN);
     add_cni(&node, "pod", ACCEPT);
     node.apply(&policy(&cgroups));
@@ -90,13 +94,12 @@ fn a_bridged_pod_cannot_promote_itself() {
 
 #[test]
 fn a_cni_that_gets_ahead_is_overtaken_with_counts_kept() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
     node.apply(&policy(&cgroups));
-    let (tap, socket) = (
-        Tap::on(&node.client, "eth0"),
-        cgroups.socket("serve-1", &pod),
-    );
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = cgroups.socket("serve-1", &pod);
     assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), SERVE);
     add_cni(&node, "pod", ACCEPT);
     assert_eq!(
@@ -166,7 +169,8 @@ fn a_clsact_stays_unless_it_is_ours_and_unused() {
 fn an_old_ingress_qdisc_is_used_where_it_can_be() {
     let node = Node::new();
     node.ns.sh("tc qdisc add dev eth0 ingress");
-    let (before, applied) = (node.snapshot(), node.run("apply -", EXAMPLE));
+    let before = node.snapshot();
+    let applied = node.run("apply -", EXAMPLE);
     if node.has_tcx() {
         applied.exits(0)
     } else {

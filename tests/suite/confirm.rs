@@ -143,7 +143,8 @@ fn a_command_that_is_killed_half_way_is_undone() {
 fn the_agent_stands_in_for_a_timer_that_was_killed() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
-    let (_agent, before) = (node.agent(""), node.snapshot());
+    let _agent = node.agent("");
+    let before = node.snapshot();
     node.run("apply - --confirm-within 2s", EXAMPLE).exits(0);
     kill_timers(&node);
     until_settled(&node);
@@ -248,7 +249,8 @@ fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
 
 #[test]
 fn a_pending_and_a_lapsed_apply_of_format_1_open_whole() {
-    let (node, pending) = (Node::new(), include_str!("../formats/state-1-pending.json"));
+    let node = Node::new();
+    let pending = include_str!("../formats/state-1-pending.json");
     let unconfirmed: Value = serde_json::from_str(pending).unwrap();
     node.write(
         "policy.toml",

@@ -52,10 +52,8 @@ fn without_root_it_says_what_it_left_out() {
 #[test]
 fn ctrl_c_leaves_nothing() {
     let node = Node::new();
-    let (before, mounts) = (
-        node.snapshot(),
-        std::fs::read_to_string("/proc/self/mountinfo").unwrap(),
-    );
+    let before = node.snapshot();
+    let mounts = std::fs::read_to_string("/proc/self/mountinfo").unwrap();
     // Tests that a shell runs in the background inherit an ignored SIGINT.
     let mut demo = Running(
         node.command("env")

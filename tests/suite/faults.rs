@@ -18,10 +18,8 @@ pub fn traced(node: &Node, injection: Option<&str>, arguments: &str, input: &str
 
 /// Each call in the last trace that changed something, with its rank among calls of its name.
 fn writes(node: &Node) -> Vec<(String, usize)> {
-    let (trace, mut counts) = (
-        std::fs::read_to_string(node.dir.path().join("trace")).unwrap(),
-        HashMap::new(),
-    );
+    let trace = std::fs::read_to_string(node.dir.path().join("trace")).unwrap();
+    let mut counts = HashMap::new();
     let changes_something = |line: &str| match line.split('(').next() {
         Some("sendto") => line.contains("NLM_F_ACK") && !line.contains("if_nametoindex(\"lo\")"),
         Some("bpf") => [
@@ -87,7 +85,8 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
     reach(from);
     let before = look(&node, &pod);
     go(to, None).exits(0);
-    let (writes, after) = (writes(&node), look(&node, &pod));
+    let writes = writes(&node);
+    let after = look(&node, &pod);
     assert!(writes.len() >= least && before != after, "{writes:?}");
 
     let mut failures = 0;
@@ -167,7 +166,8 @@ fn netlink_write(arguments: &str, setup: &str, nth: usize) -> usize {
 
 #[test]
 fn a_failed_undo_exits_4_and_says_what_remains() {
-    let (node, rank) = (Node::new(), netlink_write("apply -", "true", 2));
+    let node = Node::new();
+    let rank = netlink_write("apply -", "true", 2);
     let bare = node.snapshot();
     traced(
         &node,
@@ -187,11 +187,10 @@ fn a_failed_undo_exits_4_and_says_what_remains() {
 
 #[test]
 fn a_lost_foreign_qdisc_exits_4() {
-    let (arguments, setup) = (
-        "apply - --disruptive qdisc",
-        "tc qdisc add dev eth0 root handle 5: pfifo",
-    );
-    let (node, rank) = (Node::new(), netlink_write(arguments, setup, 2));
+    let arguments = "apply - --disruptive qdisc";
+    let setup = "tc qdisc add dev eth0 root handle 5: pfifo";
+    let node = Node::new();
+    let rank = netlink_write(arguments, setup, 2);
     node.ns.sh(setup);
     traced(
         &node,
@@ -205,7 +204,8 @@ fn a_lost_foreign_qdisc_exits_4() {
 
 #[test]
 fn a_dropped_connection_does_not_interrupt_a_change() {
-    let (node, rank) = (Node::new(), netlink_write("apply -", "true", 2));
+    let node = Node::new();
+    let rank = netlink_write("apply -", "true", 2);
     traced(
         &node,
         Some(&format!("sendto:signal=HUP:when={rank}")),
@@ -217,7 +217,8 @@ fn a_dropped_connection_does_not_interrupt_a_change() {
 
 #[test]
 fn a_write_that_silently_does_nothing_is_caught_by_reading_back() {
-    let (node, next) = (Node::new(), edit(EXAMPLE, "[8443]", "[8444]"));
+    let node = Node::new();
+    let next = edit(EXAMPLE, "[8443]", "[8444]");
     node.apply(EXAMPLE);
     traced(&node, None, "apply -", &next).exits(0);
     let rank = writes(&node)

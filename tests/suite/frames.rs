@@ -53,7 +53,8 @@ fn extension(next: u8, units: u8, bytes: usize) -> Vec<u8> {
 
 #[test]
 fn ports_are_found_behind_options_extensions_and_tags() {
-    let (wire, header) = (Wire::new(), ports(8443, 9));
+    let wire = Wire::new();
+    let header = ports(8443, 9);
     let chain = [
         extension(43, 0, 8),
         extension(60, 2, 24),
@@ -84,7 +85,9 @@ fn ports_are_found_behind_options_extensions_and_tags() {
 
 #[test]
 fn later_fragments_follow_the_first() {
-    let (wire, header, data) = (Wire::new(), ports(8443, 9), ports(9, 9));
+    let wire = Wire::new();
+    let header = ports(8443, 9);
+    let data = ports(9, 9);
     let fragment = |offset: u8, body: &[u8]| [&[UDP, 0, 0, offset, 1, 2, 3, 4], body].concat();
     // What looks like a port in a later fragment is not one.
     wire.expect(false, &[], |tos| ipv4(tos, TO, UDP, 1, &[], &header));
@@ -118,7 +121,8 @@ fn the_checksum_is_right_whatever_it_was() {
 
 #[test]
 fn cut_and_damaged_packets_are_never_dropped() {
-    let (wire, header) = (Wire::new(), ports(8443, 9));
+    let wire = Wire::new();
+    let header = ports(8443, 9);
     let endless = [extension(60, 0, 8).repeat(12), header.clone()].concat();
     let samples = [
         (0x0800, ipv4(1, TO, UDP, 0, &[1; 8], &header)),

@@ -21,7 +21,8 @@ fn pick<const N: usize>(from: &Value, keys: [&str; N]) -> Value {
 fn each_class_gets_its_own_devices_or_else_the_shared_ones() {
     let node = node();
     node.apply(&format!("{CLASSES}{ENTRIES}"));
-    let (status, gpus) = (node.status(), node.driver().gpus);
+    let status = node.status();
+    let gpus = node.driver().gpus;
     // Each class has a MIG device too, which would make CUDA hide its whole GPU.
     assert_eq!(
         status["classes"]["inference"]["cuda_visible_devices"],
@@ -107,7 +108,8 @@ fn what_a_gpu_cannot_measure_is_unavailable_and_not_zero() {
 
 #[test]
 fn processes_are_classed_by_cgroup_and_trespassers_named() {
-    let (node, cgroups) = (node(), Cgroups::new());
+    let node = node();
+    let cgroups = Cgroups::new();
     let [server, trainer] = ["vllm.service/worker", "other"].map(|cgroup| {
         let child = Running(Command::new("sleep").arg("60").spawn().unwrap());
         std::fs::write(cgroups.make(cgroup), child.0.id().to_string()).unwrap();

@@ -43,10 +43,8 @@ fn the_examples_match_the_cpu() {
 fn a_user_with_no_root_and_no_applied_policy_can_bring_one() {
     let mut node = Node::with_gpus(&["L4"]);
     node.add_cuda();
-    let (policy, job) = (
-        node.write("policy.toml", WEIGHTS),
-        node.write("burn.ptx", include_str!("../../src/experiment/burn.ptx")),
-    );
+    let policy = node.write("policy.toml", WEIGHTS);
+    let job = node.write("burn.ptx", include_str!("../../src/experiment/burn.ptx"));
     let job = node.write(
         "job.toml",
         &fs::read_to_string(node.burner("job", "training", 1, 1, ""))
@@ -287,7 +285,8 @@ fn a_missing_or_old_driver_is_a_message() {
 /// streams' timing.
 #[test]
 fn random_graphs_give_the_result_of_running_in_order() {
-    let (node, mut random) = (Node::with_cuda(WEIGHTS), fastrand::Rng::with_seed(7));
+    let node = Node::with_cuda(WEIGHTS);
+    let mut random = fastrand::Rng::with_seed(7);
     let add = ".entry add(.param .u64 a, .param .u64 b, .param .u64 sum) { ld.param.u64 %a, [a]; ld.param.u64 %b, [b]; \
         ld.param.u64 %s, [sum]; ld.global.u32 %x, [%a]; ld.global.u32 %y, [%b]; ld.global.u32 %z, [%s]; \
         add.u32 %x, %x, %y; add.u32 %x, %x, %z; st.global.u32 [%s], %x; }";
@@ -299,9 +298,12 @@ fn random_graphs_give_the_result_of_running_in_order() {
     let jobs = (0..30).map(|job| {
         let class = ["inference", "training"][job % 2];
         let mut text = format!("version = 1\nclass = '{class}'\ncode = 'sums.ptx'\nruns = 2\nbuffer.b0 = {{ type = 'u32', count = 1, input = 'one.txt' }}\n");
-        let (mut kernels, mut sums) = (vec!["{ name = 'k0', function = 'burn', grid = 1, block = 1, after = [], args = ['b0', '$batch', '$batch'] }".to_owned()], vec![[1, 1]]);
+        let mut kernels = vec!["{ name = 'k0', function = 'burn', grid = 1, block = 1, after = [], args = ['b0', '$batch', '$batch'] }".to_owned()];
+        let mut sums = vec![[1, 1]];
         for at in 1..10 {
-            let (a, b, slow) = (random.usize(..at), random.usize(..at), random.u32(1..300_000));
+            let a = random.usize(..at);
+            let b = random.usize(..at);
+            let slow = random.u32(1..300_000);
             let first = sums[a][0] + sums[b][0];
             sums.push([first, first + sums[a][1] + sums[b][1]]);
             node.write(&format!("{job}-{at}.txt"), &sums[at][1].to_string());

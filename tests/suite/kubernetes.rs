@@ -30,10 +30,8 @@ fn names(node: &Node, class: &str) -> Vec<Value> {
 
 /// What a packet from outside has when it reaches the pod at 10.42.N.2 and fd00:N::2.
 fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
-    let (tap, socket) = (
-        Tap::on(pod.ns.as_ref().unwrap(), "eth0"),
-        udp(&node.client, 0),
-    );
+    let tap = Tap::on(pod.ns.as_ref().unwrap(), "eth0");
+    let socket = udp(&node.client, 0);
     [format!("10.42.{n}.2"), format!("fd00:{n}::2")].map(|to| tap.dscp(&socket, &to, 9, 0))
 }
 
@@ -41,14 +39,16 @@ fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
 #[ignore = "needs `tests/run kubernetes`"]
 fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     let cluster = Cluster::on(Node::new());
-    let (node, tap) = (&cluster.node, Tap::on(&cluster.node.client, "eth0"));
+    let node = &cluster.node;
+    let tap = Tap::on(&cluster.node.client, "eth0");
     let containers = format!(
         "match.cgroups = ['{}/kubepods/pod*/container']\nmatch.ports",
         cluster.cgroups.name
     );
     node.apply(POLICY);
     let agent = cluster.agent();
-    let (entries, descriptors) = (node.map_entries(), agent.descriptors());
+    let entries = node.map_entries();
+    let descriptors = agent.descriptors();
     cluster.schedule(
         "serving",
         "elsewhere",
@@ -163,7 +163,8 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
 fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
     let mut cluster = Cluster::on(Node::new());
     cluster.node.apply(POLICY);
-    let (mut agent, tap) = (cluster.agent(), Tap::on(&cluster.node.client, "eth0"));
+    let mut agent = cluster.agent();
+    let tap = Tap::on(&cluster.node.client, "eth0");
     let start = |cluster: &Cluster, name, more, layout| {
         let pod = cluster.start(cluster.schedule("serving", name, more), layout, 8);
         cluster.report_address(&pod);
@@ -197,10 +198,8 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
 
     let pod = start(&cluster, "steady", vllm(), LAYOUTS[3]);
     pod.comes_to(&tap, SERVING);
-    let (done, program) = (
-        AtomicBool::new(false),
-        cluster.node.status()["marker"]["program_id"].clone(),
-    );
+    let done = AtomicBool::new(false);
+    let program = cluster.node.status()["marker"]["program_id"].clone();
     let wrong = std::thread::scope(|scope| {
         let load = scope.spawn(|| {
             let dscps =
@@ -233,11 +232,9 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
 
 /// What a runtime would make of a pod's container: its mounts, variables, capabilities and cgroup namespace.
 fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid: &str) -> Command {
-    let (node, mut script) = (
-        &cluster.node,
-        String::from(
-            "mount -t tmpfs none /run; mount -t tmpfs none /opt; mount -t tmpfs none /var/lib\n",
-        ),
+    let node = &cluster.node;
+    let mut script = String::from(
+        "mount -t tmpfs none /run; mount -t tmpfs none /opt; mount -t tmpfs none /var/lib\n",
     );
     script += &format!("echo 0 > {}\n", cluster.cgroups.make(cgroup).display());
     let layers = format!("{}/layer", node.dir.path().display());
@@ -264,14 +261,12 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
                 .replace("/run/gpuwfq", "../run"),
             None => format!("../volume-{}", mount["name"].as_str().unwrap()),
         };
-        let (at, mode) = (
-            mount["mountPath"].as_str().unwrap(),
-            if mount["readOnly"] == true {
-                "ro"
-            } else {
-                "rw"
-            },
-        );
+        let at = mount["mountPath"].as_str().unwrap();
+        let mode = if mount["readOnly"] == true {
+            "ro"
+        } else {
+            "rw"
+        };
         script += &if volume["hostPath"]["type"] == "File" {
             format!("touch {at}")
         } else {
@@ -345,7 +340,8 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
     let mut node = Node::with_gpus(&["H100-80GB"]);
     node.add_cuda();
     let cluster = Cluster::on(node);
-    let (node, tap) = (&cluster.node, Tap::on(&cluster.node.client, "eth0"));
+    let node = &cluster.node;
+    let tap = Tap::on(&cluster.node.client, "eth0");
     for denied in [
         "get pods",
         "patch pods",

@@ -29,7 +29,8 @@ pub fn policy(cgroups: &Cgroups) -> String {
 
 #[test]
 fn the_workload_decides_first_for_pods_and_host_processes() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
     node.apply(&policy(&cgroups));
     let tap = Tap::on(&node.client, "eth0");
@@ -55,10 +56,13 @@ fn the_workload_decides_first_for_pods_and_host_processes() {
 
 #[test]
 fn addresses_come_before_ports_and_the_local_end_wins() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
-    let (wide, narrow) = (node.ns.attach("wide", 6), node.ns.attach("narrow", 7));
+    let node = Node::new();
+    let cgroups = Cgroups::new();
+    let wide = node.ns.attach("wide", 6);
+    let narrow = node.ns.attach("narrow", 7);
     node.apply(&policy(&cgroups));
-    let (tap, inside) = (Tap::on(&node.client, "eth0"), Tap::on(&narrow, "eth0"));
+    let tap = Tap::on(&node.client, "eth0");
+    let inside = Tap::on(&narrow, "eth0");
     for (client, neighbour) in [(CLIENT, "10.42.7.2"), ("fd00::2", "fd00:7::2")] {
         assert_eq!(tap.dscp(&udp(&wide, 8443), client, 9, 0), TRAIN);
         assert_eq!(
@@ -74,10 +78,12 @@ fn addresses_come_before_ports_and_the_local_end_wins() {
 
 #[test]
 fn arriving_packets_are_classed_by_their_local_end() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
     node.apply(&(policy(&cgroups) + "ingress = true"));
-    let (inside, outside) = (Tap::on(&pod, "eth0"), Tap::on(&node.client, "eth0"));
+    let inside = Tap::on(&pod, "eth0");
+    let outside = Tap::on(&node.client, "eth0");
     // Across a veth the sender's cgroup is visible, and must not count.
     assert_eq!(
         inside.dscp(&cgroups.socket("train", &node.client), "10.42.8.2", 9, 0),
@@ -103,9 +109,11 @@ fn arriving_packets_are_classed_by_their_local_end() {
 
 #[test]
 fn an_untrusted_dscp_is_reset() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
-    let (tap, trusting) = (Tap::on(&node.client, "eth0"), policy(&cgroups));
+    let tap = Tap::on(&node.client, "eth0");
+    let trusting = policy(&cgroups);
     for (policy, claimed) in [
         (trusting.clone(), SERVE),
         (format!("trust_dscp = false\n{trusting}"), REST),
@@ -125,13 +133,15 @@ fn an_untrusted_dscp_is_reset() {
 
 #[test]
 fn new_pods_and_cgroups_show_as_drift_until_applied() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let policy = format!("pod_interfaces = ['pod*']\n{}", policy(&cgroups));
     node.apply(&policy);
     let program = node.status()["marker"]["program_id"].clone();
     let _other = node.ns.attach("other", 9);
     assert_eq!(node.status()["drift"], false);
-    let (pod, tap) = (node.ns.attach("pod", 8), Tap::on(&node.client, "eth0"));
+    let pod = node.ns.attach("pod", 8);
+    let tap = Tap::on(&node.client, "eth0");
     let socket = cgroups.socket("serve-2", &pod);
     assert_eq!(
         (&node.status()["drift"], tap.dscp(&socket, CLIENT, 9, 0)),
@@ -180,7 +190,8 @@ fn an_edited_map_is_mended() {
 
 #[test]
 fn a_pods_class_reaches_an_overlays_outer_header() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let pod = node.ns.attach("pod", 8);
     node.ns.sh("ip link add vx up type vxlan id 1 remote 10.42.0.2 dstport 4789; ip address add 10.43.0.1/24 dev vx
                 ip neigh add 10.43.0.2 lladdr 02:00:00:00:00:99 dev vx");
@@ -227,7 +238,8 @@ fn a_link_without_ethernet_headers_is_marked() {
 
 #[test]
 fn cgroups_are_found_when_sysfs_is_remounted() {
-    let (node, cgroups) = (Node::new(), Cgroups::new());
+    let node = Node::new();
+    let cgroups = Cgroups::new();
     let script = format!("umount -l /sys; mount -t sysfs sysfs /sys; exec {BINARY} apply -");
     Ran::from(
         node.command("unshare")

@@ -118,7 +118,8 @@ fn a_new_owner_is_a_change_that_writes_nothing() {
 
 #[test]
 fn busy_instances_and_gpus_are_never_touched() {
-    let (node, pid) = (h100(), std::process::id());
+    let node = h100();
+    let pid = std::process::id();
     node.occupy(0, None, pid);
     for kind in 0..3 {
         node.edit_driver(|state| state.gpus[0].processes[0].kind = kind);
@@ -355,7 +356,8 @@ fn a_lost_gpu_stops_only_the_entries_that_need_it() {
 
 #[test]
 fn ledger_format_1_opens_whole_and_a_reboot_ends_its_instances() {
-    let (node, path) = (h100(), "state/gpus.json");
+    let node = h100();
+    let path = "state/gpus.json";
     let boot_id = std::fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     std::fs::create_dir(node.dir.path().join("state")).unwrap();
     node.make_by_hand(0, "3g.40gb", 4, &[3]);

@@ -32,7 +32,8 @@ fn at_each_call(node: &Node, check: impl Fn(u32, &str)) {
 }
 
 fn fails_cleanly(node: &Node, lasting: bool) {
-    let (before, outcomes) = (node.layout(0), std::cell::RefCell::new(Vec::new()));
+    let before = node.layout(0);
+    let outcomes = std::cell::RefCell::new(Vec::new());
     at_each_call(node, |number, name| {
         node.edit_driver(|state| {
             state.failing_calls = Some((

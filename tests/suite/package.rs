@@ -6,11 +6,10 @@ use crate::rig::{EXAMPLE, Node};
 #[test]
 fn the_package_installs_runs_upgrades_and_purges() {
     let node = Node::new();
-    let (deb, policy) = (package(node.dir.path()), node.write("policy.toml", EXAMPLE));
-    let (machine, bare) = (
-        Machine::boot(&node.ns, "exec sleep infinity"),
-        node.snapshot(),
-    );
+    let deb = package(node.dir.path());
+    let policy = node.write("policy.toml", EXAMPLE);
+    let machine = Machine::boot(&node.ns, "exec sleep infinity");
+    let bare = node.snapshot();
     machine
         .sh(&format!(
             "dpkg --force-unsafe-io --no-triggers --path-include='*' --install {deb}"

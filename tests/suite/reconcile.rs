@@ -64,11 +64,9 @@ fn changes_under_traffic_keep_counters_and_leave_no_gap() {
         format!("{EXAMPLE}[class.third]\nweight = 5\ndscp = 'AF11'\nmatch.ports = [22]"),
         EXAMPLE.into(),
     ];
-    let (done, tap, socket) = (
-        AtomicBool::new(false),
-        Tap::on(&node.client, "eth0"),
-        udp(&pod, 8443),
-    );
+    let done = AtomicBool::new(false);
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = udp(&pod, 8443);
     let sent = std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
             let sending = (0..1_000_000).take_while(|_| !done.load(Ordering::Relaxed));
@@ -115,7 +113,8 @@ fn hand_edits_show_as_drift_and_are_mended() {
     let node = Node::new();
     let policy = format!("{DSCP_ONLY}ingress = true");
     node.apply(&policy);
-    let (applied, ifb) = (node.snapshot(), node.ifb());
+    let applied = node.snapshot();
+    let ifb = node.ifb();
     let class = "dev eth0 parent 6770:1 classid 6770:3e htb rate 1mbit";
     let filter = "tc filter add dev eth0 parent 6770:";
     for edit in [

@@ -55,10 +55,8 @@ impl Client {
     }
 
     fn load(&mut self, buffer: Value, micros: u64, batch: Value) -> Value {
-        let (code, args) = (
-            std::fs::read(BURN).unwrap(),
-            json!(["data", "$first_block", { "u32": micros * 1000 }]),
-        );
+        let code = std::fs::read(BURN).unwrap();
+        let args = json!(["data", "$first_block", { "u32": micros * 1000 }]);
         let kernels = json!([{ "function": "burn", "grid": 1, "block": 32, "args": args }]);
         let job = json!({ "name": "raw", "language": "ptx", "code_bytes": code.len(), "buffers": [buffer], "kernels": kernels, "batch": batch });
         self.ask(json!({ "type": "load", "id": 1, "job": job }), &code)
@@ -72,7 +70,8 @@ fn megabytes(count: u64) -> Value {
 #[test]
 fn runs_from_several_clients_make_one_launch_and_each_gets_its_own_row() {
     let node = Node::with_cuda(WEIGHTS);
-    let (_, _server) = (node.launches(), node.serve(""));
+    let _ = node.launches();
+    let _server = node.serve("");
     let row = json!({ "name": "data", "bytes": 2, "input": true, "per_request": true });
     let mut clients = [1, 2, 3].map(|byte| {
         let mut client = Client::hello(&node, "inference");
@@ -115,10 +114,8 @@ fn training_cannot_take_inferences_memory_and_a_dead_client_frees_its_own() {
         "weight = 100\ngpu_memory = '80%'",
     ));
     let _server = node.serve("");
-    let (mut hog, mut other) = (
-        Client::hello(&node, "training"),
-        Client::hello(&node, "training"),
-    );
+    let mut hog = Client::hello(&node, "training");
+    let mut other = Client::hello(&node, "training");
     let job = hog.load(megabytes(100), 100_000, Value::Null)["job"].clone();
     (0..500).for_each(|id| {
         hog.send(json!({ "type": "run", "id": id, "job": job }), b"")
@@ -172,7 +169,8 @@ fn a_fault_is_told_to_every_job_and_the_server_recovers() {
 #[test]
 fn bad_messages_cost_their_sender_alone() {
     let node = Node::with_cuda(WEIGHTS);
-    let (_server, _silent) = (node.serve(""), Client::connect(&node));
+    let _server = node.serve("");
+    let _silent = Client::connect(&node);
     let says = |answer: Value, kind: &str, words: &str| {
         assert!(
             answer["type"] == kind && answer.to_string().contains(words),
@@ -272,7 +270,8 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
         format!("version = 1\ndefault_class = 'a'\nclass.a.weight = {a}\nclass.b.weight = {b}")
     };
     let node = Node::with_cuda(&weights(3, 1));
-    let (_, _server) = (node.launches(), node.serve(""));
+    let _ = node.launches();
+    let _server = node.serve("");
     let jobs = [
         node.burner("a", "a", 100, 400, "runs = 9999"),
         node.burner("b", "b", 100, 401, "runs = 9999"),
@@ -316,7 +315,8 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
 #[test]
 fn jobs_outlive_a_ruined_queue_and_apply_mends_it() {
     let node = Node::with_cuda(WEIGHTS);
-    let (_server, queue) = (node.serve(""), node.file("run/queue.1"));
+    let _server = node.serve("");
+    let queue = node.file("run/queue.1");
     node.run("submit policies/jobs/infer.toml", "").exits(0);
     let garbage: Vec<u8> = (0..std::fs::metadata(&queue).unwrap().len())
         .map(|_| fastrand::u8(..))

@@ -63,8 +63,10 @@ fn rates_from_1_mbit_to_800_gbit_are_exact() {
 fn filters_read_both_ip_versions_and_ignore_ecn() {
     let node = Node::new();
     node.apply(&format!("{DSCP_ONLY}ingress = true"));
-    let (out, tap) = (udp(&node.ns, 0), Tap::on(&node.client, "eth0"));
-    let (server, client) = (udp(&node.ns, 9), udp(&node.client, 0));
+    let out = udp(&node.ns, 0);
+    let tap = Tap::on(&node.client, "eth0");
+    let server = udp(&node.ns, 9);
+    let client = udp(&node.client, 0);
     for (there, here) in [(CLIENT, "10.42.0.1"), ("fd00::2", "fd00::1")] {
         for tos in [EF, EF | 1, EF | 2, EF | 3, 0, 3, EF + 4] {
             tap.dscp(&out, there, 9, tos);
@@ -104,10 +106,8 @@ fn the_leaf_follows_the_kernel_and_the_policy() {
             .map(|leaf| leaf["kind"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
-    let (auto, insisting) = (
-        node.run("apply -", DSCP_ONLY).exits(0),
-        format!("{DSCP_ONLY}leaf = 'fq_codel'"),
-    );
+    let auto = node.run("apply -", DSCP_ONLY).exits(0);
+    let insisting = format!("{DSCP_ONLY}leaf = 'fq_codel'");
     if node.has_fq_codel() {
         assert_eq!(
             (leaves(), auto.err),

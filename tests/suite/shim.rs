@@ -171,15 +171,11 @@ fn a_neighbour_that_is_killed_or_stopped_or_a_ruined_queue_stops_nobody() {
     kill(Pid::from_raw(frozen.0.id() as i32), Signal::SIGSTOP).unwrap();
     keeps_going(&node, 100);
 
-    let (queue, _other) = (
-        node.file("run/queue.1"),
-        node.start_client("training", "linked async 101"),
-    );
+    let queue = node.file("run/queue.1");
+    let _other = node.start_client("training", "linked async 101");
     keeps_going(&node, 101);
-    let (file, length) = (
-        fs::OpenOptions::new().write(true).open(&queue).unwrap(),
-        fs::metadata(&queue).unwrap().len() as usize,
-    );
+    let file = fs::OpenOptions::new().write(true).open(&queue).unwrap();
+    let length = fs::metadata(&queue).unwrap().len() as usize;
     for byte in [Some(0xff), Some(0x7f), Some(0), Some(1), None, None] {
         let garbage: Vec<u8> = (0..length)
             .map(|_| byte.unwrap_or_else(|| fastrand::u8(..)))
@@ -280,7 +276,8 @@ fn an_uncontended_launch_makes_no_system_call() {
 
 #[test]
 fn preempt_signals_only_the_classs_top_level_programs_and_then_lets_go() {
-    let (node, elsewhere) = (node(WEIGHTS), Node::with_cuda(WEIGHTS));
+    let node = node(WEIGHTS);
+    let elsewhere = Node::with_cuda(WEIGHTS);
     let listener = |node: &Node, class: &str, child: &str| {
         let script = format!("trap 'echo saved; exit' USR1; {child} echo up; read -r _");
         let mut run = node.command(BINARY);
@@ -358,7 +355,8 @@ fn nvidias_own_libraries_see_no_difference() {
         ("575.57.08", "cuda_runtime/lib/libcudart.so.12"),
         ("595.45.04", "cu13/lib/libcudart.so.13"),
     ] {
-        let (mut node, folder) = (Node::new(), tool(&format!("libcuda-{driver}/cuda-compat")));
+        let mut node = Node::new();
+        let folder = tool(&format!("libcuda-{driver}/cuda-compat"));
         node.env.push(("LD_LIBRARY_PATH", folder.clone()));
         node.apply(WEIGHTS);
         let probe = |first: &[&str]| {
@@ -376,7 +374,8 @@ fn nvidias_own_libraries_see_no_difference() {
             .exits(0)
             .json()
         };
-        let (bare, mut shimmed) = (probe(&["env"]), probe(&[BINARY, "run", "--strict", "--"]));
+        let bare = probe(&["env"]);
+        let mut shimmed = probe(&[BINARY, "run", "--strict", "--"]);
         let hooked = std::mem::replace(&mut shimmed["hooked"], serde_json::json!([]));
         assert_eq!(shimmed, bare);
         assert!(

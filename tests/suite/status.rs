@@ -23,17 +23,16 @@ fn it_has_the_promised_fields_and_tcs_counts() {
     );
 
     node.apply(EXAMPLE);
-    let (tap, socket) = (Tap::on(&node.client, "eth0"), udp(&node.ns, 8443));
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = udp(&node.ns, 8443);
     (0..5).for_each(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46));
     let status = node.status();
     assert_eq!(
         status["weights"]["training"],
         json!({ "policy": 10, "current": 10 })
     );
-    let (link, class) = (
-        &status["links"][0],
-        &status["links"][0]["classes"]["inference"],
-    );
+    let link = &status["links"][0];
+    let class = &status["links"][0]["classes"]["inference"];
     assert_eq!(
         json!([
             link["interface"],

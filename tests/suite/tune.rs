@@ -87,7 +87,8 @@ fn overlapping_runs_queue_and_only_one_steps_within_the_interval() {
 
 #[test]
 fn old_damaged_and_future_state_never_give_a_wild_weight() {
-    let (node, stored) = (Node::new(), include_str!("../formats/tune-1.json"));
+    let node = Node::new();
+    let stored = include_str!("../formats/tune-1.json");
     node.apply(&policy("", ""));
     node.write("state/tune.json", stored);
     node.run("tune --history", "").exits(0).says("over the SLO");
@@ -136,10 +137,8 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
             .spawn()
             .unwrap(),
     );
-    let (ca, password) = (
-        format!("ca_file = {:?}\n", node.file("ca.pem")),
-        node.write("password", "hunter2\n"),
-    );
+    let ca = format!("ca_file = {:?}\n", node.file("ca.pem"));
+    let password = node.write("password", "hunter2\n");
     let settings = format!(
         "prometheus = 'https://127.0.0.1:9090/prom/'\nusername = 'cron'\npassword_file = '{password}'\n{ca}"
     );

@@ -119,11 +119,11 @@ fn a_hundred_updates_under_load_keep_every_counter_and_the_links_rate() {
             &format!("--time 600 --dscp {dscp}"),
         )
     });
-    let (start, counts) = (std::time::Instant::now(), || {
-        ["3e", "2"].map(|minor| node.packets("eth0", minor))
-    });
+    let start = std::time::Instant::now();
+    let counts = || ["3e", "2"].map(|minor| node.packets("eth0", minor));
     let sent = || node.qdiscs("eth0")[0]["bytes"].as_f64().unwrap();
-    let (mut before, from) = (counts(), sent());
+    let mut before = counts();
+    let from = sent();
     for update in 0..100 {
         node.run(
             &format!("weight set a={}", [900, 10][update % 2] + update),
@@ -137,7 +137,8 @@ fn a_hundred_updates_under_load_keep_every_counter_and_the_links_rate() {
         );
         before = now;
     }
-    let (bits, seconds) = (8.0 * (sent() - from), start.elapsed().as_secs_f64());
+    let bits = 8.0 * (sent() - from);
+    let seconds = start.elapsed().as_secs_f64();
     println!("{:.1}% of the link's rate", bits / seconds / 2e6);
     // A millisecond's burst for each update, and a GSO packet for each class.
     assert!(
@@ -156,10 +157,8 @@ fn suggestions_show_their_working_and_favour_dear_delay() {
                 .unwrap()
         })
     };
-    let (sla, training) = (
-        "a:penalty-per-ms=2,tokens=300,gpu-memory=20,kernel-ms=3",
-        "t:cluster-cost-per-hour=400,delay-hours=2,gpus=8",
-    );
+    let sla = "a:penalty-per-ms=2,tokens=300,gpu-memory=20,kernel-ms=3";
+    let training = "t:cluster-cost-per-hour=400,delay-hours=2,gpus=8";
     assert_eq!(
         weights(&format!(
             "{sla} b:penalty-per-ms=1,tokens=100,gpu-memory=50,kernel-ms=2"

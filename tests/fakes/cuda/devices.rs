@@ -92,10 +92,8 @@ pub extern "C" fn cuInit(flags: u32) -> Code {
     if flags != 0 || uuids.is_empty() {
         return if flags != 0 { INVALID_VALUE } else { NO_DEVICE };
     }
-    let (devices, launches) = (
-        uuids.iter().map(|uuid| (uuid.to_string(), None)).collect(),
-        OpenOptions::new().append(true).open(file("launches")).ok(),
-    );
+    let devices = uuids.iter().map(|uuid| (uuid.to_string(), None)).collect();
+    let launches = OpenOptions::new().append(true).open(file("launches")).ok();
     DRIVER.lock().unwrap().get_or_insert(Driver {
         devices,
         objects: HashMap::new(),

@@ -11,7 +11,8 @@ pub fn kernel(driver: &mut Driver, function: usize) -> Result<Arc<ptx::Kernel>, 
     let Object::Function { module, kernel } = driver.own(function)? else {
         return Err(INVALID_HANDLE);
     };
-    let (module, kernel) = (*module, kernel.clone());
+    let module = *module;
+    let kernel = kernel.clone();
     driver.object(module).map(|_| kernel)
 }
 
@@ -23,7 +24,8 @@ pub unsafe fn launch(
     values: *const *const u8,
 ) -> Result<(), Code> {
     driver.stream(stream)?;
-    let (kernel, threads) = (kernel(driver, function)?, block.iter().product::<u32>());
+    let kernel = kernel(driver, function)?;
+    let threads = block.iter().product::<u32>();
     require(
         (1..=1024).contains(&threads) && !grid.contains(&0) && grid[1].max(grid[2]) < 1 << 16,
         INVALID_VALUE,
@@ -53,11 +55,9 @@ pub fn submit(driver: &mut Driver, stream: usize, launch: Launch) -> Result<(), 
         return Ok(());
     }
     let (context, stream) = driver.stream(stream)?;
-    let (name, grid, priority) = (
-        launch.kernel.name.clone(),
-        launch.grid,
-        context.streams[&stream].priority,
-    );
+    let name = launch.kernel.name.clone();
+    let grid = launch.grid;
+    let priority = context.streams[&stream].priority;
     let cost = launch.arguments.last().copied().unwrap_or(0);
     context.launch(stream, launch);
     if let Some(mut log) = driver.launches.as_ref() {

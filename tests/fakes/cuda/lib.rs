@@ -195,7 +195,8 @@ impl Driver {
 
     /// The context, and the stream's key in it. The default streams are one here.
     fn stream(&mut self, handle: usize) -> Result<(&mut Context, usize), Code> {
-        let (context, key) = (self.context()?, if handle <= 2 { 0 } else { handle });
+        let context = self.context()?;
+        let key = if handle <= 2 { 0 } else { handle };
         require(
             context
                 .streams

@@ -25,10 +25,8 @@ pub unsafe extern "C" fn cuGetProcAddress_v2(
 ) -> Code {
     let mut place = std::mem::zeroed::<libc::Dl_info>();
     libc::dladdr(misuse as *const _, &mut place);
-    let (library, name) = (
-        libc::dlopen(place.dli_fname, libc::RTLD_LAZY),
-        CStr::from_ptr(name).to_string_lossy(),
-    );
+    let library = libc::dlopen(place.dli_fname, libc::RTLD_LAZY);
+    let name = CStr::from_ptr(name).to_string_lossy();
     let suffixes = ["_ptsz", "_v2", ""]
         .into_iter()
         .skip(usize::from(flags != PER_THREAD_STREAM));

@@ -65,7 +65,8 @@ fn kernel(entry: &str) -> Option<Result<Kernel, String>> {
         sizes.push(kind[2..].parse::<usize>().ok()? / 8);
         names.insert(name.into(), names.len());
     }
-    let (mut lines, mut labels) = (Vec::new(), HashMap::new());
+    let mut lines = Vec::new();
+    let mut labels = HashMap::new();
     for statement in body.split(';') {
         let mut parts: Vec<&str> = statement.split(':').map(str::trim).collect();
         let line = parts.pop()?;
@@ -79,11 +80,10 @@ fn kernel(entry: &str) -> Option<Result<Kernel, String>> {
                 .strip_prefix("0f")
                 .or(word.strip_prefix("0x"))
                 .and_then(|hex| u64::from_str_radix(hex, 16).ok());
-            let (constant, next) = (
-                hex.or(word.parse::<i64>().ok().map(|it| it as u64))
-                    .or(labels.get(word).copied()),
-                names.len(),
-            );
+            let constant = hex
+                .or(word.parse::<i64>().ok().map(|it| it as u64))
+                .or(labels.get(word).copied());
+            let next = names.len();
             constant.map_or_else(
                 || Operand::Register(*names.entry(word.into()).or_insert(next)),
                 Operand::Constant,
@@ -169,20 +169,15 @@ impl Kernel {
                 Some(Operand::Constant(constant)) => *constant,
                 None => 0,
             };
-            let (kind, a, b, c) = (
-                words[words.len() - 1].as_str(),
-                value(1),
-                value(2),
-                value(3),
-            );
-            let (x, y, z) = (
-                f32::from_bits(a as u32),
-                f32::from_bits(b as u32),
-                f32::from_bits(c as u32),
-            );
-            let (variant, float) = (words.get(1).map_or("", String::as_str), |value: f32| {
-                u64::from(value.to_bits())
-            });
+            let kind = words[words.len() - 1].as_str();
+            let a = value(1);
+            let b = value(2);
+            let c = value(3);
+            let x = f32::from_bits(a as u32);
+            let y = f32::from_bits(b as u32);
+            let z = f32::from_bits(c as u32);
+            let variant = words.get(1).map_or("", String::as_str);
+            let float = |value: f32| u64::from(value.to_bits());
             let result = match (words[0].as_str(), variant, kind) {
                 ("ret", ..) => break,
                 ("bra", ..) => {

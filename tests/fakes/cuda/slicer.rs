@@ -66,7 +66,8 @@ impl Slicer {
             .open(path)
             .unwrap();
         file.lock().unwrap();
-        let (new, length) = (file.metadata().unwrap().len() == 0, size_of::<Shared>());
+        let new = file.metadata().unwrap().len() == 0;
+        let length = size_of::<Shared>();
         file.set_len(length as u64).unwrap();
         // SAFETY: the file is as long as the struct, for which zeroes are valid, and we hold its lock.
         let shared = unsafe {

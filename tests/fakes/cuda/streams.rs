@@ -73,7 +73,8 @@ cuda! {
     }
 
     fn cuStreamWaitEvent(driver, stream: usize, handle: usize, flags: u32) {
-        let ((_, moment), (context, stream)) = (require(flags == 0, INVALID_VALUE).and(event(driver, handle))?, driver.stream(stream)?);
+        let (_, moment) = require(flags == 0, INVALID_VALUE).and(event(driver, handle))?;
+        let (context, stream) = driver.stream(stream)?;
         moment.into_iter().for_each(|moment| context.push(stream, Work::Wait(moment)));
         Ok(())
     }

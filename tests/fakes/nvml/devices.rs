@@ -97,7 +97,8 @@ nvml! {
         let gpu = device.gpu(state, &[Kind::Gpu])?;
         let device_id = gpu.pci_id;
         let bus = gpu.bus.unwrap_or(FIRST_BUS + device.index() as u32);
-        let (legacy_bus_id, bus_id) = (text(&format!("0000:{bus:02X}:00.0")), text(&format!("00000000:{bus:02X}:00.0")));
+        let legacy_bus_id = text(&format!("0000:{bus:02X}:00.0"));
+        let bus_id = text(&format!("00000000:{bus:02X}:00.0"));
         put(to, PciInfo { legacy_bus_id, domain: 0, bus, device: 0, device_id, subsystem_id: 0, bus_id })
     }
 

@@ -61,7 +61,8 @@ unsafe fn sample(
 
 nvml! {
     fn nvmlDeviceGetMemoryInfo_v2(state, device: Handle, to: *mut Memory) {
-        let (gpu, version) = (&*device.gpu(state, EITHER)?, version_2(to, VERSION_MISMATCH)?);
+        let gpu = &*device.gpu(state, EITHER)?;
+        let version = version_2(to, VERSION_MISMATCH)?;
         if gpu.mode && device.is(Kind::Gpu) {
             privileged()?;
         }

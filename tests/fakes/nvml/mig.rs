@@ -105,7 +105,8 @@ nvml! {
     }
 
     fn nvmlDeviceGetGpuInstanceProfileInfoV(state, device: Handle, number: u32, to: *mut ProfileInfo) {
-        let (gpu, version) = (device.gpu(state, &[Kind::Gpu])?, version_2(to, INVALID_ARGUMENT)?);
+        let gpu = device.gpu(state, &[Kind::Gpu])?;
+        let version = version_2(to, INVALID_ARGUMENT)?;
         require(number < INSTANCE_PROFILES, INVALID_ARGUMENT)?;
         let profile = gpu.profiles.iter().find(|profile| gpu.mode && profile.number == number).ok_or(NOT_SUPPORTED)?;
         let Profile { id, slices, max, multiprocessors, mebibytes, .. } = *profile;
@@ -145,9 +146,11 @@ nvml! {
     }
 
     fn nvmlGpuInstanceGetComputeInstanceProfileInfoV(state, handle: Handle, id: u32, engines: u32, to: *mut PartProfileInfo) {
-        let (instance, version) = (instance(state, handle)?, version_2(to, INVALID_ARGUMENT)?);
+        let instance = instance(state, handle)?;
+        let version = version_2(to, INVALID_ARGUMENT)?;
         let slices = require(engines == 0, INVALID_ARGUMENT).and(instance.part_slices(id))?;
-        let (max, name) = (instance.part_starts(slices).len() as u32, text(&format!("MIG {}", instance.part_name(slices))));
+        let max = instance.part_starts(slices).len() as u32;
+        let name = text(&format!("MIG {}", instance.part_name(slices)));
         let all = instance.profile.multiprocessors * slices / instance.profile.slices;
         let multiprocessors = if id == 0 && instance.part_slices(7).is_ok() { 16 } else { all };
         put(to, PartProfileInfo { version, id, slices, max, multiprocessors, engines: [0; 5], name })
@@ -178,7 +181,8 @@ nvml! {
     fn nvmlComputeInstanceGetInfo_v2(state, handle: Handle, to: *mut PartInfo) {
         let (instance, part) = handle.part(handle.gpu(state, &[Kind::Part])?).ok_or(INVALID_ARGUMENT)?;
         let profile = part.profile;
-        let (device, instance) = (handle.to(Kind::Gpu, 0, 0), handle.to(Kind::Instance, instance.id, 0));
+        let device = handle.to(Kind::Gpu, 0, 0);
+        let instance = handle.to(Kind::Instance, instance.id, 0);
         put(to, PartInfo { device, instance, id: part.id, profile, placement: Placement { start: part.start, size: part.slices } })
     }
 
