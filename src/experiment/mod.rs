@@ -1,16 +1,20 @@
-//! The contention experiment: Poisson requests beside endless training steps, under each of five schedulers.
+//! The contention experiment: requests beside endless training steps, under five schedulers.
+//!
+//! A `Workload` says who asks for what and when. `simulate` runs the reference workload through the
+//! launcher's queue in a model, `replay` runs profiled programs through the gate in a model, and
+//! `bench` uses a GPU. Each gives a `Tally` for every class, and so the same `Figures`.
 
 pub mod arrivals;
 pub mod bench;
 pub mod chart;
 mod peers;
-#[allow(dead_code)]
 pub mod profile;
+pub mod replay;
 pub mod simulate;
 #[cfg(test)]
 mod tests;
-#[allow(dead_code)]
 pub mod trace;
+pub mod verdict;
 
 use crate::policy::Policy;
 use crate::sched::{Nanos, SECOND};
@@ -119,43 +123,39 @@ struct Tally {
 
 impl Tally {
     fn figures(&self, workload: &Workload, class: &Class) -> (String, Figures) {
-        let seconds = workload.duration as f64 / SECOND as f64;
-        // A request that never ended counts with the time that it had waited, or overload would look good.
-        let ends = self
-            .ends
-            .iter()
-            .copied()
-            .chain(std::iter::repeat(workload.duration));
-        let requests = class.requests.iter().flatten().zip(ends);
-        let mut times: Vec<Nanos> = requests
-            .map(|(request, end)| end.saturating_sub(request.arrival))
-            .collect();
-        times.sort_unstable();
-        let percentile = |percent: usize| {
-            Some(*times.get((times.len() * percent).div_ceil(100).checked_sub(1)?)? as f64 / 1e6)
+        let duration = workload.duration as f64;
+        let done = match (&class.requests, self.ends.last()) {
+            (Some(_), _) => self.ends.len() as f64,
+            // The step that was cut off counts at the rate of those before it.
+            (None, Some(last)) => self.ends.len() as f64 * duration / *last as f64,
+            (None, None) => self.used as f64 / workload.step as f64,
         };
-        let whole_steps =
-            |last: &Nanos| self.ends.len() as f64 * workload.duration as f64 / *last as f64;
-        let steps = self
-            .ends
-            .last()
-            .map_or(self.used as f64 / workload.step as f64, whole_steps);
-        let done = if class.requests.is_some() {
-            self.ends.len() as f64
-        } else {
-            steps
+        let latencies = self.sorted_latencies(class, workload.duration);
+        let figures = Figures {
+            gpu_share: self.used as f64 / duration,
+            per_second: done / (duration / SECOND as f64),
+            p50_ms: percentile_ms(&latencies, 50),
+            p99_ms: percentile_ms(&latencies, 99),
         };
-        let gpu_share = self.used as f64 / workload.duration as f64;
-        (
-            class.name.clone(),
-            Figures {
-                gpu_share,
-                per_second: done / seconds,
-                p50_ms: percentile(50),
-                p99_ms: percentile(99),
-            },
-        )
+        (class.name.clone(), figures)
     }
+
+    /// A request that never ended counts with the time that it had waited, or overload would look
+    /// good.
+    fn sorted_latencies(&self, class: &Class, duration: Nanos) -> Vec<Nanos> {
+        let mut latencies = Vec::new();
+        for (index, request) in class.requests.iter().flatten().enumerate() {
+            let end = self.ends.get(index).copied().unwrap_or(duration);
+            latencies.push(end.saturating_sub(request.arrival));
+        }
+        latencies.sort_unstable();
+        latencies
+    }
+}
+
+fn percentile_ms(sorted: &[Nanos], percent: usize) -> Option<f64> {
+    let rank = (sorted.len() * percent).div_ceil(100).checked_sub(1)?;
+    Some(sorted[rank] as f64 / 1e6)
 }
 
 /// One ratio of a sweep.

@@ -1,4 +1,5 @@
-//! The real fair queue on a modelled GPU, which runs one kernel at a time in the order launched.
+//! The reference workload, through the launcher's side of the real fair queue, on a modelled GPU
+//! that runs one kernel at a time in the order launched.
 
 use super::{Results, Scheduler, Tally, Workload, kernel_cost, peers};
 use crate::sched::board::Table;
@@ -10,6 +11,9 @@ use crate::sched::shared::Mapped;
 use crate::sched::{MICROSECOND, Nanos, SECOND};
 use anyhow::Result;
 use std::collections::VecDeque;
+
+/// When an experiment begins, since a time of 0 means "never" on a board.
+pub const ORIGIN: Nanos = SECOND;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Model {
@@ -51,82 +55,103 @@ struct Client<'a> {
     tally: Tally,
 }
 
+/// A kernel that has been launched.
 struct Kernel {
     client: usize,
     cost: Nanos,
     end: Nanos,
+    /// It completes a request or a step.
     last: bool,
 }
 
-fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
-    // A time of 0 means "never" on a board.
-    const ORIGIN: Nanos = SECOND;
-    let control = Mapped::<Control>::private()?;
-    let table = Mapped::<Table>::private()?;
-    let classes: Vec<_> = workload
-        .classes
-        .iter()
-        .map(|it| control::Class::new(&it.name, it.weight, it.urgent))
-        .collect();
-    control.publish(&classes);
-    let seats = (1..)
-        .zip(&classes)
-        .map(|(owner, class)| Seat::new(&control, &table, [1; 16], class.key, owner));
-    let client = |seat| Client {
-        pieces: Pieces::new(seat),
-        cost: Cost::default(),
-        unit: 0,
-        kernel: 0,
-        tally: Tally::default(),
-    };
-    let mut clients: Vec<Client> = seats.map(client).collect();
-    let mut gpu = VecDeque::<Kernel>::new();
-    let mut free_at = 0;
-    let mut last = None;
+#[derive(Default)]
+struct Gpu {
+    queue: VecDeque<Kernel>,
+    free_at: Nanos,
+    last_client: Option<usize>,
+}
 
-    for now in (0..=workload.duration).step_by(model.wake_up as usize) {
-        while let Some(kernel) = gpu.pop_front_if(|kernel| kernel.end <= now) {
-            let client = &mut clients[kernel.client];
-            client.pieces.finished(ORIGIN + now, kernel.cost);
-            client.cost.learn(kernel.cost);
-            client.tally.used += kernel.cost;
-            client.tally.ends.extend(kernel.last.then_some(kernel.end));
-        }
-        for (index, (client, class)) in clients.iter_mut().zip(&workload.classes).enumerate() {
-            loop {
-                let Some((unit, kernels)) = workload
-                    .unit(class, client.unit)
-                    .filter(|(unit, _)| unit.arrival <= now)
-                else {
-                    break client.pieces.set_waiting(ORIGIN + now, false);
-                };
-                if !client.pieces.may_launch(ORIGIN + now) {
-                    break;
-                }
-                client
-                    .pieces
-                    .launched(ORIGIN + now, client.cost.predicted());
-                let switch = if last.replace(index).is_some_and(|last| last != index) {
-                    model.context_switch
-                } else {
-                    0
-                };
-                let cost = kernel_cost(unit.cost, kernels, client.kernel);
-                free_at = free_at.max(now) + switch + cost;
-                client.kernel = (client.kernel + 1) % kernels;
-                client.unit += usize::from(client.kernel == 0);
-                gpu.push_back(Kernel {
-                    client: index,
-                    cost,
-                    end: free_at,
-                    last: client.kernel == 0,
-                });
-            }
+impl Client<'_> {
+    fn finished(&mut self, now: Nanos, kernel: &Kernel) {
+        self.pieces.finished(ORIGIN + now, kernel.cost);
+        self.cost.learn(kernel.cost);
+        self.tally.used += kernel.cost;
+        if kernel.last {
+            self.tally.ends.push(kernel.end);
         }
     }
-    if let Some(running) = gpu.front() {
-        clients[running.client].tally.used +=
-            workload.duration.saturating_sub(running.end - running.cost);
+
+    /// Launches as much as has arrived and the queue allows.
+    fn launch(
+        &mut self,
+        now: Nanos,
+        index: usize,
+        workload: &Workload,
+        gpu: &mut Gpu,
+        model: Model,
+    ) {
+        while let Some((unit, kernels)) = workload.unit(&workload.classes[index], self.unit)
+            && unit.arrival <= now
+        {
+            if !self.pieces.may_launch(ORIGIN + now) {
+                return;
+            }
+            self.pieces.launched(ORIGIN + now, self.cost.predicted());
+            let cost = kernel_cost(unit.cost, kernels, self.kernel);
+            gpu.free_at = gpu.free_at.max(now) + cost;
+            if gpu
+                .last_client
+                .replace(index)
+                .is_some_and(|last| last != index)
+            {
+                gpu.free_at += model.context_switch;
+            }
+            self.kernel += 1;
+            let last = self.kernel == kernels;
+            if last {
+                self.kernel = 0;
+                self.unit += 1;
+            }
+            gpu.queue.push_back(Kernel {
+                client: index,
+                cost,
+                end: gpu.free_at,
+                last,
+            });
+        }
+        self.pieces.set_waiting(ORIGIN + now, false);
+    }
+}
+
+fn fair(workload: &Workload, model: Model) -> Result<Vec<Tally>> {
+    let control = Mapped::<Control>::private()?;
+    let table = Mapped::<Table>::private()?;
+    let row = |class: &super::Class| control::Class::new(&class.name, class.weight, class.urgent);
+    let rows: Vec<_> = workload.classes.iter().map(row).collect();
+    control.publish(&rows);
+    let mut clients = Vec::new();
+    for (owner, row) in (1..).zip(&rows) {
+        clients.push(Client {
+            pieces: Pieces::new(Seat::new(&control, &table, [1; 16], row.key, owner)),
+            cost: Cost::default(),
+            unit: 0,
+            kernel: 0,
+            tally: Tally::default(),
+        });
+    }
+
+    let mut gpu = Gpu::default();
+    for now in (0..=workload.duration).step_by(model.wake_up as usize) {
+        while let Some(kernel) = gpu.queue.pop_front_if(|kernel| kernel.end <= now) {
+            clients[kernel.client].finished(now, &kernel);
+        }
+        for (index, client) in clients.iter_mut().enumerate() {
+            client.launch(now, index, workload, &mut gpu, model);
+        }
+    }
+    if let Some(running) = gpu.queue.front() {
+        let began = running.end - running.cost;
+        clients[running.client].tally.used += workload.duration.saturating_sub(began);
     }
     Ok(clients.into_iter().map(|client| client.tally).collect())
 }

@@ -103,19 +103,7 @@ impl Table {
             .boards
             .iter()
             .find(|board| board.key.load(Relaxed) == wanted);
-        let board = known.or_else(|| {
-            self.boards.iter().find(|board| {
-                let old = board.key.load(Relaxed);
-                let free = !within(&board.beat, now, TENURE);
-                // Losing the race to another client of the same device is as good as winning it.
-                _ = free
-                    && board
-                        .key
-                        .compare_exchange(old, wanted, Relaxed, Relaxed)
-                        .is_ok();
-                board.key.load(Relaxed) == wanted
-            })
-        })?;
+        let board = known.or_else(|| self.boards.iter().find(|board| board.claim(wanted, now)))?;
         board.beat.store(now, Relaxed);
         let number = u128::from_be_bytes(*uuid);
         board.uuid[0].store((number >> 64) as u64, Relaxed);
@@ -125,6 +113,16 @@ impl Table {
 }
 
 impl Board {
+    /// Takes an unused board for a device. Losing the race to another client of the same device is
+    /// as good as winning it.
+    fn claim(&self, device_key: u64, now: Nanos) -> bool {
+        let old = self.key.load(Relaxed);
+        if !within(&self.beat, now, TENURE) {
+            _ = self.key.compare_exchange(old, device_key, Relaxed, Relaxed);
+        }
+        self.key.load(Relaxed) == device_key
+    }
+
     /// `None` unless it has been used lately.
     pub fn device(&self, now: Nanos) -> Option<Uuid> {
         let uuid = (u128::from(self.uuid[0].load(Relaxed)) << 64

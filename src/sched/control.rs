@@ -1,4 +1,7 @@
-//! The control file: each class's terms. Only root writes it, in place, so that running clients see a change at once.
+//! The control file: each class's weight, limit and hold, in a row of its own.
+//!
+//! Only root writes it, and does so in place, so that running clients see a change at once. Clients
+//! outlive upgrades, so a new field takes a spare word, in which 0 means what was done before.
 
 use super::fair::{MAX_CLASSES, Terms};
 use super::shared::Plain;
@@ -116,24 +119,18 @@ impl Control {
 
     /// A class that stays keeps its row, and with it its accounts and any hold.
     pub fn publish(&self, classes: &[Class]) {
-        let gone = |row: &&Row| {
-            classes
-                .iter()
-                .all(|class| class.key != row.key.load(Relaxed))
-        };
-        self.rows
-            .iter()
-            .filter(gone)
-            .flat_map(|row| [&row.key, &row.held_until])
-            .for_each(|it| it.store(0, Relaxed));
+        for row in &self.rows {
+            let key = row.key.load(Relaxed);
+            if classes.iter().all(|class| class.key != key) {
+                row.key.store(0, Relaxed);
+                row.held_until.store(0, Relaxed);
+            }
+        }
         for class in classes {
-            let Some(row) = self
-                .row_of(class.key)
-                .or_else(|| self.row_of(0))
-                .map(|row| &self.rows[row])
-            else {
+            let Some(index) = self.row_of(class.key).or_else(|| self.row_of(0)) else {
                 continue;
             };
+            let row = &self.rows[index];
             let (bytes, share) = match class.memory {
                 None => (0, 0),
                 Some(Limit::Bytes(bytes)) => (bytes, 0),

@@ -44,22 +44,23 @@ impl Delays {
     }
 
     pub fn percentile(&self, now: Nanos, percent: u64) -> Option<Nanos> {
-        let recent = || {
-            self.periods
-                .iter()
-                .filter(|period| (now / PERIOD).wrapping_sub(period.number.load(Relaxed)) < 2)
-        };
-        let counts: [u64; BUCKETS] = std::array::from_fn(|at| {
-            recent()
-                .map(|it| u64::from(it.counts[at].load(Relaxed)))
-                .sum()
-        });
+        let mut counts = [0; BUCKETS];
+        for period in &self.periods {
+            let age = (now / PERIOD).wrapping_sub(period.number.load(Relaxed));
+            if age < 2 {
+                for (sum, count) in counts.iter_mut().zip(&period.counts) {
+                    *sum += u64::from(count.load(Relaxed));
+                }
+            }
+        }
         let rank = (counts.iter().sum::<u64>() * percent).div_ceil(100).max(1);
         let mut seen = 0;
-        let reached = |count: &u64| {
+        for (bucket, count) in counts.iter().enumerate() {
             seen += count;
-            seen >= rank
-        };
-        counts.iter().position(reached).map(middle)
+            if seen >= rank {
+                return Some(middle(bucket));
+            }
+        }
+        None
     }
 }

@@ -16,6 +16,9 @@
 //!
 //! Invariant: if any client wants the GPU and none has work in flight, one of them may go.
 
+#[cfg(test)]
+mod tests;
+
 use super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
 
 pub const MAX_CLASSES: usize = 64;

@@ -21,12 +21,16 @@
 
 mod costs;
 mod flight;
+mod launch;
 mod limits;
 mod meter;
 mod probes;
 mod settle;
+#[cfg(test)]
+mod tests;
 
 pub use costs::Kind;
+pub use launch::{Admission, Attempts, Events, Launch, Ticket};
 pub use meter::Reading;
 
 use super::fair::{LONGEST, Turn};
@@ -50,44 +54,6 @@ const IDLE_TEND: Nanos = 5 * MILLISECOND;
 const BUSY_TEND: Nanos = MILLISECOND;
 /// No sleep is shorter, and a reading of the marks is fresh for this long.
 const SHORTEST_SLEEP: Nanos = 30 * MICROSECOND;
-
-/// One call that launches a kernel or a graph.
-#[derive(Clone, Copy, Debug)]
-pub struct Launch {
-    pub stream: u64,
-    pub kind: Kind,
-    /// It spins until its peers launch theirs, so its thread is never made to wait.
-    pub collective: bool,
-}
-
-/// A launch's attempts to be admitted.
-#[derive(Debug, Default)]
-pub struct Attempts {
-    first: Option<Nanos>,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Admission {
-    Go(Ticket),
-    /// Sleep this long or until the bell rings, read the marks, and ask again.
-    Wait(Nanos),
-}
-
-/// What the caller puts on the stream around its launch.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Ticket {
-    pub batch: u64,
-    /// First, a wait until the door holds this batch's number.
-    pub door: bool,
-    pub events: Events,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Events {
-    None,
-    After,
-    BeforeAndAfter,
-}
 
 /// `M` is the caller's handle on the events of one batch.
 pub struct Gate<'a, M> {

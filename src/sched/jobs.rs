@@ -51,9 +51,8 @@ impl Jobs {
             .clock
             .saturating_add_signed(cost / self.ready.len().max(1) as i64);
         standing.time = standing.time.saturating_add_signed(cost);
-        if let Some((time, arrival)) = standing
-            .filed
-            .filter(|(time, _)| standing.time >= time + TURN)
+        if let Some((time, arrival)) = standing.filed
+            && standing.time >= time + TURN
         {
             self.ready.remove(&(time, arrival, job));
             self.file(job, standing);

@@ -16,6 +16,7 @@ pub mod jobs;
 pub mod pieces;
 pub mod seat;
 pub mod shared;
+mod truncation;
 
 /// A length of time, or a time on the monotonic clock.
 pub type Nanos = u64;

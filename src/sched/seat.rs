@@ -6,17 +6,20 @@
 //! With no class, board or slot to be had, a seat lets everything run: the queue must never stop a
 //! workload.
 
+mod place;
 mod reports;
 mod survey;
 
 pub use survey::Company;
 
 use super::bell::Bell;
-use super::board::{Board, LEASE, Slot, TENURE, Table, Uuid, within};
+use super::board::{LEASE, Slot, TENURE, Table, Uuid, within};
 use super::control::{Class, Control};
-use super::fair::{self, Claim, LONGEST, Terms, Turn, URGENT_CREDIT};
+use super::fair::{self, Claim, LONGEST, Turn, URGENT_CREDIT};
 use super::{MICROSECOND, MILLISECOND, Nanos, key};
+use place::Place;
 use std::sync::atomic::Ordering::Relaxed;
+use survey::Survey;
 
 /// A waiting client looks again this soon, in case the one that it waits for has died.
 const LONGEST_SLEEP: Nanos = 5 * MILLISECOND;
@@ -38,24 +41,7 @@ pub struct Seat<'a> {
     going: bool,
     /// The credit that we have spent while a rival waited, since we last woke with some.
     borrowed: Nanos,
-    /// From the last survey: the active clients, and the index of ours.
-    claims: Vec<Claim>,
-    me: Option<usize>,
-    company: Company,
-}
-
-#[derive(Clone, Copy)]
-struct Place<'a> {
-    board: &'a Board,
-    index: usize,
-    row: usize,
-    class: Class,
-}
-
-impl<'a> Place<'a> {
-    fn slot(&self) -> &'a Slot {
-        &self.board.slots[self.index]
-    }
+    seen: Survey,
 }
 
 /// What the other clients see of one.
@@ -88,9 +74,7 @@ impl<'a> Seat<'a> {
             active: false,
             going: false,
             borrowed: 0,
-            claims: Vec::new(),
-            me: None,
-            company: Company::default(),
+            seen: Survey::default(),
         }
     }
 
@@ -147,18 +131,32 @@ impl<'a> Seat<'a> {
         }
     }
 
+    /// Reads what every client of the device is doing.
+    pub fn survey(&mut self, now: Nanos) {
+        self.seen.clear();
+        if let Some(place) = self.place {
+            self.seen.take(place, self.control, now);
+        }
+    }
+
+    /// As of the last survey.
+    pub fn company(&self) -> Company {
+        self.seen.company
+    }
+
     /// Whether we may launch, by the last survey, in which we wanted to.
     pub fn turn(&mut self) -> Turn {
         let turn = self
+            .seen
             .me
-            .map_or(Turn::Go, |me| fair::turn(&self.claims, me, self.going));
+            .map_or(Turn::Go, |me| fair::turn(&self.seen.claims, me, self.going));
         let was_going = std::mem::replace(&mut self.going, turn == Turn::Go);
         let Turn::Wait(time) = turn else { return turn };
         // We have lost the turn, and whoever has it may be asleep. A server is awake already.
-        if was_going && !self.company.serving {
+        if was_going && !self.seen.company.serving {
             self.ring();
         }
-        let longest = if self.company.unrung {
+        let longest = if self.seen.company.unrung {
             LONGEST_SLEEP_UNRUNG
         } else {
             LONGEST_SLEEP
@@ -171,9 +169,7 @@ impl<'a> Seat<'a> {
         if let Some(place) = self.place {
             place.board.incumbent.store(place.index as u64, Relaxed);
             let served = place.slot().served.load(Relaxed);
-            place.board.accounts[place.row]
-                .served
-                .store(served, Relaxed);
+            place.account().served.store(served, Relaxed);
         }
     }
 
@@ -181,8 +177,8 @@ impl<'a> Seat<'a> {
     pub fn charge(&mut self, now: Nanos, cost: i64) {
         let Some(place) = self.place else { return };
         let mut repaid = 0;
-        if self.me.is_some_and(|me| self.claims[me].has_credit()) {
-            if self.company.wants {
+        if self.seen.own_claim().is_some_and(Claim::has_credit) {
+            if self.seen.company.wants {
                 self.borrowed = self.borrowed.saturating_add_signed(cost).min(URGENT_CREDIT);
             }
         } else {
@@ -190,9 +186,7 @@ impl<'a> Seat<'a> {
             self.borrowed = self.borrowed.saturating_add_signed(-repaid);
         }
         let span = fair::span(cost + repaid, place.class.terms.weight);
-        place.board.accounts[place.row]
-            .start
-            .fetch_add(span as u64, Relaxed);
+        place.account().start.fetch_add(span as u64, Relaxed);
         place.board.worked.store(now, Relaxed);
         place.slot().served.fetch_add(cost as u64, Relaxed);
     }
@@ -210,7 +204,7 @@ impl<'a> Seat<'a> {
     /// A lone client has nobody to tell, and so makes no system call.
     fn ring(&self) {
         if let Some(place) = self.place
-            && self.company.present
+            && self.seen.company.present
         {
             place.board.bell.ring();
         }
@@ -287,17 +281,17 @@ impl<'a> Seat<'a> {
     /// Brings our class up to the clock, and ourselves up to our classmates.
     fn wake(&mut self, place: Place, now: Nanos) {
         let Place { board, row, .. } = place;
-        let terms: Terms = place.class.terms;
+        let terms = place.class.terms;
         let account = &board.accounts[row];
         self.survey(now);
-        if self.claims.iter().all(|claim| claim.class != row) {
-            let idle = if self.claims.is_empty() {
+        if self.seen.claims.iter().all(|claim| claim.class != row) {
+            let idle = if self.seen.claims.is_empty() {
                 now.saturating_sub(board.worked.swap(now, Relaxed))
             } else {
                 0
             };
             let lead = board.lead(row, terms.weight);
-            let woken = fair::lead_on_waking(lead, terms, idle, self.company.urgent);
+            let woken = fair::lead_on_waking(lead, terms, idle, self.seen.company.urgent);
             account.start.fetch_add((woken - lead) as u64, Relaxed);
             if woken < 0 {
                 self.borrowed = 0;

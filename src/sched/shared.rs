@@ -1,14 +1,12 @@
 //! Files as shared memory, and the clock that all processes agree on.
 
-use super::Nanos;
+use super::{Nanos, truncation};
 use std::ffi::{c_int, c_void};
 use std::fs::OpenOptions;
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
-use std::ptr::{null, null_mut};
-use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::ptr::null_mut;
 
 /// # Safety
 /// Any bytes are a valid value, and it is only ever changed through atomics.
@@ -19,19 +17,7 @@ const READ: c_int = 1;
 const WRITE: c_int = 2;
 const SHARED: c_int = 1;
 const PRIVATE_ANONYMOUS: c_int = 0x22;
-const FIXED: c_int = 0x10;
-const SIGBUS: c_int = 7;
-const WITH_INFO_ON_STACK: c_int = 0x0800_0004;
 const CLOCK_MONOTONIC: c_int = 1;
-
-#[repr(C)]
-#[derive(Default)]
-struct Action {
-    handler: usize,
-    mask: [u64; 16],
-    flags: c_int,
-    restorer: usize,
-}
 
 unsafe extern "C" {
     fn mmap(
@@ -43,8 +29,6 @@ unsafe extern "C" {
         offset: i64,
     ) -> *mut c_void;
     fn munmap(at: *mut c_void, length: usize) -> c_int;
-    fn sigaction(signal: c_int, new: *const Action, old: *mut Action) -> c_int;
-    fn raise(signal: c_int) -> c_int;
     fn clock_gettime(clock: c_int, time: *mut [i64; 2]) -> c_int;
 }
 
@@ -77,7 +61,7 @@ impl<T: Plain> Mapped<T> {
             SHARED,
             file.as_raw_fd(),
         )?;
-        guard(mapped.0 as usize, size_of::<T>());
+        truncation::guard(mapped.0 as usize, size_of::<T>());
         Ok(mapped)
     }
 
@@ -108,70 +92,8 @@ impl<T: Plain> std::ops::Deref for Mapped<T> {
 
 impl<T: Plain> Drop for Mapped<T> {
     fn drop(&mut self) {
-        GUARDED
-            .iter()
-            .for_each(|[start, _]| _ = start.compare_exchange(self.0 as usize, 0, SeqCst, SeqCst));
+        truncation::forget(self.0 as usize);
         // SAFETY: no borrow of it is left.
         unsafe { munmap(self.0.cast(), size_of::<T>()) };
-    }
-}
-
-/// Starts and lengths.
-static GUARDED: [[AtomicUsize; 2]; 8] = [const { [AtomicUsize::new(0), AtomicUsize::new(0)] }; 8];
-static EARLIER: OnceLock<Action> = OnceLock::new();
-
-/// Whoever may write a file may truncate it, and then a touch of its mapping is a SIGBUS. We go on with zeroes instead.
-fn guard(start: usize, length: usize) {
-    let free = GUARDED
-        .iter()
-        .find(|[at, _]| at.compare_exchange(0, start, SeqCst, SeqCst).is_ok());
-    free.inspect(|[_, room]| room.store(length, SeqCst));
-    EARLIER.get_or_init(|| {
-        let ours = Action {
-            handler: on_bus_error as *const () as usize,
-            flags: WITH_INFO_ON_STACK,
-            ..Action::default()
-        };
-        let mut earlier = Action::default();
-        // SAFETY: both have the layout of a sigaction, and the handler makes only system calls.
-        unsafe { sigaction(SIGBUS, &ours, &mut earlier) };
-        earlier
-    });
-}
-
-type Handler = unsafe extern "C" fn(c_int, *const [usize; 3], *const c_void);
-
-unsafe extern "C" fn on_bus_error(signal: c_int, info: *const [usize; 3], context: *const c_void) {
-    // SAFETY: the third word of a SIGBUS's siginfo is the address. A guarded range holds only `Plain` data.
-    unsafe {
-        let mut ranges = GUARDED
-            .iter()
-            .map(|[start, length]| (start.load(SeqCst), length.load(SeqCst)));
-        let hit = ranges
-            .find(|(start, length)| *start != 0 && (*start..start + length).contains(&(*info)[2]));
-        let zeroed = |(start, length)| {
-            mmap(
-                start as *mut c_void,
-                length,
-                READ | WRITE,
-                PRIVATE_ANONYMOUS | FIXED,
-                -1,
-                0,
-            )
-        };
-        if hit.is_none_or(|range| zeroed(range) as isize == -1) {
-            // Not ours. 0 and 1 are the default action and "ignore".
-            if let Some(earlier) = EARLIER.get().filter(|earlier| earlier.handler > 1) {
-                return std::mem::transmute::<usize, Handler>(earlier.handler)(
-                    signal, info, context,
-                );
-            }
-            sigaction(
-                SIGBUS,
-                EARLIER.get().map_or(null(), |earlier| earlier),
-                null_mut(),
-            );
-            raise(SIGBUS);
-        }
     }
 }

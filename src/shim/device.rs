@@ -8,14 +8,15 @@
 
 use crate::door::{self, Doors};
 use crate::events::{Mark, Pair, Timeline};
+use crate::log;
 use crate::memory::Accounts;
-use crate::process::{self, lock};
 use crate::real::{self, Handle};
 use crate::sched::bell::Bell;
 use crate::sched::gate::{Admission, Attempts, Events, Gate, Launch, Reading, Ticket};
 use crate::sched::seat::Seat;
 use crate::sched::shared::now;
 use crate::sched::{MILLISECOND, Nanos, SECOND};
+use crate::threads::{lock, start_thread};
 use std::sync::atomic::{AtomicBool, Ordering::*};
 use std::sync::{Mutex, Once};
 use std::time::Duration;
@@ -228,7 +229,7 @@ impl Device {
     /// `None` if the driver refuses.
     fn wait_at_door(&'static self, ticket: Ticket, context: Handle, stream: Handle) -> Option<()> {
         self.doorkeeper.call_once(|| {
-            if !process::start_thread("gpuwfq-door", || self.keep_door()) {
+            if !start_thread("gpuwfq-door", || self.keep_door()) {
                 self.give_up_door("no thread can be started");
             }
         });
@@ -241,6 +242,7 @@ impl Device {
             None => {
                 let address = real::share_with_device(door.word.as_ptr().cast(), door::PAGE)?;
                 lock(&self.state).doors.of(context)?.address = Some(address);
+                log::note(format_args!("device {} uses the device gate", self.ordinal));
                 address
             }
         };
@@ -249,7 +251,7 @@ impl Device {
 
     fn give_up_door(&self, why: &str) {
         if lock(&self.state).gate.give_up_door() {
-            process::warn(&format!("{why}, so this program uses the host gate"));
+            log::warn(&format!("{why}, so this program uses the host gate"));
         }
     }
 

@@ -1,13 +1,7 @@
-//! What this process holds on one device, against its class's limit.
+//! The accounts of what this process holds on one device. `limit` checks them against its class's.
 
-use crate::device::Device;
-use crate::process::lock;
-use crate::real::{self, Code, Handle, OUT_OF_MEMORY};
-use crate::sched::shared::now;
-use std::collections::{BTreeMap, BTreeSet};
-
-const RESERVED: i32 = 5;
-const USED: i32 = 7;
+use crate::real::Handle;
+use std::collections::BTreeMap;
 
 #[derive(Default)]
 pub struct Accounts {
@@ -20,12 +14,34 @@ pub struct Accounts {
     /// By address: handle.
     mappings: BTreeMap<u64, u64>,
     /// What each pool has taken from the device, used or not.
-    pools: BTreeMap<Handle, u64>,
+    pub pools: BTreeMap<Handle, u64>,
 }
 
 impl Accounts {
     pub fn held(&self) -> u64 {
         self.bytes + self.pools.values().sum::<u64>()
+    }
+
+    /// Counts an allocation that is under way, until `settle`.
+    pub fn claim(&mut self, size: u64) {
+        self.bytes += size;
+    }
+
+    /// `made` is `None` if the allocation failed. A pool's memory is counted with its pool.
+    pub fn settle(&mut self, claimed: u64, context: Handle, made: Option<Made>) {
+        self.bytes -= claimed;
+        match made {
+            Some(Made::Plain { address, size }) => {
+                self.free(address);
+                self.plain.insert(address, (context, size));
+                self.bytes += size;
+            }
+            Some(Made::Physical { handle }) => {
+                self.physical.insert(handle, (claimed, 1));
+                self.bytes += claimed;
+            }
+            Some(Made::FromPool(_)) | None => {}
+        }
     }
 
     pub fn free(&mut self, address: u64) {
@@ -64,104 +80,16 @@ impl Accounts {
             .mappings
             .extract_if(address..address.saturating_add(size), |_, _| true)
             .collect();
-        handles
-            .into_iter()
-            .for_each(|(_, handle)| self.release(handle));
+        for (_, handle) in handles {
+            self.release(handle);
+        }
     }
 }
 
 /// What an allocation turned out to be.
+#[derive(Clone, Copy)]
 pub enum Made {
     Plain { address: u64, size: u64 },
     Physical { handle: u64 },
     FromPool(Handle),
-}
-
-impl Device {
-    /// The class's limit and what is left of it, over all its processes.
-    pub fn allowance(&self) -> Option<(u64, u64)> {
-        self.count_pools(None);
-        let state = &mut *lock(&self.state);
-        let held = state.gate.seat.hold_memory(now(), state.memory.held());
-        let limit = state.gate.seat.class()?.memory?.of(self.total_memory);
-        Some((limit, limit.saturating_sub(held)))
-    }
-
-    /// For our own thread, which must keep out of the driver during a reset or an exit.
-    pub fn tend_pools(&self) {
-        let has_pools = !lock(&self.state).memory.pools.is_empty();
-        if has_pools && let Some(_exclusive) = self.try_exclusive() {
-            self.count_pools(None);
-        }
-    }
-
-    /// Never skipped: a pool shrinks without telling us, and an old count would refuse memory that is free.
-    fn count_pools(&self, new: Option<Handle>) {
-        let _counting = lock(&self.counting);
-        let pools: BTreeSet<Handle> = lock(&self.state)
-            .memory
-            .pools
-            .keys()
-            .copied()
-            .chain(new)
-            .collect();
-        for pool in pools {
-            if let Some(reserved) = real::relaxed(|| real::pool_attribute(pool, RESERVED)) {
-                lock(&self.state).memory.pools.insert(pool, reserved);
-            }
-        }
-    }
-
-    /// Once this returns, we make no call with the pool's handle.
-    pub fn forget_pool(&self, pool: Handle) {
-        let _counting = lock(&self.counting);
-        self.amend(|it| _ = it.pools.remove(&pool));
-    }
-
-    /// How much of a request its pool cannot meet from what it already has.
-    pub fn beyond_pool(&self, pool: Handle, size: u64) -> u64 {
-        let spare =
-            || real::pool_attribute(pool, RESERVED)?.checked_sub(real::pool_attribute(pool, USED)?);
-        size.saturating_sub(real::relaxed(spare).unwrap_or(0))
-    }
-
-    /// The claim is published before the sum is read, so two processes cannot both take the last of the limit.
-    pub fn allocate(&self, size: u64, make: impl FnOnce() -> Result<Made, Code>) -> Code {
-        let size = size.min(self.total_memory + 1);
-        let context = real::context().unwrap_or(0);
-        self.count_pools(None);
-        let fits = {
-            let state = &mut *lock(&self.state);
-            state.memory.bytes += size;
-            let held = state.gate.seat.hold_memory(now(), state.memory.held());
-            let limit = state.gate.seat.class().and_then(|class| class.memory);
-            size == 0 || limit.is_none_or(|limit| held <= limit.of(self.total_memory))
-        };
-        let made = if fits { make() } else { Err(OUT_OF_MEMORY) };
-        if let Ok(Made::FromPool(pool)) = made {
-            self.count_pools(Some(pool));
-        }
-        let state = &mut *lock(&self.state);
-        state.memory.bytes -= size;
-        match made {
-            Ok(Made::Plain { address, size }) => {
-                state.memory.free(address);
-                state.memory.plain.insert(address, (context, size));
-                state.memory.bytes += size;
-            }
-            Ok(Made::Physical { handle }) => {
-                state.memory.physical.insert(handle, (size, 1));
-                state.memory.bytes += size;
-            }
-            _ => {}
-        }
-        state.gate.seat.hold_memory(now(), state.memory.held());
-        made.err().unwrap_or(0)
-    }
-
-    pub fn amend(&self, change: impl FnOnce(&mut Accounts)) {
-        let state = &mut *lock(&self.state);
-        change(&mut state.memory);
-        state.gate.seat.hold_memory(now(), state.memory.held());
-    }
 }

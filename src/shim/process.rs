@@ -1,17 +1,18 @@
 //! The shim's state in one process: the shared files, and each device that it uses.
 
 use crate::device::Device;
+use crate::log::{self, warn};
 use crate::real;
 use crate::sched::board::{self, Table};
 use crate::sched::control::{self, Control, Limit};
 use crate::sched::seat::Seat;
 use crate::sched::shared::{Mapped, now};
 use crate::sched::{CLASS_VARIABLE, key};
+use crate::threads::start_thread;
 use std::ffi::c_int;
-use std::io::Write;
 use std::path::PathBuf;
+use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
-use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
 unsafe extern "C" {
     fn pthread_atfork(
@@ -19,9 +20,7 @@ unsafe extern "C" {
         parent: Option<extern "C" fn()>,
         child: extern "C" fn(),
     ) -> c_int;
-    fn pthread_sigmask(how: c_int, new: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
     fn atexit(handler: extern "C" fn()) -> c_int;
-    fn prctl(option: c_int, ...) -> c_int;
 }
 
 struct Process {
@@ -35,10 +34,6 @@ struct Process {
 
 /// Replaced in a forked child, where the old one's thread is gone and its locks may be held.
 static PROCESS: AtomicPtr<OnceLock<Option<Process>>> = AtomicPtr::new(std::ptr::null_mut());
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 fn cell() -> Option<&'static OnceLock<Option<Process>>> {
     // SAFETY: what it points to is never freed.
@@ -93,6 +88,12 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
             Seat::new(process.control, process.table, uuid, process.class, owner),
         )
     });
+    if is_new {
+        let uuid = u128::from_be_bytes(uuid);
+        log::note(format_args!(
+            "joined the queue of device {ordinal}, UUID {uuid:032x}"
+        ));
+    }
     if is_new && !start_thread("gpuwfq", || device.keep_reading()) {
         warn_ungoverned("no thread can be started");
         at_exit();
@@ -100,14 +101,15 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
     Some(device)
 }
 
+/// That of the calling thread's context.
+pub fn current_device() -> Option<&'static Device> {
+    device(real::device()?)
+}
+
 /// The class's, with no seat taken: programs ask about devices that they never use.
 pub fn memory_limit() -> Option<Limit> {
     let process = opened()?;
     process.control.find(process.class)?.memory
-}
-
-pub fn warn(message: &str) {
-    _ = writeln!(std::io::stderr(), "gpuwfq: warning: {message}");
 }
 
 fn warn_ungoverned(why: &str) {
@@ -129,6 +131,10 @@ fn open() -> Result<Process, String> {
     if crate::address!(cuFuncGetName) == 0 {
         warn("drivers before 545 cannot name kernels, so NCCL's wait like others");
     }
+    log::note(format_args!(
+        "class {class}, with the queue in {}",
+        folder.display()
+    ));
     // SAFETY: both handlers last as long as the process. The driver's exit handlers are older, so they run after ours.
     unsafe { (pthread_atfork(None, None, after_fork), atexit(at_exit)) };
     Ok(Process {
@@ -152,30 +158,4 @@ extern "C" fn at_exit() {
         .iter()
         .filter_map(OnceLock::get)
         .for_each(Device::close);
-}
-
-/// Returns whether it started.
-pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
-    const SET_MASK: c_int = 2;
-    const SET_TIMER_SLACK: c_int = 29;
-    // SIGBUS and SIGSEGV.
-    const FAULTS: u64 = 1 << 6 | 1 << 10;
-    let run = || {
-        // SAFETY: it takes a number.
-        unsafe { prctl(SET_TIMER_SLACK, 1000u64) };
-        work();
-    };
-    let mut all = [u64::MAX; 16];
-    let mut usual = [0; 16];
-    all[0] &= !FAULTS;
-    // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the program's signals stay its own.
-    unsafe {
-        pthread_sigmask(SET_MASK, &all, &mut usual);
-        let started = std::thread::Builder::new()
-            .name(name.into())
-            .spawn(run)
-            .is_ok();
-        pthread_sigmask(SET_MASK, &usual, std::ptr::null_mut());
-        started
-    }
 }

@@ -56,19 +56,28 @@ macro_rules! call {
     ($name:ident($($argument:expr => $kind:ty),*)) => {
         match $crate::address!($name) {
             0 => $crate::real::NOT_SUPPORTED,
-            address => std::mem::transmute::<usize, unsafe extern "C" fn($($kind),*) -> $crate::real::Code>(address)($($argument),*),
+            address => {
+                type Function = unsafe extern "C" fn($($kind),*) -> $crate::real::Code;
+                std::mem::transmute::<usize, Function>(address)($($argument),*)
+            }
         }
     };
 }
 
-/// Defines safe functions for the calls that write one result, and otherwise take only handles and numbers.
+/// Defines safe functions for the calls that write one result, through the pointer named after
+/// `into`, and otherwise take only handles and numbers.
 macro_rules! getters {
-    ($(fn $ours:ident($($argument:ident: $kind:ty),*) -> $result:ty = $name:ident($($passed:expr => $passed_kind:ty),*) into $out:ident;)*) => {$(
+    ($(
+        fn $ours:ident($($argument:ident: $kind:ty),*) -> $result:ty
+            = $name:ident($($passed:expr => $passed_kind:ty),*) into $out:ident;
+    )*) => {$(
         pub fn $ours($($argument: $kind),*) -> Option<$result> {
             let mut result = <$result>::default();
             let $out = &raw mut result;
-            // SAFETY: the types are those of cuda.h, the pointer is to a local, and the handles are the program's own.
-            (unsafe { call!($name($($passed => $passed_kind),*)) } == 0).then_some(result)
+            // SAFETY: the types are those of cuda.h, the pointer is to a local, and the handles are
+            // the program's own.
+            let code = unsafe { call!($name($($passed => $passed_kind),*)) };
+            (code == 0).then_some(result)
         }
     )*};
 }
@@ -76,20 +85,29 @@ macro_rules! getters {
 getters! {
     fn device() -> c_int = cuCtxGetDevice(to => *mut c_int) into to;
     fn context() -> Handle = cuCtxGetCurrent(to => *mut Handle) into to;
-    fn context_of(stream: Handle) -> Handle = cuStreamGetCtx(stream => Handle, to => *mut Handle) into to;
+    fn context_of(stream: Handle) -> Handle
+        = cuStreamGetCtx(stream => Handle, to => *mut Handle) into to;
     fn uuid(device: c_int) -> Uuid = cuDeviceGetUuid_v2(to => *mut Uuid, device => c_int) into to;
-    fn total_memory(device: c_int) -> u64 = cuDeviceTotalMem_v2(to => *mut u64, device => c_int) into to;
-    fn capture_status(stream: Handle) -> c_int = cuStreamIsCapturing(stream => Handle, to => *mut c_int) into to;
+    fn total_memory(device: c_int) -> u64
+        = cuDeviceTotalMem_v2(to => *mut u64, device => c_int) into to;
+    fn capture_status(stream: Handle) -> c_int
+        = cuStreamIsCapturing(stream => Handle, to => *mut c_int) into to;
     fn timed_event() -> Handle = cuEventCreate(to => *mut Handle, 0 => u32) into to;
-    fn milliseconds(from: Handle, until: Handle) -> f32 = cuEventElapsedTime(to => *mut f32, from => Handle, until => Handle) into to;
-    fn device_address(memory: *mut c_void) -> u64 =
-        cuMemHostGetDevicePointer_v2(to => *mut u64, memory => *mut c_void, 0 => u32) into to;
-    fn current_pool(device: c_int) -> Handle = cuDeviceGetMemPool(to => *mut Handle, device => c_int) into to;
-    fn pool_attribute(pool: Handle, which: c_int) -> u64 = cuMemPoolGetAttribute(pool => Handle, which => c_int, to => *mut u64) into to;
-    fn function_name(function: Handle) -> usize = cuFuncGetName(to => *mut usize, function => Handle) into to;
-    fn kernel_name(kernel: Handle) -> usize = cuKernelGetName(to => *mut usize, kernel => Handle) into to;
-    fn primary_state(device: c_int) -> [c_int; 2] =
-        cuDevicePrimaryCtxGetState(device => c_int, to.cast() => *mut c_int, to.cast::<c_int>().add(1) => *mut c_int) into to;
+    fn milliseconds(from: Handle, until: Handle) -> f32
+        = cuEventElapsedTime(to => *mut f32, from => Handle, until => Handle) into to;
+    fn device_address(memory: *mut c_void) -> u64
+        = cuMemHostGetDevicePointer_v2(to => *mut u64, memory => *mut c_void, 0 => u32) into to;
+    fn current_pool(device: c_int) -> Handle
+        = cuDeviceGetMemPool(to => *mut Handle, device => c_int) into to;
+    fn pool_attribute(pool: Handle, which: c_int) -> u64
+        = cuMemPoolGetAttribute(pool => Handle, which => c_int, to => *mut u64) into to;
+    fn function_name(function: Handle) -> usize
+        = cuFuncGetName(to => *mut usize, function => Handle) into to;
+    fn kernel_name(kernel: Handle) -> usize
+        = cuKernelGetName(to => *mut usize, kernel => Handle) into to;
+    fn primary_state(device: c_int) -> [c_int; 2] = cuDevicePrimaryCtxGetState(
+        device => c_int, to.cast() => *mut c_int, to.cast::<c_int>().add(1) => *mut c_int
+    ) into to;
 }
 
 /// The runtime passes library kernels where functions are expected.

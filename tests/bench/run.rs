@@ -1,4 +1,5 @@
-//! `cargo bench --bench run`, as root: programs under `run` beside the driver's own time slicing, on the fake driver.
+//! `cargo bench --bench run`, as root: programs under `run` beside the driver's own time slicing,
+//! on the fake driver. The latency section's models are irregular, and repeat from a seed.
 
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]
@@ -9,6 +10,7 @@ mod method;
 use method::{median, percentile, rounds, target};
 use rig::Node;
 use rig::cuda::{WEIGHTS, eventually};
+use std::io::Read;
 use std::time::{Duration, Instant};
 
 fn node(policy: &str) -> Node {
@@ -43,64 +45,96 @@ fn shares() {
     }
 }
 
+/// One run of a server, perhaps beside a trainer.
+struct Pairing {
+    p50: f64,
+    p99: f64,
+    /// Training steps a second.
+    training: f64,
+}
+
+/// With no policy the programs run bare. A newcomer's first requests count like the rest.
+fn pairing(server: &str, with_trainer: bool, policy: Option<&str>) -> Pairing {
+    let node = Node::with_cuda(policy.unwrap_or(WEIGHTS));
+    let class = |name| if policy.is_some() { name } else { "" };
+    let trainer = with_trainer.then(|| node.start_client(class("training"), "resolver train 800"));
+    std::thread::sleep(Duration::from_millis(300));
+    let start = monotonic_seconds();
+    let served = node.run_client(class("inference"), server).exits(0).out;
+    let end = monotonic_seconds();
+    let latencies = || served.lines().map(|line| line.parse().unwrap());
+    let mut steps = String::new();
+    if let Some(mut trainer) = trainer {
+        trainer.0.kill().unwrap();
+        trainer
+            .0
+            .stdout
+            .take()
+            .unwrap()
+            .read_to_string(&mut steps)
+            .unwrap();
+    }
+    let in_time = steps
+        .lines()
+        .filter(|line| (start..end).contains(&line.parse().unwrap()));
+    Pairing {
+        p50: median(latencies()),
+        p99: percentile(latencies(), 99),
+        training: in_time.count() as f64 / (end - start),
+    }
+}
+
+fn monotonic_seconds() -> f64 {
+    let mut time = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the pointer is to a local.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut time) };
+    time.tv_sec as f64 + time.tv_nsec as f64 / 1e9
+}
+
 fn latency() {
-    const WARM_UP: usize = 50;
-    const REQUESTS: f64 = 1000.0;
-    let [alone, sliced, governed] = rounds(3, |case| {
-        let node = node(WEIGHTS);
-        let [inference, training] = [["", ""], ["", ""], ["inference", "training"]][case];
-        let _trainer = (case > 0).then(|| node.start_client(training, "resolver async 500"));
-        std::thread::sleep(Duration::from_millis(300));
-        let start = Instant::now();
-        let before = node.launched(500);
-        let latencies = node
-            .run_client(inference, &format!("resolver requests 200 {REQUESTS}"))
-            .exits(0)
-            .out;
-        let left = start.elapsed().as_secs_f64() - REQUESTS * 0.004;
-        let trained = (node.launched(500) - before) as f64 * 0.0005;
-        // Until the second program came, the trainer was alone and queued far ahead. That is a figure of its own.
-        let first = latencies
-            .lines()
-            .take(WARM_UP)
-            .map(|line| line.parse().unwrap())
-            .fold(0.0, f64::max);
-        (case == 2).then(|| {
-            println!("the slowest of the first {WARM_UP} requests under run took {first:.1} ms")
+    let device_gate = format!("gpu_gate = 'device'\n{WEIGHTS}");
+    let ways = [
+        (false, None),
+        (true, None),
+        (true, Some(WEIGHTS)),
+        (true, Some(device_gate.as_str())),
+    ];
+    for (name, server) in [
+        ("requests", "resolver serve 300 150"),
+        ("tokens", "resolver decode 10000 256"),
+    ] {
+        let runs: [Vec<Pairing>; 4] = rounds(3, |way| pairing(server, ways[way].0, ways[way].1));
+        let [alone, sliced, host, device] = runs.map(|runs| Pairing {
+            p50: median(runs.iter().map(|run| run.p50)),
+            p99: median(runs.iter().map(|run| run.p99)),
+            training: median(runs.iter().map(|run| run.training)),
         });
-        (
-            percentile(
-                latencies
-                    .lines()
-                    .skip(WARM_UP)
-                    .map(|line| line.parse().unwrap()),
-                99,
-            ),
-            100.0 * trained / left,
-        )
-    })
-    .map(|runs| {
-        (
-            median(runs.iter().map(|run| run.0)),
-            median(runs.iter().map(|run| run.1)),
-        )
-    });
-    println!(
-        "request p99: {:.1} ms alone, {:.1} ms time-sliced, {:.1} ms under run",
-        alone.0, sliced.0, governed.0
-    );
-    let ratio = governed.0 / alone.0;
-    target(
-        &format!("{ratio:.2} times alone; at most 1.15, and better than time slicing"),
-        ratio <= 1.15 && governed.0 < sliced.0,
-    );
-    target(
-        &format!(
-            "training gets {:.1}% of the time left; at least 85%",
-            governed.1
-        ),
-        governed.1 >= 85.0,
-    );
+        println!(
+            "{name} alone: p50 {:.1} ms, p99 {:.1} ms",
+            alone.p50, alone.p99
+        );
+        for (way, run, most) in [
+            ("time slices", &sliced, None),
+            ("host gate", &host, Some(1.10)),
+            ("device gate", &device, Some(1.07)),
+        ] {
+            let p50 = run.p50 / alone.p50;
+            let p99 = run.p99 / alone.p99;
+            let training = run.training;
+            let figures =
+                format!("{way}: {p50:.2} and {p99:.2} times that, with {training:.2} steps/s");
+            match most {
+                Some(most) => target(
+                    &format!("{figures}; at most {most:.2}"),
+                    p50.max(p99) <= most,
+                ),
+                None => println!("          {figures}"),
+            }
+        }
+    }
 }
 
 fn alone() {

@@ -98,16 +98,59 @@ static void burst(long count) {
     MUST(cuStreamSynchronize, stream);
 }
 
-// Poisson arrivals at 100 a second, each of 20 kernels. Prints each one's latency in milliseconds.
-static void requests(long count) {
+// One request or step of a made-up model. Its kernels are of 40 kinds, told apart by their grids,
+// with lengths from 2 us to `nanoseconds` on a log scale, and the host thinks before each.
+static void model(int kernels, double longest_gap) {
+    unsigned short seed[3] = {1, 2, kernels};
+    while (kernels--) {
+        unsigned kind = nrand48(seed) % 40, length = 2e3 * pow(nanoseconds / 2e3, kind / 39.0);
+        for (double until = now() + erand48(seed) * longest_gap; now() < until;) {}
+        MUST(cuLaunchKernel, burn, kind + 1, 1, 1, 32, 1, 1, 0, stream, (void *[]){&length}, NULL);
+    }
+    MUST(cuStreamSynchronize, stream);
+}
+
+// Prints the time at which each step ends.
+static void train(long count) {
+    while (count--) {
+        model(800, 40e-6);
+        printf("%f\n", now());
+        fflush(stdout);
+    }
+}
+
+// Poisson arrivals at 30 a second. Prints each one's latency in milliseconds.
+static void serve(long count) {
     srand48(1);
     for (double arrival = now(); count--;) {
-        arrival -= log(1 - drand48()) / 100;
+        arrival -= log(1 - drand48()) / 30;
         if (arrival > now()) usleep((arrival - now()) * 1e6 + 1);
-        for (int kernel = 0; kernel < 20; kernel++) launch(stream);
-        MUST(cuStreamSynchronize, stream);
+        model(150, 10e-6);
         printf("%f\n", (now() - arrival) * 1e3);
     }
+}
+
+// Answers of 64 tokens, each a pause on the host and one long launch, with a rest between answers.
+// Prints the milliseconds that each token took.
+static void decode(long count) {
+    for (long token = 0; token < count; token++) {
+        if (token % 64 == 0) usleep(600000);
+        double began = now();
+        while (now() < began + 1e-3) {}
+        launch(stream);
+        MUST(cuStreamSynchronize, stream);
+        printf("%f\n", (now() - began) * 1e3);
+    }
+}
+
+// Launches without waiting when it reads a line, says so, and then waits for them.
+static void enqueue(long count) {
+    for (int warm = 0; warm < 8; warm++) launch(stream), MUST(cuStreamSynchronize, stream);
+    puts("warm"), fflush(stdout), getchar();
+    while (count--) launch(stream);
+    puts("queued"), fflush(stdout);
+    MUST(cuStreamSynchronize, stream);
+    puts("done");
 }
 
 static void show(const char *step, CUresult result) {
@@ -166,7 +209,15 @@ int main(int count, char **words) {
     int status = 0;
     how = words[1], task = words[2], nanoseconds = count > 3 ? atof(words[3]) * 1000 : 0;
     start(TASK("second-device"));
-    if (TASK("requests")) requests(repeats);
+    if (TASK("serve")) serve(repeats);
+    else if (TASK("train")) train(repeats);
+    else if (TASK("decode")) decode(repeats);
+    else if (TASK("enqueue")) enqueue(repeats);
+    else if (TASK("total")) {
+        size_t total;
+        MUST(cuDeviceTotalMem, &total, 0);
+        printf("%zu\n", total / MIB);
+    }
     else if (TASK("burst")) burst(repeats);
     else if (TASK("memory")) memory();
     else if (TASK("trim") || TASK("destroy")) pools(repeats);

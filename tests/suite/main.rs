@@ -15,6 +15,7 @@ mod doctor;
 mod evict;
 mod faults;
 mod frames;
+mod gate;
 mod gpu_check;
 mod gpu_status;
 mod import;

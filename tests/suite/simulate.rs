@@ -2,6 +2,7 @@
 
 use crate::rig::Node;
 use crate::rig::cuda::WEIGHTS;
+use serde_json::json;
 
 const SCHEDULERS: [&str; 5] = ["alone", "fifo", "time-slice", "priority", "wfq"];
 
@@ -98,5 +99,109 @@ fn nonsense_is_bad_usage() {
         Node::new()
             .run(&format!("simulate - {flags}"), WEIGHTS)
             .exits(2);
+    }
+}
+
+/// A profiler trace of one step, in which each kernel is launched 10 us after the last.
+fn trace(lengths_us: &[u64]) -> String {
+    let mut events = Vec::new();
+    let mut gpu_time = 0;
+    for (index, length) in lengths_us.iter().enumerate() {
+        let launched = 10 * index as u64;
+        gpu_time = gpu_time.max(launched + 5);
+        events.push(json!({
+            "ph": "X", "cat": "cuda_runtime", "name": "cudaLaunchKernel", "pid": 1, "tid": 1,
+            "ts": launched, "dur": 4, "args": { "correlation": index + 1 },
+        }));
+        events.push(json!({
+            "ph": "X", "cat": "kernel", "name": format!("kernel{length}"), "pid": 0, "tid": 7,
+            "ts": gpu_time, "dur": length,
+            "args": { "correlation": index + 1, "device": 0, "stream": 7 },
+        }));
+        gpu_time += length;
+    }
+    json!({ "traceEvents": events }).to_string()
+}
+
+#[test]
+fn traces_say_whether_two_models_can_share_a_gpu() {
+    let node = Node::new();
+    let server = node.write("server.json", &trace(&[20, 80, 400].repeat(24)));
+    let simulate = |trainer: &[u64], policy: &str, more: &str| {
+        let trainer = node.write("trainer.json", &trace(trainer));
+        let kernels = format!("--kernels inference={server} training={trainer}");
+        node.run(
+            &format!("simulate - {kernels} --duration 5s {more}"),
+            policy,
+        )
+        .exits(0)
+    };
+    let short_kernels = [30, 300].repeat(100);
+    for gate in ["host", "device"] {
+        let policy = format!("gpu_gate = '{gate}'\n{WEIGHTS}");
+        let report = simulate(&short_kernels, &policy, "--json")
+            .says(gate)
+            .json();
+        assert_eq!(report["meets_slo"], true);
+        assert_eq!(report["warnings"], json!([]));
+        let totals = json!({ "kernels": 72, "kernel_ms": 12.0, "longest_ms": 0.4 });
+        assert_eq!(report["traces"]["inference"], totals);
+        let p50 = |scheduler: &str| {
+            report["results"][scheduler]["inference"]["p50_ms"]
+                .as_f64()
+                .unwrap()
+        };
+        assert!(
+            p50("wfq") < 1.1 * p50("alone") && p50("time-slice") > 1.8 * p50("alone"),
+            "{report}"
+        );
+    }
+    simulate(&short_kernels, WEIGHTS, "")
+        .says("25 requests a second")
+        .says("inference meets its latency_slo");
+
+    let strict = WEIGHTS.replace("80ms", "45ms");
+    let long = simulate(&[190_000], &strict, "--json --only fifo")
+        .says("for 190.0 ms")
+        .says("smaller graphs");
+    assert_eq!(long.json()["meets_slo"], false);
+    simulate(&short_kernels, WEIGHTS, "--rate 200").says("misses its latency_slo even alone");
+}
+
+#[test]
+fn the_reference_workload_gets_a_verdict_too() {
+    let node = Node::new();
+    let simulate = |more: &str| {
+        node.run(&format!("simulate - --json --duration 5s {more}"), WEIGHTS)
+            .exits(0)
+    };
+    assert_eq!(simulate("--seed 1").json()["meets_slo"], true);
+    assert_eq!(
+        simulate("--step 200ms --micro-step 200ms")
+            .says("MIG")
+            .json()["meets_slo"],
+        false
+    );
+}
+
+#[test]
+fn a_trace_that_cannot_be_replayed_is_refused_with_the_reason() {
+    let node = Node::new();
+    let good = node.write("good.json", &trace(&[100]));
+    let no_gpu = node.write("cpu.json", &trace(&[]));
+    for (kernels, words) in [
+        (format!("training={no_gpu}"), "no GPU"),
+        (format!("trainig={good}"), "did you mean `training`?"),
+        (format!("training={good} training={good}"), "twice"),
+        (good.clone(), "CLASS=FILE"),
+        ("training=/nonexistent".into(), "cannot read it"),
+        (
+            format!("inference={good} --rate 0.001 --duration 1s"),
+            "gets no request",
+        ),
+    ] {
+        node.run(&format!("simulate - --kernels {kernels}"), WEIGHTS)
+            .exits(2)
+            .says(words);
     }
 }

@@ -3,7 +3,7 @@
 //! A trace is an object with a `traceEvents` list, or the bare list. A field's type differs between
 //! versions of Kineto, and between kinds of event, so every field is read as a [`Value`].
 
-use super::{HOW_TO_SAVE, Refusal};
+use super::refusal::{HOW_TO_SAVE, Refusal};
 use serde::Deserialize;
 use serde::de::{self, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::error::Category;

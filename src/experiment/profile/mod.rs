@@ -10,6 +10,7 @@
 mod json;
 mod launches;
 mod recording;
+mod refusal;
 mod steps;
 #[cfg(test)]
 mod tests;
@@ -18,61 +19,10 @@ mod text;
 use super::trace::Profile;
 use crate::policy::{Invalid, Place};
 use recording::Recording;
+use refusal::{LIMITS, Limits, Refusal};
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
-
-const HOW_TO_SAVE: &str =
-    "give a file that torch.profiler's export_chrome_trace wrote, gzipped or not";
-const PROFILE_LESS: &str = "profile fewer steps";
-
-#[derive(Clone, Copy)]
-struct Limits {
-    /// Of text, after decompression.
-    bytes: u64,
-    events: u64,
-    /// How many pieces of work, and how many host calls, are replayed. Later ones are only counted.
-    replayed: usize,
-}
-
-const LIMITS: Limits = Limits {
-    bytes: 4 << 30,
-    events: 50_000_000,
-    replayed: 250_000,
-};
-
-/// Why a file cannot be used.
-#[derive(Clone, Debug)]
-struct Refusal {
-    line: usize,
-    cause: String,
-    remedy: &'static str,
-}
-
-impl Refusal {
-    fn new(cause: impl Into<String>, remedy: &'static str) -> Self {
-        Self {
-            line: 1,
-            cause: cause.into(),
-            remedy,
-        }
-    }
-
-    fn unreadable(error: io::Error) -> Self {
-        match error.kind() {
-            io::ErrorKind::UnexpectedEof => Self::truncated(),
-            io::ErrorKind::FileTooLarge => Self::new(error.to_string(), PROFILE_LESS),
-            _ => Self::new(format!("cannot read it: {error}"), HOW_TO_SAVE),
-        }
-    }
-
-    fn truncated() -> Self {
-        Self::new(
-            "it is empty or cut short",
-            "copy it again, after the profiler has finished writing it",
-        )
-    }
-}
 
 /// Reads the trace at `path`, or on standard input if that is `-`.
 pub fn read(path: &Path) -> Result<Profile, Invalid> {

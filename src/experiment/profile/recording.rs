@@ -4,7 +4,7 @@
 //! their order in the file.
 
 use super::json::{Arguments, Event, Value, hash};
-use super::{HOW_TO_SAVE, Limits, PROFILE_LESS, Refusal};
+use super::refusal::{HOW_TO_SAVE, Limits, PROFILE_LESS, Refusal};
 use crate::experiment::trace::Totals;
 use crate::sched::{Nanos, SECOND};
 

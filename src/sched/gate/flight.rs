@@ -3,8 +3,8 @@
 //! The released batches come first, and the rest wait at the door. Each stream runs its own in
 //! order. A batch with no mark is taken to end when predicted.
 
-use super::Launch;
 use super::costs::{Confidence, Prediction};
+use super::launch::Launch;
 use super::meter::Totals;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos};
 use std::collections::VecDeque;

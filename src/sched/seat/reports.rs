@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 
 impl Seat<'_> {
     fn account(&self) -> Option<&Account> {
-        self.place.map(|place| &place.board.accounts[place.row])
+        self.place.map(|place| place.account())
     }
 
     /// Publishes what we hold, and returns what our whole class does.

@@ -1,8 +1,9 @@
 //! Reads the other clients' slots. Anyone can write them, so nothing that is read is trusted.
 
-use super::{Place, Seat};
+use super::place::Place;
 use crate::sched::Nanos;
 use crate::sched::board::{LEASE, PRESENCE, Slot, within};
+use crate::sched::control::Control;
 use crate::sched::fair::{self, Claim, LONGEST, Terms, URGENT_CREDIT};
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -29,21 +30,28 @@ pub struct Company {
     pub unrung: bool,
 }
 
-impl Seat<'_> {
-    /// As of the last survey.
-    pub fn company(&self) -> Company {
-        self.company
-    }
+/// What one client saw of its device.
+#[derive(Default)]
+pub struct Survey {
+    /// The active clients, and the index of ours among them.
+    pub claims: Vec<Claim>,
+    pub me: Option<usize>,
+    pub company: Company,
+}
 
-    /// Reads every client's claim, and moves the device's clock on.
-    pub fn survey(&mut self, now: Nanos) {
+impl Survey {
+    pub fn clear(&mut self) {
         self.claims.clear();
         self.me = None;
         self.company = Company::default();
-        let Some(place) = self.place else { return };
+    }
+
+    /// Reads every client's claim, and moves the device's clock on.
+    pub fn take(&mut self, place: Place, control: &Control, now: Nanos) {
+        let clock = place.board.clock.load(Relaxed);
         for (index, slot) in place.board.live(now, PRESENCE) {
             let row = slot.row.load(Relaxed) as usize;
-            let Some(class) = self.control.class(row) else {
+            let Some(class) = control.class(row) else {
                 continue;
             };
             let active = within(&slot.beat, now, LEASE) && slot.active(now);
@@ -56,26 +64,35 @@ impl Seat<'_> {
             self.claims.extend(claim);
         }
         for index in 0..self.claims.len() {
-            let Claim {
-                class, terms, lead, ..
-            } = self.claims[index];
-            let classmates = self.claims.iter().filter(|claim| claim.class == class);
+            let own = self.claims[index];
+            let classmates = self.claims.iter().filter(|claim| claim.class == own.class);
             let in_flight: Nanos = classmates.map(|claim| claim.busy).sum();
-            self.claims[index].progress = lead - fair::span(in_flight as i64, terms.weight);
+            self.claims[index].progress = own.lead - fair::span(in_flight as i64, own.terms.weight);
         }
-        self.advance_clock(place);
+        self.advance_clock(place, clock);
     }
 
-    fn advance_clock(&mut self, place: Place) {
+    /// Only from the value that we read, so that two clients cannot both add the same step.
+    fn advance_clock(&mut self, place: Place, clock: u64) {
         let advance = fair::clock_advance(&self.claims);
-        if advance == 0 {
+        let advanced = clock.wrapping_add_signed(advance);
+        if advance == 0
+            || place
+                .board
+                .clock
+                .compare_exchange(clock, advanced, Relaxed, Relaxed)
+                .is_err()
+        {
             return;
         }
-        place.board.clock.fetch_add(advance as u64, Relaxed);
         for claim in &mut self.claims {
             claim.lead -= advance;
             claim.progress -= advance;
         }
+    }
+
+    pub fn own_claim(&self) -> Option<&Claim> {
+        self.claims.get(self.me?)
     }
 }
 

@@ -37,12 +37,19 @@ pub enum Work {
     /// Until the device has seen this many launches of kernels like it.
     Meet(u64),
     Touch(Touch),
+    /// Until the word at this address in host memory has reached the value.
+    Door {
+        address: usize,
+        value: u32,
+    },
 }
 
 #[derive(Default)]
 pub struct Stream {
     pub priority: i32,
+    /// What the GPU may run, and after it the work from the first shut door on.
     pub work: VecDeque<Work>,
+    pub shut_out: VecDeque<Work>,
     pub destroyed: bool,
 }
 
@@ -51,6 +58,9 @@ pub struct Context {
     pub streams: BTreeMap<usize, Stream>,
     /// Sticks, as a real one does.
     pub fault: Option<Code>,
+    /// Host memory that the GPU may read, and each word that a stream has waited for, as last seen.
+    pub registered: Vec<std::ops::Range<usize>>,
+    pub words: BTreeMap<usize, u32>,
     slicer: Slicer,
     /// How much of our GPU time has been accounted for, and the stream whose wave is under way.
     spent: u64,
@@ -75,6 +85,41 @@ impl Launch {
     }
 }
 
+impl Work {
+    fn cost(&self) -> i64 {
+        match self {
+            Self::Kernel { launch, waves, .. } => (waves * launch.wave_cost()) as i64,
+            _ => 0,
+        }
+    }
+
+    fn is_shut(&self, words: &BTreeMap<usize, u32>) -> bool {
+        matches!(self, Self::Door { address, value } if (words[address].wrapping_sub(*value) as i32) < 0)
+    }
+}
+
+impl Stream {
+    pub fn is_drained(&self) -> bool {
+        self.work.is_empty() && self.shut_out.is_empty()
+    }
+
+    /// Moves work to the right side of the first shut door. Returns the change in what may run.
+    fn follow_doors(&mut self, words: &BTreeMap<usize, u32>) -> i64 {
+        let mut change = 0;
+        if let Some(first) = self.work.iter().position(|work| work.is_shut(words)) {
+            for work in self.work.drain(first..).rev() {
+                change -= work.cost();
+                self.shut_out.push_front(work);
+            }
+        }
+        while let Some(work) = self.shut_out.pop_front_if(|work| !work.is_shut(words)) {
+            change += work.cost();
+            self.work.push_back(work);
+        }
+        change
+    }
+}
+
 impl Context {
     pub fn new(slicer: Slicer) -> Self {
         let streams = [(0, Stream::default())].into();
@@ -82,6 +127,8 @@ impl Context {
             memory: Memory::default(),
             streams,
             fault: None,
+            registered: Vec::new(),
+            words: BTreeMap::new(),
             slicer,
             spent: 0,
             running: None,
@@ -91,7 +138,13 @@ impl Context {
 
     pub fn push(&mut self, stream: usize, work: Work) {
         self.advance();
-        self.streams.get_mut(&stream).unwrap().work.push_back(work);
+        let stream = self.streams.get_mut(&stream).unwrap();
+        if stream.shut_out.is_empty() && !work.is_shut(&self.words) {
+            self.slicer.submit(work.cost());
+            stream.work.push_back(work);
+        } else {
+            stream.shut_out.push_back(work);
+        }
         self.settle(slicer::now());
     }
 
@@ -107,7 +160,6 @@ impl Context {
             .iter()
             .product::<u64>()
             .div_ceil(wave);
-        let cost = waves * launch.wave_cost();
         self.launches += 1;
         self.push(
             stream,
@@ -117,7 +169,6 @@ impl Context {
                 serial: self.launches,
             },
         );
-        self.slicer.submit(cost);
     }
 
     pub fn advance(&mut self) {
@@ -130,25 +181,20 @@ impl Context {
                         Work::Kernel { serial, .. } => Some((stream.priority, *serial, *id)),
                         _ => None,
                     });
-            let chosen = || {
-                heads
-                    .min()
-                    .map(|(.., id)| id)
-                    .filter(|_| self.spent < executed)
-            };
-            let Some(id) = self.running.or_else(chosen) else {
-                break;
-            };
+            if self.running.is_none() && self.spent < executed {
+                self.running = heads.min().map(|(.., id)| id);
+            }
+            let Some(id) = self.running else { break };
             let work = &mut self.streams.get_mut(&id).unwrap().work;
             let Some(Work::Kernel { launch, waves, .. }) = work.front_mut() else {
                 unreachable!()
             };
-            self.running = Some(id);
             if self.spent + launch.wave_cost() > executed {
                 break;
             }
-            (self.spent, self.running, *waves) =
-                (self.spent + launch.wave_cost(), None, *waves - 1);
+            self.spent += launch.wave_cost();
+            self.running = None;
+            *waves -= 1;
             if *waves == 0 {
                 let ran = launch.is_burn()
                     || launch
@@ -165,7 +211,23 @@ impl Context {
                 self.settle(self.slicer.time_of(self.spent));
             }
         }
+        self.read_words();
         self.settle(slicer::now());
+    }
+
+    /// The GPU sees a word change only at this process's next call, which is late but never early.
+    fn read_words(&mut self) {
+        let mut changed = false;
+        for (address, seen) in &mut self.words {
+            // SAFETY: the program has registered it, and so must keep it.
+            let value = unsafe { (*address as *const u32).read_volatile() };
+            changed |= std::mem::replace(seen, value) != value;
+        }
+        if changed {
+            for stream in self.streams.values_mut() {
+                self.slicer.submit(stream.follow_doors(&self.words));
+            }
+        }
     }
 
     /// Does everything that takes no GPU time and is free to go.
@@ -194,6 +256,6 @@ impl Context {
             }
         }
         self.streams
-            .retain(|_, stream| !stream.destroyed || !stream.work.is_empty());
+            .retain(|_, stream| !stream.destroyed || !stream.is_drained());
     }
 }

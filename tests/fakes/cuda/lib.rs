@@ -3,6 +3,8 @@
 //! `FAKE_CUDA` names a folder. Its `devices` file lists UUIDs, and a `version` file overrides the CUDA version.
 //! Misuse is added to `misuse` there, and launches to `launches` if that file exists. With a `lag` file, every
 //! thread but the main one gets its answers late, as on a busy machine.
+//! With a `greedy` file, a thread that waits for its stream keeps all others out of the driver.
+//! With `no-doors`, a stream cannot wait for host memory.
 #![allow(
     non_snake_case,
     clippy::missing_safety_doc,
@@ -16,6 +18,7 @@
 mod checkpoint;
 mod context;
 mod devices;
+mod doors;
 mod kernels;
 mod memory;
 mod pools;
@@ -45,6 +48,7 @@ const INVALID_HANDLE: Code = 400;
 const NOT_FOUND: Code = 500;
 const NOT_READY: Code = 600;
 const ILLEGAL_ADDRESS: Code = 700;
+const NOT_SUPPORTED: Code = 801;
 const CAPTURE_UNSUPPORTED: Code = 900;
 /// Asking whether there is a context is no misuse. It leaves as `INVALID_CONTEXT`.
 const NO_CONTEXT_YET: Code = Code::MAX;
@@ -77,6 +81,7 @@ struct Driver {
 }
 
 static DRIVER: Mutex<Option<Driver>> = Mutex::new(None);
+static GREEDY: LazyLock<bool> = LazyLock::new(|| file("greedy").exists());
 static LAG: LazyLock<bool> = LazyLock::new(|| file("lag").exists());
 
 thread_local! {

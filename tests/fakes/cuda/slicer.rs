@@ -119,11 +119,12 @@ impl Slicer {
         }
     }
 
-    /// Adds work, and returns how much of ours has run.
-    pub fn submit(&self, work: u64) -> u64 {
+    /// Adds work or takes it back, and returns how much of ours has run.
+    pub fn submit(&self, work: i64) -> u64 {
         self.with(|shared| {
-            shared.contexts[self.index].submitted += work;
-            shared.contexts[self.index].executed
+            let context = &mut shared.contexts[self.index];
+            context.submitted = context.submitted.saturating_add_signed(work);
+            context.executed
         })
     }
 

@@ -19,7 +19,7 @@ fn touch(
 fn drained(driver: &mut Driver, stream: usize) -> Result<(), Code> {
     driver
         .stream(stream)
-        .and_then(|(context, stream)| require(context.streams[&stream].work.is_empty(), NOT_READY))
+        .and_then(|(context, stream)| require(context.streams[&stream].is_drained(), NOT_READY))
 }
 
 /// Whether it is timed, and its last record.
@@ -33,6 +33,14 @@ fn event(driver: &mut Driver, handle: usize) -> Result<(bool, Option<Moment>), C
 
 #[unsafe(no_mangle)]
 pub extern "C" fn cuStreamSynchronize(stream: usize) -> Code {
+    if *GREEDY {
+        return enter("cuStreamSynchronize", |driver| {
+            while drained(driver, stream) == Err(NOT_READY) {
+                std::thread::sleep(std::time::Duration::from_micros(1));
+            }
+            drained(driver, stream)
+        });
+    }
     block("cuStreamSynchronize", |driver| drained(driver, stream))
 }
 

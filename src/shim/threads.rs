@@ -1,0 +1,40 @@
+//! The shim's own threads and locks, made so that they cannot disturb the program.
+
+use std::ffi::c_int;
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+unsafe extern "C" {
+    fn pthread_sigmask(how: c_int, new: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
+    fn prctl(option: c_int, ...) -> c_int;
+}
+
+/// A panic of ours in another thread must not spread to the program's.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Returns whether it started.
+pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
+    const SET_MASK: c_int = 2;
+    const SET_TIMER_SLACK: c_int = 29;
+    // SIGBUS and SIGSEGV.
+    const FAULTS: u64 = 1 << 6 | 1 << 10;
+    let run = || {
+        // SAFETY: it takes a number.
+        unsafe { prctl(SET_TIMER_SLACK, 1000u64) };
+        work();
+    };
+    let mut all = [u64::MAX; 16];
+    let mut usual = [0; 16];
+    all[0] &= !FAULTS;
+    // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the program's signals stay its own.
+    unsafe {
+        pthread_sigmask(SET_MASK, &all, &mut usual);
+        let started = std::thread::Builder::new()
+            .name(name.into())
+            .spawn(run)
+            .is_ok();
+        pthread_sigmask(SET_MASK, &usual, std::ptr::null_mut());
+        started
+    }
+}
