@@ -169,33 +169,60 @@ fn short_jobs_go_in_order_and_do_not_starve_a_long_one() {
 }
 
 proptest! {
-    #![proptest_config(ProptestConfig::with_cases(48))]
+    #![proptest_config(ProptestConfig {
+        cases: 48,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        ..ProptestConfig::default()
+    })]
 
-    /// Any two classes' service, over their weights, differs by a bound that does not grow with time.
+    /// Any two classes' service, over their weights, differs by a bound that does not grow with
+    /// time.
     #[test]
     fn backlogged_classes_are_served_fairly_and_the_gpu_never_idles(
-        classes in prop::collection::vec((prop_oneof![1..20u64, 1..=10_000u64], any::<bool>()), 2..6),
+        classes in prop::collection::vec((weight(), any::<bool>()), 2..6),
         piece in 100..5000u64,
     ) {
         let workload = Workload { micro_step: piece * MICROSECOND, ..workload(&classes, 1) };
-        let used: Vec<f64> = run(&workload, Scheduler::Wfq, FREE).unwrap().values().map(|it| it.gpu_share * SECOND as f64).collect();
-        prop_assert!(used.iter().sum::<f64>() > 0.995 * SECOND as f64, "{used:?}");
-        let slack = |(weight, urgent): (u64, bool)| (TURN + 2 * workload.micro_step + 3 * MILLISECOND + u64::from(urgent) * SHORT_CREDIT) as f64 / weight as f64;
-        for ((a, used_a), (b, used_b)) in classes.iter().zip(&used).flat_map(|a| classes.iter().zip(&used).map(move |b| (a, b))) {
-            prop_assert!(used_a / a.0 as f64 - used_b / b.0 as f64 <= slack(*a) + slack(*b), "{used:?}");
+        let results = run(&workload, Scheduler::Wfq, FREE).unwrap();
+        let used: Vec<f64> = results.values().map(|figures| figures.gpu_share * 1e9).collect();
+        prop_assert!(used.iter().sum::<f64>() > 0.995e9, "{used:?}");
+
+        let service = |class: usize| used[class] / classes[class].0 as f64;
+        let slack = |class: usize| {
+            let (weight, urgent) = classes[class];
+            let credit = if urgent { SHORT_CREDIT } else { 0 };
+            (TURN + 2 * workload.micro_step + 3 * MILLISECOND + credit) as f64 / weight as f64
+        };
+        for a in 0..classes.len() {
+            for b in 0..classes.len() {
+                prop_assert!(service(a) - service(b) <= slack(a) + slack(b), "{used:?}");
+            }
         }
     }
 
     #[test]
-    fn what_requests_leave_goes_to_training(weights in [1..=10_000u64, 1..=10_000], rate in 1.0..600.0, seed: u64) {
+    fn what_requests_leave_goes_to_training(
+        weights in [1..=10_000u64, 1..=10_000],
+        rate in 1.0..600.0,
+        seed: u64,
+    ) {
         let mut workload = workload(&[(weights[0], true), (weights[1], false)], 1);
         arrivals::poisson(&mut workload.classes, rate, 4 * MILLISECOND, workload.duration, seed);
-        prop_assert!(run(&workload, Scheduler::Wfq, FREE).unwrap().values().map(|it| it.gpu_share).sum::<f64>() > 0.995);
+        let results = run(&workload, Scheduler::Wfq, FREE).unwrap();
+        prop_assert!(results.values().map(|figures| figures.gpu_share).sum::<f64>() > 0.995);
     }
 
     #[test]
-    fn wrong_guesses_are_repaid_between_classes_and_within_one(costs in [(0..5000u64, 50..5000u64), (0..5000u64, 50..5000u64)], same: bool) {
-        let used = duel(costs.map(|(guess, cost)| (guess * MICROSECOND, cost * MICROSECOND)), ["a", if same { "a" } else { "b" }]);
+    fn wrong_guesses_are_repaid_between_classes_and_within_one(
+        costs in [(0..5000u64, 50..5000u64), (0..5000u64, 50..5000u64)],
+        same_class: bool,
+    ) {
+        let costs = costs.map(|(guess, cost)| (guess * MICROSECOND, cost * MICROSECOND));
+        let used = duel(costs, ["a", if same_class { "a" } else { "b" }]);
         prop_assert!(used[0].abs_diff(used[1]) <= TURN + 10 * MILLISECOND, "{used:?}");
     }
+}
+
+fn weight() -> impl Strategy<Value = u64> {
+    prop_oneof![1..20u64, 1..=10_000u64]
 }

@@ -18,24 +18,28 @@ unsafe extern "C" {
     fn syscall(number: c_long, ...) -> c_long;
 }
 
+/// Someone may be asleep. Ringing makes no system call otherwise. It shares the word with the count
+/// of rings, so that no ring can fall between setting it and going to sleep.
+const SLEEPERS: u32 = 1;
+
 #[repr(C)]
-pub struct Bell {
-    rings: AtomicU32,
-    /// Not 0 if someone may be asleep. Ringing makes no system call otherwise.
-    sleepers: AtomicU32,
-}
+pub struct Bell(AtomicU32);
 
 impl Bell {
     /// Read this before deciding to sleep, so that a ring in between is not missed.
     pub fn rings(&self) -> u32 {
-        self.rings.load(SeqCst)
+        self.0.load(SeqCst) & !SLEEPERS
     }
 
     pub fn ring(&self) {
-        self.rings.fetch_add(1, SeqCst);
-        if self.sleepers.swap(0, SeqCst) != 0 {
+        let ring = |word: u32| Some((word | SLEEPERS).wrapping_add(1));
+        let before = self
+            .0
+            .fetch_update(SeqCst, SeqCst, ring)
+            .unwrap_or(SLEEPERS);
+        if before & SLEEPERS != 0 {
             // SAFETY: the kernel uses only the word's address.
-            unsafe { syscall(FUTEX, self.rings.as_ptr(), WAKE, c_long::from(c_int::MAX)) };
+            unsafe { syscall(FUTEX, self.0.as_ptr(), WAKE, c_long::from(c_int::MAX)) };
         }
     }
 
@@ -43,16 +47,9 @@ impl Bell {
     #[allow(dead_code, reason = "only the shim sleeps here")]
     pub fn sleep(&self, seen: u32, time: Nanos) {
         let limit = [(time / SECOND) as i64, (time % SECOND) as i64];
-        self.sleepers.store(1, SeqCst);
+        let expected = c_long::from(seen | SLEEPERS);
+        self.0.fetch_or(SLEEPERS, SeqCst);
         // SAFETY: the word is aligned and mapped, and the array has the layout of a timespec.
-        unsafe {
-            syscall(
-                FUTEX,
-                self.rings.as_ptr(),
-                WAIT,
-                c_long::from(seen),
-                &raw const limit,
-            )
-        };
+        unsafe { syscall(FUTEX, self.0.as_ptr(), WAIT, expected, &raw const limit) };
     }
 }

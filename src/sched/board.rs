@@ -68,7 +68,9 @@ pub struct Slot {
     pub pid: AtomicU64,
     /// Equals `owner` if that client rings the bell, which the first release does not.
     pub ringer: AtomicU64,
-    spare: [AtomicU64; 4],
+    /// The credit that its class had when it last woke, in virtual time.
+    pub credit_on_waking: AtomicU64,
+    spare: [AtomicU64; 3],
 }
 
 #[repr(C, align(64))]

@@ -31,9 +31,7 @@ pub const SHORT_CREDIT: Nanos = 50 * MILLISECOND;
 pub const LOOKAHEAD: Nanos = 250 * MICROSECOND;
 /// A background client that has the GPU may run this far ahead, which saves context switches.
 pub const TURN: Nanos = 10 * MILLISECOND;
-/// The least that a busy urgent class is interrupted for, since each time costs two switches.
-pub const PIECE: Nanos = 400 * MICROSECOND;
-/// An urgent class waits once a rival is owed this much, which is a few of the driver's slices.
+/// Beside a server, even an urgent class waits once a rival is owed this much, which is a few of the driver's slices.
 const MOST_OWED: Nanos = 8 * MILLISECOND;
 /// No cost or debt counts for more.
 pub const LONGEST: Nanos = 60 * SECOND;
@@ -56,6 +54,8 @@ pub struct Claim {
     pub lead: i64,
     /// Its class's lead without the work in flight.
     pub progress: i64,
+    /// Its class's lead when it woke, if that was a credit, or else 0.
+    pub lead_on_waking: i64,
     /// GPU time that it has had beyond the other clients of its class.
     pub served: i64,
     /// It has work to launch, or expects some very soon.
@@ -69,6 +69,17 @@ pub struct Claim {
 impl Claim {
     pub fn has_credit(&self) -> bool {
         self.terms.urgent && self.progress < 0
+    }
+
+    /// Whether it waits, and is owed too much by a class at `position`. Its savings make nobody
+    /// wait. Only what it has missed since it woke does.
+    fn is_far_behind(&self, position: i64) -> bool {
+        let savings = if self.has_credit() {
+            self.lead_on_waking
+        } else {
+            0
+        };
+        self.wants && gpu_time(position - (self.lead - savings), self.terms.weight) > MOST_OWED
     }
 
     /// Whether it is an urgent client that background work would delay.
@@ -110,14 +121,14 @@ pub fn lead_on_waking(lead: i64, terms: Terms, idle: Nanos, urgent_present: bool
 }
 
 /// How far the clock moves on: up to the class furthest behind, among those with no credit to
-/// spend, and never so far that a busy class would lose credit at the limit.
+/// spend, and never so far that a busy class would have more credit than it woke with.
 pub fn clock_advance(claims: &[Claim]) -> i64 {
     if claims.iter().all(Claim::has_credit) {
         return 0;
     }
     let most = |claim: &Claim| {
         if claim.has_credit() {
-            claim.progress + span(URGENT_CREDIT as i64, claim.terms.weight)
+            claim.progress - claim.lead_on_waking
         } else {
             claim.progress
         }
@@ -137,12 +148,12 @@ pub fn repayment(borrowed: Nanos, cost: i64) -> i64 {
     }
 }
 
-/// Whether claim `me` may launch. `went_last_time` lets a piece that has begun run to its end.
-pub fn turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
+/// Whether claim `me` may launch. Beside a busy server, it waits until it is owed `piece`.
+pub fn turn(claims: &[Claim], me: usize, piece: Nanos) -> Turn {
     if claims[me].terms.urgent {
         urgent_turn(claims, me)
     } else if claims.iter().any(Claim::is_serving) {
-        piece_turn(claims, me, went_last_time)
+        piece_turn(claims, me, piece)
     } else {
         background_turn(claims, me)
     }
@@ -150,7 +161,7 @@ pub fn turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
 
 fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
     let own = &claims[me];
-    if own.lead <= 0 {
+    if own.has_credit() {
         return Turn::Go;
     }
     // Some of our own work in flight is overlooked. Waiting for it would delay the thread that
@@ -158,19 +169,8 @@ fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
     let position = own
         .progress
         .max(own.lead - span(SHORT_CREDIT as i64, own.terms.weight));
-    let comes_first = |rival: &Claim| {
-        if rival.has_credit() {
-            // Our use refills its credit, so this settles at the ratio of the weights.
-            let nearly_full = (URGENT_CREDIT - SHORT_CREDIT) as i64;
-            !own.has_credit() && rival.lead < -span(nearly_full, rival.terms.weight)
-        } else {
-            position > 0 && gpu_time(position - rival.lead, rival.terms.weight) > MOST_OWED
-        }
-    };
-    let mut rivals = claims
-        .iter()
-        .filter(|rival| rival.wants && rival.class != own.class);
-    if rivals.any(comes_first) {
+    let mut rivals = claims.iter().filter(|rival| rival.class != own.class);
+    if rivals.any(|rival| rival.is_far_behind(position)) {
         Turn::Wait(LOOKAHEAD)
     } else {
         Turn::Go
@@ -178,17 +178,13 @@ fn urgent_turn(claims: &[Claim], me: usize) -> Turn {
 }
 
 /// A background client's turn beside a busy urgent one.
-fn piece_turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
+fn piece_turn(claims: &[Claim], me: usize, piece: Nanos) -> Turn {
     let own = &claims[me];
     let serving = claims.iter().filter(|claim| claim.is_serving());
     let Some(furthest) = serving.max_by_key(|claim| claim.progress) else {
         return Turn::Go;
     };
-    let least_owed = if went_last_time {
-        0
-    } else {
-        span(PIECE as i64, own.terms.weight)
-    };
+    let least_owed = span(piece as i64, own.terms.weight);
     let shortfall = (own.lead + least_owed).max(0) - furthest.progress;
     if shortfall >= 0 {
         let until_owed = gpu_time(shortfall, furthest.terms.weight);
@@ -197,7 +193,9 @@ fn piece_turn(claims: &[Claim], me: usize, went_last_time: bool) -> Turn {
         }
         return Turn::Wait(until_owed.min(furthest.busy - LOOKAHEAD));
     }
-    if is_first_of_class(claims, me) {
+    // Several classes can be owed much at once, and then their weights must decide too.
+    let must_yield = claims.iter().any(|rival| rival.is_far_behind(own.lead));
+    if is_first_of_class(claims, me) && !must_yield {
         Turn::Go
     } else {
         Turn::Wait(LOOKAHEAD)

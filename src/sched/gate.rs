@@ -43,6 +43,8 @@ use limits::Limits;
 use meter::Meter;
 use probes::Probes;
 
+/// The least that is launched beside a busy server: too little to show in one token.
+const PIECE: Nanos = 400 * MICROSECOND;
 /// No launch waits longer for its turn, unless its class is held or is paying for long work.
 const DEADLINE: Nanos = 3 * SECOND;
 /// A debt is waited out for this many times the work that made it.
@@ -52,6 +54,9 @@ const HELD_SLEEP: Nanos = 5 * MILLISECOND;
 /// How often `tend` is needed, with nothing to do and in company with work in flight.
 const IDLE_TEND: Nanos = 5 * MILLISECOND;
 const BUSY_TEND: Nanos = MILLISECOND;
+/// Marks unread for this long mean that the reader is stuck in the driver, perhaps behind a thread
+/// that waits for work at the door.
+const BLIND: Nanos = 20 * MILLISECOND;
 /// No sleep is shorter, and a reading of the marks is fresh for this long.
 const SHORTEST_SLEEP: Nanos = 30 * MICROSECOND;
 
@@ -110,7 +115,7 @@ impl<'a, M: Copy> Gate<'a, M> {
             open: None,
             unmarked: 0,
             drains_at: 0,
-            read_at: 0,
+            read_at: now,
             waiting: 0,
             blocked_since: None,
             longest_unpaid: 0,
@@ -177,6 +182,9 @@ impl<'a, M: Copy> Gate<'a, M> {
     /// Keeps the lease and the door up to date. Returns how soon it is needed again, unless the bell
     /// rings first.
     pub fn tend(&mut self, now: Nanos) -> Nanos {
+        if now > self.read_at + BLIND {
+            self.flight.stop_waiting_for_marks();
+        }
         self.look_around(now);
         let next_release = self.release_queued(now);
         self.show(now);
@@ -280,7 +288,7 @@ impl<'a, M: Copy> Gate<'a, M> {
     }
 
     fn wait_for_turn(&mut self, now: Nanos) -> Option<Nanos> {
-        if let Turn::Wait(time) = self.seat.turn() {
+        if let Turn::Wait(time) = self.seat.turn(PIECE) {
             let patience = (DEADLINE + self.longest_unpaid * DEBT_PATIENCE).min(LONGEST);
             if now < *self.blocked_since.get_or_insert(now) + patience {
                 return Some(time.max(SHORTEST_SLEEP));

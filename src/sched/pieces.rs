@@ -9,6 +9,8 @@ use std::collections::VecDeque;
 
 /// An urgent class may queue more of its own, since nobody more urgent can be behind it.
 const URGENT_WINDOW: Nanos = 2 * MILLISECOND;
+/// Beside a busy server. Jobs have no tokens in which it could show.
+const LEAST_OWED: Nanos = 4 * MILLISECOND;
 /// Charged for work never seen before. It fills any window, so such work goes one at a time until
 /// it is measured.
 const FIRST_GUESS: Nanos = URGENT_WINDOW + MILLISECOND;
@@ -53,10 +55,12 @@ impl<'a> Pieces<'a> {
         self.seat.survey(now);
         let window = if self.seat.is_urgent() {
             URGENT_WINDOW
+        } else if self.seat.company().serving {
+            LEAST_OWED
         } else {
             LOOKAHEAD
         };
-        self.seat.turn() == Turn::Go && self.busy(now) <= window
+        self.seat.turn(LEAST_OWED) == Turn::Go && self.busy(now) <= window
     }
 
     pub fn launched(&mut self, now: Nanos, predicted: Option<Nanos>) {

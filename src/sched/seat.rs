@@ -145,11 +145,15 @@ impl<'a> Seat<'a> {
     }
 
     /// Whether we may launch, by the last survey, in which we wanted to.
-    pub fn turn(&mut self) -> Turn {
-        let turn = self
-            .seen
-            .me
-            .map_or(Turn::Go, |me| fair::turn(&self.seen.claims, me, self.going));
+    ///
+    /// `piece` is the least for which a busy server is interrupted, since each time costs two
+    /// context switches. A piece that has begun runs until it is paid.
+    pub fn turn(&mut self, piece: Nanos) -> Turn {
+        let piece = if self.going { 0 } else { piece };
+        let turn = match self.seen.me {
+            Some(me) => fair::turn(&self.seen.claims, me, piece),
+            None => Turn::Go,
+        };
         let was_going = std::mem::replace(&mut self.going, turn == Turn::Go);
         let Turn::Wait(time) = turn else { return turn };
         // We have lost the turn, and whoever has it may be asleep. A server is awake already.
@@ -297,6 +301,8 @@ impl<'a> Seat<'a> {
                 self.borrowed = 0;
             }
         }
+        let credit = board.lead(row, terms.weight).min(0).unsigned_abs();
+        place.slot().credit_on_waking.store(credit, Relaxed);
         let level = account.served.load(Relaxed);
         if place.slot().served.load(Relaxed).wrapping_sub(level) > LONGEST {
             place.slot().served.store(level, Relaxed);

@@ -16,6 +16,7 @@ pub unsafe trait Plain: Sync + Sized {}
 const READ: c_int = 1;
 const WRITE: c_int = 2;
 const SHARED: c_int = 1;
+const SHARED_ANONYMOUS: c_int = 0x21;
 const PRIVATE_ANONYMOUS: c_int = 0x22;
 const CLOCK_MONOTONIC: c_int = 1;
 
@@ -45,6 +46,12 @@ impl<T: Plain> Mapped<T> {
     /// Zeroed, and this process's alone.
     pub fn private() -> io::Result<Self> {
         Self::map(READ | WRITE, PRIVATE_ANONYMOUS, -1)
+    }
+
+    /// Zeroed, and never copied on write after a fork, which would part it from a pinned page.
+    #[allow(dead_code, reason = "only the shim pins memory")]
+    pub fn pinnable() -> io::Result<Self> {
+        Self::map(READ | WRITE, SHARED_ANONYMOUS, -1)
     }
 
     /// Without `writable`, the value must only be read.

@@ -36,6 +36,8 @@ pub struct Device {
     reading: AtomicBool,
     /// Used only while `reading` is held.
     timeline: Mutex<Timeline>,
+    /// Its events may have ended with their context.
+    timeline_is_stale: AtomicBool,
     /// Held from asking a pool's size until it is stored, so that an older answer cannot replace a
     /// newer. Taken before `state`.
     pub counting: Mutex<()>,
@@ -114,6 +116,7 @@ impl Device {
             total_memory,
             reading: AtomicBool::new(false),
             timeline: Mutex::default(),
+            timeline_is_stale: AtomicBool::new(false),
             counting: Mutex::default(),
             state: Mutex::new(state),
             has_context: AtomicBool::new(false),
@@ -283,6 +286,9 @@ impl Device {
         }
         real::relaxed(|| {
             let mut timeline = lock(&self.timeline);
+            if self.timeline_is_stale.swap(false, Relaxed) {
+                timeline.clear();
+            }
             let mut running = Vec::new();
             while let Some((batch, mark)) = marks
                 .into_iter()
@@ -350,7 +356,11 @@ impl Device {
     pub fn give_up_events(&self) -> Option<Exclusive<'_>> {
         // The reader may be stuck behind a thread that waits for work at the door.
         let mut pairs = self.abandon_batches();
-        let exclusive = self.exclusive()?;
+        let Some(exclusive) = self.exclusive() else {
+            // Better leaked than destroyed under the reader, which must forget them all the same.
+            self.timeline_is_stale.store(true, Relaxed);
+            return None;
+        };
         pairs.extend(self.abandon_batches());
         pairs.extend(lock(&self.timeline).clear());
         pairs.into_iter().for_each(Pair::destroy);

@@ -5,11 +5,17 @@
 //! so each context has its own copy of the word.
 
 use crate::real::Handle;
-use std::alloc::{Layout, alloc_zeroed};
+use crate::sched::shared::{Mapped, Plain};
 use std::sync::atomic::{AtomicU32, Ordering::Release};
 
 /// The driver pins whole pages, and this is the largest size in use.
 pub const PAGE: usize = 1 << 16;
+
+#[repr(C)]
+struct Page([AtomicU32; PAGE / 4]);
+
+// SAFETY: it is made of atomic integers.
+unsafe impl Plain for Page {}
 
 #[derive(Clone, Copy)]
 pub struct Door {
@@ -32,9 +38,7 @@ impl Doors {
     /// `None` if there is no memory for it.
     pub fn of(&mut self, context: Handle) -> Option<&mut Door> {
         if self.0.iter().all(|door| door.context != context) {
-            let layout = Layout::from_size_align(PAGE, PAGE).ok()?;
-            // SAFETY: the size is not 0, zeroes are a valid value, and the memory is never freed.
-            let word = unsafe { alloc_zeroed(layout).cast::<AtomicU32>().as_ref()? };
+            let word = &Mapped::<Page>::pinnable().ok()?.leak().0[0];
             self.0.push(Door {
                 context,
                 word,

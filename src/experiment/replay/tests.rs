@@ -259,7 +259,7 @@ fn backlogged_trainers_get_their_weights_whatever_their_launches_are_like() {
         let classes = [class("a", weights[0], false), class("b", weights[1], false)];
         let due = weights[0] as f64 / (weights[0] + weights[1]) as f64;
         for device_gate in GATES {
-            let shared = run(&classes, &[first, second], 8, Scheduler::Wfq, device_gate);
+            let shared = run(&classes, &[first, second], 12, Scheduler::Wfq, device_gate);
             let busy = shared[0].gpu_share + shared[1].gpu_share;
             let share = shared[0].gpu_share / busy;
             assert!(

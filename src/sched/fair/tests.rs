@@ -3,6 +3,7 @@ use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
 const MS: i64 = MILLISECOND as i64;
+const PIECE: Nanos = 400 * MICROSECOND;
 const SERVER: Terms = Terms {
     urgent: true,
     weight: 100,
@@ -20,6 +21,7 @@ fn claim(class: usize, terms: Terms, ahead: i64) -> Claim {
         terms,
         lead,
         progress: lead,
+        lead_on_waking: lead.min(0),
         served: 0,
         wants: true,
         busy: 0,
@@ -66,8 +68,8 @@ fn served(claim: Claim, served: i64) -> Claim {
     Claim { served, ..claim }
 }
 
-fn who_goes(claims: &[Claim], went_last_time: bool) -> Vec<usize> {
-    let goes = |me: &usize| claims[*me].wants && turn(claims, *me, went_last_time) == Turn::Go;
+fn who_goes(claims: &[Claim], piece: Nanos) -> Vec<usize> {
+    let goes = |me: &usize| claims[*me].wants && turn(claims, *me, piece) == Turn::Go;
     (0..claims.len()).filter(goes).collect()
 }
 
@@ -75,7 +77,17 @@ fn who_goes(claims: &[Claim], went_last_time: bool) -> Vec<usize> {
 fn whose_turn_it_is() {
     let full = -(URGENT_CREDIT as i64);
     let second_server = |ahead| claim(3, SERVER, ahead);
-    let cases: [(&str, &[Claim], &[usize]); 24] = [
+    let cases: [(&str, &[Claim], &[usize]); 26] = [
+        (
+            "two trainers' pieces",
+            &[server(99 * MS), trainer(7 * MS), other_trainer(0)],
+            &[1, 2],
+        ),
+        (
+            "one is owed far more",
+            &[server(99 * MS), trainer(9 * MS), other_trainer(0)],
+            &[2],
+        ),
         ("a lone trainer", &[trainer(500 * MS)], &[0]),
         ("a server with credit", &[server(-MS), trainer(0)], &[0]),
         (
@@ -138,12 +150,12 @@ fn whose_turn_it_is() {
         (
             "a rested server and a spent one",
             &[server(MS), second_server(full)],
-            &[1],
+            &[0, 1],
         ),
         (
-            "a busy server and a spent one",
-            &[server(MS), second_server(full + 60 * MS)],
-            &[0, 1],
+            "the rested one falls behind",
+            &[server(9 * MS), second_server(full)],
+            &[1],
         ),
         (
             "one class's servers",
@@ -182,10 +194,10 @@ fn whose_turn_it_is() {
         ),
     ];
     for (name, claims, expected) in cases {
-        assert_eq!(who_goes(claims, false), expected, "{name}");
+        assert_eq!(who_goes(claims, PIECE), expected, "{name}");
     }
     assert_eq!(
-        who_goes(&[server(MS), trainer(0)], true),
+        who_goes(&[server(MS), trainer(0)], 0),
         [0, 1],
         "a piece runs until it is paid"
     );
@@ -193,7 +205,7 @@ fn whose_turn_it_is() {
 
 #[test]
 fn a_waiter_sleeps_until_its_turn_could_come() {
-    let wait = |claims: &[Claim]| match turn(claims, 1, false) {
+    let wait = |claims: &[Claim]| match turn(claims, 1, PIECE) {
         Turn::Wait(time) => (time + 500) / MICROSECOND,
         Turn::Go => 0,
     };
@@ -260,9 +272,13 @@ fn the_clock_follows_the_class_furthest_behind() {
         trainer_time(1)
     );
     assert_eq!(clock_advance(&[trainer(-MS)]), 0);
+    let spending = Claim {
+        lead_on_waking: server(-600 * MS).lead,
+        ..server(-100 * MS)
+    };
     assert_eq!(
-        clock_advance(&[server(-100 * MS), trainer(900 * MS)]),
-        trainer_time(250)
+        clock_advance(&[spending, trainer(900 * MS)]),
+        trainer_time(50)
     );
 }
 
@@ -314,13 +330,13 @@ proptest! {
     })]
 
     #[test]
-    fn an_idle_gpu_is_always_somebodys(claims in waiting_clients(), went_last_time: bool) {
-        prop_assert!(!who_goes(&claims, went_last_time).is_empty());
+    fn an_idle_gpu_is_always_somebodys(claims in waiting_clients(), piece in 0..4 * MILLISECOND) {
+        prop_assert!(!who_goes(&claims, piece).is_empty());
     }
 
     #[test]
     fn a_server_within_its_share_never_waits(claims in waiting_clients()) {
-        let going = who_goes(&claims, false);
+        let going = who_goes(&claims, PIECE);
         for (index, claim) in claims.iter().enumerate() {
             prop_assert!(!claim.has_credit() || going.contains(&index));
         }
@@ -329,6 +345,6 @@ proptest! {
     #[test]
     fn trainers_go_one_at_a_time(claims in waiting_clients()) {
         let trainers: Vec<Claim> = claims.into_iter().filter(|claim| !claim.terms.urgent).collect();
-        prop_assert!(who_goes(&trainers, false).len() <= 1);
+        prop_assert!(who_goes(&trainers, PIECE).len() <= 1);
     }
 }

@@ -53,12 +53,31 @@ pub struct Prediction {
     pub kind: Kind,
     pub cost: Nanos,
     pub confidence: Confidence,
+    /// It rests on at least one exact sample.
+    pub exact: bool,
+}
+
+/// The length of one kernel or graph.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Sample {
+    Exact(Nanos),
+    /// Other processes ran meanwhile, and their part is an estimate.
+    Shared(Nanos),
+}
+
+impl Sample {
+    pub fn length(self) -> Nanos {
+        match self {
+            Self::Exact(length) | Self::Shared(length) => length,
+        }
+    }
 }
 
 #[derive(Clone, Copy, Default)]
 struct Estimate {
     mean: Nanos,
     samples: u64,
+    exact: bool,
     blocks: u64,
 }
 
@@ -88,7 +107,8 @@ pub struct Costs(HashMap<u64, Estimate, BuildHasherDefault<Unchanged>>);
 
 impl Costs {
     pub fn predict(&self, kind: Kind) -> Prediction {
-        let (cost, confidence) = if let Some(own) = self.0.get(&kind.shape) {
+        let own = self.0.get(&kind.shape);
+        let (cost, confidence) = if let Some(own) = own {
             let trusted = own.samples >= SAMPLES_TRUSTED;
             (
                 own.mean,
@@ -111,15 +131,20 @@ impl Costs {
             kind,
             cost,
             confidence,
+            exact: own.is_some_and(|own| own.exact),
         }
     }
 
-    pub fn learn(&mut self, kind: Kind, sample: Nanos) {
+    pub fn learn(&mut self, kind: Kind, sample: Sample) {
         if self.0.len() >= MOST_ENTRIES {
             self.0.clear();
         }
-        let sample = sample.clamp(MICROSECOND, LONGEST);
         let estimate = self.0.entry(kind.shape).or_default();
+        if !estimate.exact && matches!(sample, Sample::Exact(_)) {
+            estimate.exact = true;
+            estimate.samples = 0;
+        }
+        let sample = sample.length().clamp(MICROSECOND, LONGEST);
         let changed = sample.max(estimate.mean) > 4 * sample.min(estimate.mean) + MILLISECOND;
         if changed {
             // Its work depends on its data, or the handle now names other code.

@@ -52,6 +52,8 @@ pub struct Batch<M> {
     was_due: Option<Nanos>,
     /// It was released while no server was busy, so it gives way to one.
     recallable: bool,
+    /// Nobody can read its mark, so it is taken to end when predicted.
+    unwatched: bool,
 }
 
 impl<M> Batch<M> {
@@ -73,6 +75,7 @@ impl<M> Batch<M> {
             earliest_end: now,
             was_due: None,
             recallable: false,
+            unwatched: false,
         }
     }
 
@@ -95,8 +98,10 @@ impl<M> Batch<M> {
         if self.collective { 0 } else { self.predicted }
     }
 
-    fn is_loading(&self, now: Nanos) -> bool {
-        matches!(self.mark, Mark::Pending) && now > self.last_launch + LOADING
+    /// Whether forecasts count it.
+    fn may_be_running(&self, now: Nanos) -> bool {
+        let loading = matches!(self.mark, Mark::Pending) && now > self.last_launch + LOADING;
+        !loading && !(self.unwatched && now > self.earliest_end)
     }
 
     fn overdue(&self) -> Nanos {
@@ -302,6 +307,18 @@ impl<M: Copy> Flight<M> {
         marks
     }
 
+    /// Lets the released batches end by their predictions, unless a reading says otherwise.
+    pub fn stop_waiting_for_marks(&mut self) {
+        let mut ends = 0;
+        for batch in self.batches.range_mut(..self.released) {
+            if !batch.unwatched {
+                batch.unwatched = true;
+                batch.earliest_end = batch.earliest_end.max(ends + batch.expected());
+            }
+            ends = ends.max(batch.earliest_end);
+        }
+    }
+
     pub fn any_mark_due(&self, now: Nanos) -> bool {
         let is_due =
             |batch: &Batch<M>| matches!(batch.mark, Mark::Recorded(_)) && batch.earliest_end <= now;
@@ -320,6 +337,9 @@ impl<M: Copy> Flight<M> {
             .filter(|index| *index < self.released)?;
         if self.earlier_in_stream(number).next().is_some() {
             return None;
+        }
+        for batch in self.batches.range_mut(..self.released) {
+            batch.unwatched = false;
         }
         let batch = &mut self.batches[index];
         if batch.expected() > SLICE && batch.was_due.is_none() {
@@ -417,7 +437,7 @@ impl<M: Copy> Flight<M> {
         for batch in self
             .batches
             .range(..self.released)
-            .filter(|batch| !batch.is_loading(now))
+            .filter(|batch| batch.may_be_running(now))
         {
             let unknown = usize::from(batch.is_unknown() && !batch.collective);
             match streams

@@ -4,12 +4,13 @@
 //! other processes, and work on the program's other streams. Undisturbed, a measurement is exact.
 //! In a crowd the prediction is trusted, unless the batch ran far longer than sharing explains.
 
+use super::costs::Sample;
 use super::flight::Batch;
 use crate::sched::seat::Company;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos};
 
 /// An interval this short has probably not been cut by another process's slice.
-const UNCUT: Nanos = MILLISECOND;
+const UNCUT: Nanos = 2 * MILLISECOND;
 /// The same for a kernel that took at most this much longer than predicted.
 const UNCUT_EXCESS: Nanos = 100 * MICROSECOND;
 /// What a batch may lose to slices that our surveys missed.
@@ -51,7 +52,7 @@ pub struct Measurement {
     /// What the class pays.
     pub cost: Nanos,
     /// The length of a probe's kernel, if that could be told.
-    pub sample: Option<Nanos>,
+    pub sample: Option<Sample>,
 }
 
 impl Meter {
@@ -103,32 +104,44 @@ impl Meter {
         };
         let start = began.unwrap_or(batch.ready);
         let length = if self.crowded_at < start {
-            Some(interval)
+            Some(Sample::Exact(interval))
         } else {
-            self.length_in_crowd(batch, interval)
+            self.length_in_crowd(batch, interval, since(batch.ready))
         };
         // The end of a short kernel is lost in a slow call.
         let timed = began.is_some() && (!batch.slow_call || interval > UNCUT);
         let available = self.available(batch, start.min(batch.ready), ended);
         Measurement {
-            cost: length.unwrap_or(batch.predicted).min(available),
+            cost: length
+                .map_or(batch.predicted, Sample::length)
+                .min(available),
             sample: if timed { length } else { None },
         }
     }
 
-    /// `None` if the interval says no more than the prediction does.
-    fn length_in_crowd<M>(&self, batch: &Batch<M>, interval: Nanos) -> Option<Nanos> {
-        let net = interval.saturating_sub(self.lost_to_others(batch));
-        if batch.is_unknown() {
+    /// `None` if the interval says no more than the prediction does. It is the last part of the time
+    /// `since_ready`, over which the losses to others were summed.
+    fn length_in_crowd<M>(
+        &self,
+        batch: &Batch<M>,
+        interval: Nanos,
+        since_ready: Nanos,
+    ) -> Option<Sample> {
+        // It began in a slice of its own, of which half was left on average.
+        let shared = interval.saturating_sub(UNCUT / 2);
+        let lost = u128::from(self.lost_to_others(batch)) * u128::from(shared);
+        let lost = (lost / u128::from(since_ready.max(interval).max(1))) as Nanos;
+        let net = interval.saturating_sub(lost).max(interval / 4);
+        if batch.probe.is_some_and(|probe| !probe.exact) {
             Some(if interval < UNCUT {
-                interval
+                Sample::Exact(interval)
             } else {
-                net.max(interval / 4)
+                Sample::Shared(net)
             })
         } else if interval <= batch.predicted + UNCUT_EXCESS {
-            Some(interval)
+            Some(Sample::Exact(interval))
         } else if net > batch.predicted + UNSEEN_SLICES {
-            Some(net)
+            Some(Sample::Shared(net))
         } else {
             None
         }

@@ -91,7 +91,7 @@ impl<M: Copy> Gate<'_, M> {
             (Some(probe), Some(sample)) => {
                 self.costs.learn(probe.kind, sample);
                 if !batch.collective {
-                    self.seat.report_length(now, sample);
+                    self.seat.report_length(now, sample.length());
                 }
             }
             (None, _) if measurement.cost > 2 * predicted + SURPRISE && !batch.collective => {

@@ -1,6 +1,6 @@
 //! The gate's decisions, one at a time, with the clock and the GPU's answers in the test's hands.
 
-use super::costs::Confidence;
+use super::costs::{Confidence, Sample};
 use super::*;
 use crate::sched::board::{LEASE, Table};
 use crate::sched::control::{Class, Control};
@@ -50,7 +50,7 @@ impl Node {
         // Kernels are named by their lengths, and these are known.
         for length in [20 * US, 100 * US, MS, 120 * MS] {
             for _ in 0..3 {
-                gate.costs.learn(kernel(length).kind, length);
+                gate.costs.learn(kernel(length).kind, Sample::Exact(length));
             }
         }
         gate.probes.taken(START);
@@ -230,6 +230,7 @@ fn a_server_shuts_the_door_and_its_silence_opens_it() {
     // The second had passed already.
     trainer.observe(START + MS, 1, ended(None, START + MS));
     trainer.observe(START + 2 * MS, 2, ended(None, START + 2 * MS));
+    trainer.marks(START + LEASE);
     trainer.tend(START + LEASE);
     assert_eq!((trainer.door(), node.accounts()), (2, (2 * MS, 2 * MS)));
     // The server has been killed or stopped.
@@ -239,6 +240,25 @@ fn a_server_shuts_the_door_and_its_silence_opens_it() {
         (trainer.abandon(START + LEASE + 1).len(), trainer.door()),
         (19, 21)
     );
+}
+
+/// Loading a kernel can wait for the GPU to drain, and keep the reader out of the driver meanwhile.
+#[test]
+fn the_door_opens_and_the_turn_ends_with_no_mark_ever_read() {
+    let node = Node::new(true);
+    let mut server = node.join(SERVER);
+    let mut trainer = node.join(TRAINER);
+    launch(&mut server, START, kernel(120 * MS)).unwrap();
+    for length in [7, 8, 9] {
+        launch(&mut trainer, START, kernel(length)).unwrap();
+    }
+    for now in (START..START + 100 * MS).step_by(MS as usize) {
+        server.marks(now);
+        server.tend(now);
+        trainer.tend(now);
+    }
+    assert_eq!(trainer.door(), 3);
+    assert!(!server.seat.company().wants);
 }
 
 #[test]
@@ -310,8 +330,8 @@ fn a_class_pays_for_neither_overlap_nor_a_neighbours_slices() {
     }
     assert_eq!(node.accounts(), (4 * MS, 4 * MS));
 
-    // Known work keeps its prediction, and new work gets half of the time that it shared.
-    for (length, expected) in [(MS, MS), (9, 5 * MS)] {
+    // Known work keeps its prediction, and new work gets about half of the time that it shared.
+    for (length, expected) in [(MS, MS), (9, 5500 * US)] {
         let node = Node::new(false);
         let mut server = node.join(SERVER);
         let mut trainer = node.join(TRAINER);
@@ -378,6 +398,7 @@ fn no_launch_waits_for_ever_behind_a_rival() {
     let mut attempts = Attempts::default();
     let mut times = (START..START + 10 * SECOND).step_by(10 * MS as usize);
     let went = times.find(|now| {
+        server.marks(*now);
         server.tend(*now);
         try_launch(&mut trainer, *now, kernel(MS), &mut attempts).is_some()
     });
@@ -393,20 +414,34 @@ fn costs_are_learnt_by_shape_and_guessed_for_a_new_one() {
         (prediction.cost / US, prediction.confidence)
     };
     assert_eq!(predict(&costs, 10), (100, Confidence::Unknown));
-    costs.learn(shape(10), 30 * US);
-    costs.learn(shape(10), 50 * US);
+    costs.learn(shape(10), Sample::Exact(30 * US));
+    costs.learn(shape(10), Sample::Exact(50 * US));
     assert_eq!(predict(&costs, 10), (40, Confidence::Rough));
-    costs.learn(shape(10), 70 * US);
+    costs.learn(shape(10), Sample::Exact(70 * US));
     assert_eq!(predict(&costs, 10), (50, Confidence::Known));
     for (blocks, expected) in [(5, 50), (40, 200), (4000, 1000)] {
         assert_eq!(predict(&costs, blocks), (expected, Confidence::Rough));
     }
-    costs.learn(shape(10), 9950 * US);
+    costs.learn(shape(10), Sample::Exact(9950 * US));
     assert_eq!(
         predict(&costs, 10),
         (5000, Confidence::Rough),
         "a great change is believed quickly"
     );
+}
+
+#[test]
+fn an_exact_sample_replaces_those_from_a_crowd() {
+    let mut costs = Costs::default();
+    let kind = kernel(7).kind;
+    let mut learn = |sample| {
+        costs.learn(kind, sample);
+        (costs.predict(kind).cost / US, costs.predict(kind).exact)
+    };
+    assert_eq!(learn(Sample::Shared(2 * MS)), (2000, false));
+    assert_eq!(learn(Sample::Shared(4 * MS)), (3000, false));
+    assert_eq!(learn(Sample::Exact(2500 * US)), (2500, true));
+    assert_eq!(learn(Sample::Shared(3500 * US)), (3000, true));
 }
 
 /// Whatever the order of launches, readings and a neighbour's requests, the books balance, and the
@@ -421,6 +456,8 @@ fn what_is_charged_is_what_is_reported_once_everything_has_ended() {
         let mut attempts = Attempts::default();
         let mut now = START;
         let mut last_batch = 0;
+        // A client that never rests is never brought up to its classmates, which would count too.
+        trainer.waiting = 1;
         for _ in 0..300 {
             now += random.u64(..100) * US;
             let length = [7, 20 * US, 100 * US, MS][random.usize(..4)];
@@ -461,9 +498,6 @@ fn what_is_charged_is_what_is_reported_once_everything_has_ended() {
         let (charged, used) = node.accounts();
         assert_eq!(u64::from(trainer.door()), last_batch, "seed {seed}");
         assert!(used > 0 && used <= now - START, "seed {seed}: {used}");
-        assert!(
-            charged.abs_diff(used) <= MS,
-            "seed {seed}: {charged} {used}"
-        );
+        assert_eq!(charged, used, "seed {seed}");
     }
 }

@@ -130,7 +130,10 @@ fn read_claim(place: Place, index: usize, row: usize, terms: Terms, now: Nanos) 
         .served
         .load(Relaxed)
         .wrapping_sub(account.served.load(Relaxed)) as i64;
+    let most_credit = fair::span(URGENT_CREDIT as i64, terms.weight) as u64;
+    let credit_on_waking = slot.credit_on_waking.load(Relaxed).min(most_credit);
     Claim {
+        lead_on_waking: -(credit_on_waking as i64),
         class: row,
         terms,
         lead,
