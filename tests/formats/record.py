@@ -17,9 +17,8 @@ import sys
 import tempfile
 import threading
 import time
-from pathlib import Path
-
 import tomllib
+from pathlib import Path
 
 REPOSITORY = Path(__file__).resolve().parents[2]
 BINARY, FAKES, FOLDER = (Path(argument).resolve() for argument in sys.argv[1:])

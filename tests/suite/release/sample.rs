@@ -145,7 +145,7 @@ impl Sample {
                 shifted(value, shift)
             } else if field == "period" {
                 let periods = (recorded_at + shift) / DELAY_PERIOD - recorded_at / DELAY_PERIOD;
-                shifted(value, periods)
+                value.saturating_add_signed(periods)
             } else {
                 value
             };
