@@ -1,46 +1,56 @@
-//! Reading the GPUs is left to a process of its own, so that NVML's memory, leaks and hangs are never the agent's.
+//! Runs one of our own commands in a child process, and reads its JSON.
+//!
+//! The agent reads the GPUs this way, so that NVML's memory, leaks and hangs are never its own. The
+//! command must only read, since it may be killed. Its failure comes back in the JSON, so its
+//! standard error is dropped.
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use serde_json::Value;
 use std::fs::File;
 use std::io::{BufReader, Seek};
 use std::os::unix::process::CommandExt;
-use std::process::{Command, Stdio};
+use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
+use tracing::debug;
 
 /// NVML takes seconds to start on a large node.
-pub const PATIENCE: Duration = Duration::from_secs(25);
+pub const TIMEOUT: Duration = Duration::from_secs(25);
 
-/// Runs one of our own commands that only reads, and returns its JSON.
-pub fn ask(arguments: &[&str]) -> Result<Value> {
-    let mut answer = File::from(memfd_create("gpuwfq", MFdFlags::MFD_CLOEXEC)?);
-    let mut command = Command::new("/proc/self/exe");
-    command
+pub fn run(arguments: &[&str]) -> Result<Value> {
+    // A file in memory, unlike a pipe, cannot fill up while we wait.
+    let mut output = File::from(memfd_create("gpuwfq", MFdFlags::MFD_CLOEXEC)?);
+    let child = Command::new("/proc/self/exe")
         .arg0("gpuwfq")
         .args(arguments)
         .arg("--json")
         .stdin(Stdio::null())
-        .stderr(Stdio::null());
-    let mut child = command
-        .stdout(answer.try_clone()?)
+        .stdout(output.try_clone()?)
+        .stderr(Stdio::null())
         .spawn()
         .context("start a reader")?;
+    debug!(pid = child.id(), ?arguments, "started a reader");
+    wait_or_kill(child)?;
+
+    output.rewind()?;
+    let document: Value =
+        serde_json::from_reader(BufReader::new(output)).context("the reader died")?;
+    let error = &document["error"];
+    if !error.is_null() {
+        bail!("{}", error["message"].as_str().unwrap_or_default());
+    }
+    Ok(document)
+}
+
+fn wait_or_kill(mut child: Child) -> Result<()> {
     let began = Instant::now();
     while child.try_wait()?.is_none() {
-        if began.elapsed() > PATIENCE {
-            _ = child.kill().and(child.wait());
-            bail!("reading the node took over {PATIENCE:?}; is the GPU driver stuck?");
+        if began.elapsed() > TIMEOUT {
+            _ = child.kill();
+            _ = child.wait();
+            bail!("reading the node took over {TIMEOUT:?}; is the GPU driver stuck?");
         }
         std::thread::sleep(Duration::from_millis(10));
     }
-    answer.rewind()?;
-    let answer: Value =
-        serde_json::from_reader(BufReader::new(answer)).context("the reader died")?;
-    ensure!(
-        answer["error"].is_null(),
-        "{}",
-        answer["error"]["message"].as_str().unwrap_or_default()
-    );
-    Ok(answer)
+    Ok(())
 }

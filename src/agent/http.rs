@@ -1,121 +1,182 @@
-//! `/metrics`, `/healthz` and `/readyz`.
+//! Serves `/metrics`, `/healthz` and `/readyz`.
+//!
+//! The pages need no login, so what a client can cost is bounded: the connections, the time that
+//! each may last, and how often the node is read.
+//!
+//! A restart helps only an agent that is stuck, so only that fails `/healthz` once it has started.
+//! Other problems fail `/readyz` alone, which stops a rolling update.
 
-use super::{Shared, child, lock};
+use super::child;
+use super::shared::Shared;
 use anyhow::Result;
 use hyper::header::{CONTENT_TYPE, HeaderValue};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
-use hyper::{Method, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode};
 use hyper_util::rt::TokioIo;
+use prometheus_client::encoding::prometheus_text;
 use std::convert::Infallible;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
+use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{Mutex, Semaphore};
+use tracing::{debug, warn};
 
 const MAX_CONNECTIONS: usize = 64;
-const PATIENCE: Duration = child::PATIENCE.saturating_add(Duration::from_secs(5));
+const CONNECTION_TIMEOUT: Duration = child::TIMEOUT.saturating_add(Duration::from_secs(5));
+/// Accepting fails while we are out of descriptors, and trying again at once would spin.
+const ACCEPT_RETRY: Duration = Duration::from_millis(500);
 /// However often we are scraped, the node is read at most once in this time.
-const FRESH: Duration = Duration::from_millis(500);
-/// Longer than the wait for the lock.
-const STUCK: Duration = Duration::from_secs(300);
+const CACHE_LIFETIME: Duration = Duration::from_millis(500);
+/// This is longer than the agent waits for the store's lock.
+const STUCK_AFTER: Duration = Duration::from_secs(300);
 
-type Answer = (StatusCode, String);
-type Cache = Mutex<Option<(Instant, Answer)>>;
+#[derive(Clone, PartialEq)]
+struct Page {
+    status: StatusCode,
+    text: String,
+}
+
+impl Page {
+    fn new(status: StatusCode, text: impl Into<String>) -> Self {
+        let text = text.into();
+        Self { status, text }
+    }
+}
+
+struct Scrape {
+    began: Instant,
+    page: Page,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Probe {
+    Liveness,
+    Readiness,
+}
+
+struct Server {
+    shared: Arc<Shared>,
+    last_scrape: Mutex<Option<Scrape>>,
+}
 
 pub fn serve(shared: Arc<Shared>, listener: std::net::TcpListener) -> Result<()> {
     listener.set_nonblocking(true)?;
-    tokio::runtime::Builder::new_current_thread()
+    let server = Arc::new(Server {
+        shared,
+        last_scrape: Mutex::default(),
+    });
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .max_blocking_threads(1)
         .enable_all()
-        .build()?
-        .block_on(async {
-            let listener = tokio::net::TcpListener::from_std(listener)?;
-            let room = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-            let cache = Arc::new(Cache::default());
-            loop {
-                let place = room.clone().acquire_owned().await?;
-                let Ok((stream, _)) = listener.accept().await else {
-                    tokio::time::sleep(FRESH).await;
-                    continue;
-                };
-                let shared = shared.clone();
-                let cache = cache.clone();
-                tokio::spawn(async move {
-                    let service = service_fn(|request| answer(&shared, &cache, request));
-                    let connection = http1::Builder::new()
-                        .keep_alive(false)
-                        .serve_connection(TokioIo::new(stream), service);
-                    _ = tokio::time::timeout(PATIENCE, connection).await;
-                    drop(place);
-                });
-            }
-        })
+        .build()?;
+    runtime.block_on(accept_connections(server, listener))
 }
 
-async fn answer<B>(
-    shared: &Shared,
-    cache: &Cache,
-    request: hyper::Request<B>,
-) -> Result<Response<String>, Infallible> {
-    let (status, text) = match request.uri().path() {
-        _ if ![Method::GET, Method::HEAD].contains(request.method()) => {
-            (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
-        }
-        "/metrics" => metrics(cache).await,
-        "/healthz" => health(shared, false),
-        "/readyz" => health(shared, true),
-        _ => (
-            StatusCode::NOT_FOUND,
-            "there are /metrics, /healthz and /readyz\n".into(),
-        ),
-    };
-    let mut response = Response::new(text);
-    *response.status_mut() = status;
-    response.headers_mut().insert(
-        CONTENT_TYPE,
-        HeaderValue::from_static("text/plain; version=0.0.4; charset=utf-8"),
-    );
-    Ok(response)
-}
-
-async fn metrics(cache: &Cache) -> Answer {
-    let mut cache = cache.lock().await;
-    if let Some((_, answer)) = cache.as_ref().filter(|(at, _)| at.elapsed() < FRESH) {
-        return answer.clone();
+async fn accept_connections(server: Arc<Server>, listener: std::net::TcpListener) -> Result<()> {
+    let listener = TcpListener::from_std(listener)?;
+    let permits = Arc::new(Semaphore::new(MAX_CONNECTIONS));
+    loop {
+        let permit = permits.clone().acquire_owned().await?;
+        let Ok((stream, _)) = listener.accept().await else {
+            tokio::time::sleep(ACCEPT_RETRY).await;
+            continue;
+        };
+        let server = server.clone();
+        tokio::spawn(async move {
+            server.serve_connection(stream).await;
+            drop(permit);
+        });
     }
-    let began = Instant::now();
-    let report = tokio::task::spawn_blocking(|| child::ask(&["metrics"])).await;
-    let answer = match report.unwrap_or_else(|panic| Err(panic.into())) {
-        Ok(report) => (
-            StatusCode::OK,
-            report["metrics"].as_str().unwrap_or_default().into(),
-        ),
-        Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
-    };
-    cache.insert((began, answer)).1.clone()
 }
 
-/// A restart mends only a stuck agent, so other problems fail readiness alone, which stops a rolling update.
-fn health(shared: &Shared, strict: bool) -> Answer {
-    let heartbeat = lock(&shared.heartbeat).clone();
-    let report = &heartbeat.report;
-    let (well, word) = match heartbeat.age() {
-        _ if heartbeat.at == 0 => (false, "starting"),
-        age if age > STUCK => (false, "stuck"),
-        _ if !report.problems.is_empty() => (!strict, "degraded"),
-        _ if strict && report.kubernetes == Some(false) => (false, "listing the pods"),
-        _ => (true, "ok"),
-    };
-    let text = [word]
-        .into_iter()
-        .chain(report.problems.iter().map(String::as_str))
-        .map(|line| format!("{line}\n"));
-    (
-        if well {
-            StatusCode::OK
+impl Server {
+    async fn serve_connection(&self, stream: TcpStream) {
+        let service = service_fn(|request| self.respond(request));
+        let connection = http1::Builder::new()
+            .keep_alive(false)
+            .serve_connection(TokioIo::new(stream), service);
+        _ = tokio::time::timeout(CONNECTION_TIMEOUT, connection).await;
+    }
+
+    async fn respond<B>(&self, request: Request<B>) -> Result<Response<String>, Infallible> {
+        let page = self.page(request.method(), request.uri().path()).await;
+        debug!(status = page.status.as_u16(), "answered a request");
+        let mut response = Response::new(page.text);
+        *response.status_mut() = page.status;
+        let plain_text = HeaderValue::from_static(prometheus_text::CONTENT_TYPE);
+        response.headers_mut().insert(CONTENT_TYPE, plain_text);
+        Ok(response)
+    }
+
+    async fn page(&self, method: &Method, path: &str) -> Page {
+        if method != Method::GET && method != Method::HEAD {
+            return Page::new(StatusCode::METHOD_NOT_ALLOWED, "use GET\n");
+        }
+        match path {
+            "/metrics" => self.metrics().await,
+            "/healthz" => self.health(Probe::Liveness),
+            "/readyz" => self.health(Probe::Readiness),
+            _ => Page::new(
+                StatusCode::NOT_FOUND,
+                "there are /metrics, /healthz and /readyz\n",
+            ),
+        }
+    }
+
+    async fn metrics(&self) -> Page {
+        // The lock is held while the node is read, so that scrapes take turns.
+        let mut last_scrape = self.last_scrape.lock().await;
+        if let Some(scrape) = &*last_scrape
+            && scrape.began.elapsed() < CACHE_LIFETIME
+        {
+            return scrape.page.clone();
+        }
+        let began = Instant::now();
+        let page = match read_metrics().await {
+            Ok(text) => Page::new(StatusCode::OK, text),
+            Err(error) => Page::new(StatusCode::INTERNAL_SERVER_ERROR, format!("{error:#}\n")),
+        };
+        let is_repeat = last_scrape.as_ref().is_some_and(|last| last.page == page);
+        if page.status != StatusCode::OK && !is_repeat {
+            warn!("/metrics failed: {}", page.text.trim_end());
+        }
+        *last_scrape = Some(Scrape {
+            began,
+            page: page.clone(),
+        });
+        page
+    }
+
+    /// The page is the agent's state on one line, and then each problem on a line.
+    fn health(&self, probe: Probe) -> Page {
+        let heartbeat = self.shared.heartbeat();
+        let report = &heartbeat.report;
+        let (passes, state) = if heartbeat.at == 0 {
+            (false, "starting")
+        } else if heartbeat.age() > STUCK_AFTER {
+            (false, "stuck")
+        } else if !report.problems.is_empty() {
+            (probe == Probe::Liveness, "degraded")
+        } else if probe == Probe::Readiness && report.kubernetes == Some(false) {
+            (false, "listing the pods")
         } else {
-            StatusCode::SERVICE_UNAVAILABLE
-        },
-        text.collect(),
-    )
+            (true, "ok")
+        };
+
+        let mut text = format!("{state}\n");
+        for problem in &report.problems {
+            text += &format!("{problem}\n");
+        }
+        if passes {
+            Page::new(StatusCode::OK, text)
+        } else {
+            Page::new(StatusCode::SERVICE_UNAVAILABLE, text)
+        }
+    }
+}
+
+async fn read_metrics() -> Result<String> {
+    let document = tokio::task::spawn_blocking(|| child::run(&["metrics"])).await??;
+    Ok(document["metrics"].as_str().unwrap_or_default().into())
 }

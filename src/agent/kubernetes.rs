@@ -1,6 +1,9 @@
-//! Watches this node's pods. While the API server is away, the last known ones keep their classes.
+//! Watches this node's pods in the Kubernetes API.
+//!
+//! It lists them, follows their changes, and wakes the main thread when one matters. While the API
+//! server is away, the pods that were last known keep their classes.
 
-use super::{Part, Shared, lock};
+use super::shared::{Part, Shared};
 use crate::policy::pods::{ANNOTATION, Pod};
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
@@ -9,16 +12,21 @@ use kube::runtime::watcher::{self, Event};
 use kube::{Api, Client, Config};
 use serde::Deserialize;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
+use tracing::{debug, info};
 
 const CONFIG_HASH: &str = "kubernetes.io/config.hash";
 const BANDWIDTH: &str = "kubernetes.io/egress-bandwidth";
 /// Each watch is renewed after this, which also bounds how long a silent server goes unnoticed.
 const WATCH_SECONDS: u32 = 60;
-const RETRIES: std::ops::Range<Duration> = Duration::from_millis(250)..Duration::from_secs(20);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(250);
+const MAX_BACKOFF: Duration = Duration::from_secs(20);
+/// An annotation is cut to this length, since anyone who can make a pod writes it.
+const MAX_ANNOTATION_CHARS: usize = 128;
 
-/// Only the fields that we use, so that the rest costs no memory and cannot fail to parse.
-type Listed = Object<Spec, Status>;
+/// A pod with only the fields that we use, so that the rest costs no memory and cannot fail to
+/// parse.
+type ApiPod = Object<Spec, Status>;
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
@@ -39,127 +47,163 @@ struct Address {
     ip: String,
 }
 
-/// Root's own `~/.kube/config` may be for some other cluster, so it counts only once a node is named.
-pub fn is_configured(node_named: bool) -> bool {
-    let set = |name| std::env::var_os(name).is_some_and(|value| !value.is_empty());
-    let in_home = || std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists());
-    set("KUBECONFIG") || set("KUBERNETES_SERVICE_HOST") || node_named && in_home()
+/// Root's own `~/.kube/config` may be for some other cluster, so it counts only if the user has
+/// named the node.
+pub fn is_configured(node_name: Option<&str>) -> bool {
+    if is_set("KUBECONFIG") || is_set("KUBERNETES_SERVICE_HOST") {
+        return true;
+    }
+    node_name.is_some()
+        && std::env::home_dir().is_some_and(|home| home.join(".kube/config").exists())
 }
 
-/// A pod that has finished keeps its address in the API, though another may have it by now.
-fn running(listed: Listed) -> Option<Pod> {
-    let meta = listed.metadata;
-    let status = listed.status.unwrap_or_default();
-    let annotation = |key| {
-        meta.annotations
-            .as_ref()?
-            .get(key)
-            .map(|text| text.trim().chars().take(128).collect())
-    };
-    let addresses = status
-        .addresses
-        .iter()
-        .filter(|_| !listed.spec.host_network);
-    (!matches!(status.phase.as_str(), "Succeeded" | "Failed")).then_some(Pod {
-        config_hash: annotation(CONFIG_HASH),
-        annotation: annotation(ANNOTATION),
-        awaits_qdisc: status.addresses.is_empty()
-            && !listed.spec.host_network
-            && annotation(BANDWIDTH).is_some(),
-        uid: meta.uid?,
-        namespace: meta.namespace?,
-        name: meta.name?,
-        labels: meta.labels.unwrap_or_default(),
-        addresses: addresses.filter_map(|it| it.ip.parse().ok()).collect(),
-        had_cgroup: false,
-    })
+fn is_set(variable: &str) -> bool {
+    std::env::var_os(variable).is_some_and(|value| !value.is_empty())
 }
 
 pub fn watch(shared: Arc<Shared>) -> Result<()> {
-    tokio::runtime::Builder::new_current_thread()
+    let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
-        .build()?
-        .block_on(async {
-            let mut pause = RETRIES.start;
-            loop {
-                let began = std::time::Instant::now();
-                let why = follow(&shared)
-                    .await
-                    .err()
-                    .map(|error| error.root_cause().to_string())
-                    .unwrap_or_default();
-                lock(&shared.roster).lose_touch();
-                let kept = "the pods that are known keep their classes";
-                shared.complain(
-                    Part::Kubernetes,
-                    [format!("cannot watch the pods ({why:.300}); {kept}")],
-                );
-                shared.bell.ring();
-                pause = if began.elapsed() > RETRIES.end {
-                    RETRIES.start
-                } else {
-                    (pause * 2).min(RETRIES.end)
-                };
-                // So that a thousand nodes do not all come back at once.
-                tokio::time::sleep(pause.mul_f64(0.5 + fastrand::f64())).await;
-            }
-        })
+        .build()?;
+    runtime.block_on(watch_and_reconnect(&shared))
 }
 
-/// Starts from the configuration each time, since certificates rotate, and from a list, which shows that we are back.
-async fn follow(shared: &Shared) -> Result<()> {
-    let mut config = match std::env::var_os("KUBECONFIG").filter(|it| !it.is_empty()) {
-        Some(_) => Config::from_kubeconfig(&Default::default()).await?,
-        None => Config::infer().await?,
+async fn watch_and_reconnect(shared: &Shared) -> Result<()> {
+    let mut backoff = INITIAL_BACKOFF;
+    loop {
+        let began = Instant::now();
+        let why = match follow(shared).await {
+            Ok(()) => String::new(),
+            Err(error) => error.root_cause().to_string(),
+        };
+        shared.pods().mark_stale();
+        let problem = format!(
+            "cannot watch the pods ({why:.300}); the pods that are known keep their classes"
+        );
+        shared.set_problems(Part::Kubernetes, vec![problem]);
+        shared.waker.wake();
+
+        if began.elapsed() > MAX_BACKOFF {
+            backoff = INITIAL_BACKOFF;
+        } else {
+            backoff = (backoff * 2).min(MAX_BACKOFF);
+        }
+        // The jitter keeps a thousand nodes from all coming back at once.
+        tokio::time::sleep(backoff.mul_f64(0.5 + fastrand::f64())).await;
+    }
+}
+
+/// Reads the configuration each time, since certificates rotate.
+async fn connect() -> Result<Api<ApiPod>> {
+    let mut config = if is_set("KUBECONFIG") {
+        Config::from_kubeconfig(&Default::default()).await?
+    } else {
+        Config::infer().await?
     };
     config.connect_timeout = Some(Duration::from_secs(10));
     config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 4));
+    let client = Client::try_from(config).context("make a client")?;
     let pods = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
-    let api: Api<Listed> = Api::all_with(Client::try_from(config).context("make a client")?, &pods);
-    let here = format!("spec.nodeName={}", shared.node_name().to_lowercase());
+    Ok(Api::all_with(client, &pods))
+}
+
+/// Follows the pods until the connection fails. It starts from a listing, which shows that we are
+/// back in touch.
+async fn follow(shared: &Shared) -> Result<()> {
+    let api = connect().await?;
+    let node = shared.node_name().to_lowercase();
     let settings = watcher::Config::default()
-        .fields(&here)
+        .fields(&format!("spec.nodeName={node}"))
         .timeout(WATCH_SECONDS)
         .page_size(50);
 
     let mut events = std::pin::pin!(watcher::watcher(api, settings));
-    let mut listed = Vec::new();
+    let mut listing = Vec::new();
     while let Some(event) = events.try_next().await? {
-        let changed = match event {
-            Event::Init => {
-                listed.clear();
-                false
-            }
+        match event {
+            Event::Init => listing.clear(),
             Event::InitApply(pod) => {
-                let age = (
-                    pod.metadata.deletion_timestamp.is_none(),
-                    pod.metadata.creation_timestamp.clone(),
-                );
-                listed.extend(running(pod).map(|pod| (age, pod)));
-                false
+                // A pod that is being deleted counts as the oldest, so that it loses its address.
+                let is_staying = pod.metadata.deletion_timestamp.is_none();
+                let order = (is_staying, pod.metadata.creation_timestamp.clone());
+                if let Some(pod) = unfinished(pod) {
+                    listing.push((order, pod));
+                }
             }
             Event::InitDone => {
-                listed.sort_by(|a, b| a.0.cmp(&b.0));
-                shared.complain(Part::Kubernetes, []);
-                lock(&shared.roster).replace(listed.drain(..).map(|(_, pod)| pod).collect());
-                true
+                listing.sort_by(|(a, _), (b, _)| a.cmp(b));
+                let pods: Vec<Pod> = listing.drain(..).map(|(_, pod)| pod).collect();
+                info!(node, count = pods.len(), "listed the pods");
+                shared.clear_problems(Part::Kubernetes);
+                shared.pods().replace(pods);
+                shared.waker.wake();
             }
             Event::Apply(pod) => {
                 let uid = pod.metadata.uid.clone().unwrap_or_default();
-                let mut roster = lock(&shared.roster);
-                if let Some(pod) = running(pod) {
-                    roster.put(pod)
-                } else {
-                    roster.remove(&uid)
+                match unfinished(pod) {
+                    Some(pod) => update(shared, pod),
+                    None => forget(shared, &uid),
                 }
             }
-            Event::Delete(pod) => {
-                lock(&shared.roster).remove(&pod.metadata.uid.unwrap_or_default())
-            }
-        };
-        if changed {
-            shared.bell.ring();
+            Event::Delete(pod) => forget(shared, &pod.metadata.uid.unwrap_or_default()),
         }
     }
     Ok(())
+}
+
+fn update(shared: &Shared, pod: Pod) {
+    debug!(
+        uid = pod.uid,
+        namespace = pod.namespace,
+        name = pod.name,
+        "heard of a pod"
+    );
+    if shared.pods().put(pod) {
+        shared.waker.wake();
+    }
+}
+
+fn forget(shared: &Shared, uid: &str) {
+    debug!(uid, "a pod has ended");
+    if shared.pods().remove(uid) {
+        shared.waker.wake();
+    }
+}
+
+/// Returns what we keep of a pod, unless it has finished. Such a pod keeps its address in the API,
+/// though another may have it by now.
+fn unfinished(pod: ApiPod) -> Option<Pod> {
+    let status = pod.status.unwrap_or_default();
+    if status.phase == "Succeeded" || status.phase == "Failed" {
+        return None;
+    }
+    let metadata = pod.metadata;
+    let annotations = metadata.annotations.unwrap_or_default();
+    let annotation = |key: &str| -> Option<String> {
+        let text = annotations.get(key)?.trim();
+        Some(text.chars().take(MAX_ANNOTATION_CHARS).collect())
+    };
+
+    let mut addresses = Vec::new();
+    let mut awaits_qdisc = false;
+    // The address of a pod on the host's network is the node's, so it cannot stand for the pod.
+    if !pod.spec.host_network {
+        for address in &status.addresses {
+            if let Ok(address) = address.ip.parse() {
+                addresses.push(address);
+            }
+        }
+        awaits_qdisc = status.addresses.is_empty() && annotations.contains_key(BANDWIDTH);
+    }
+    Some(Pod {
+        uid: metadata.uid?,
+        namespace: metadata.namespace?,
+        name: metadata.name?,
+        labels: metadata.labels.unwrap_or_default(),
+        config_hash: annotation(CONFIG_HASH),
+        annotation: annotation(ANNOTATION),
+        addresses,
+        awaits_qdisc,
+        had_cgroup: false,
+    })
 }

@@ -1,129 +1,181 @@
-//! `--policy`. It is applied when it changes and not otherwise, so that `rollback` and `remove` stand.
+//! Follows the file of `--policy`.
+//!
+//! The file is applied when it changes and not otherwise, so that a `rollback` or a `remove`
+//! stands. A valid policy that the node refuses is tried again, since the cause may pass: a NIC
+//! appears, or another apply is confirmed.
 
-use super::events::Events;
-use super::{Event, Part, Shared};
+use super::shared::{Part, Shared};
+use super::wakeups::Wakeups;
 use crate::policy::{Invalid, Source};
-use crate::reconcile;
-use crate::reconcile::Target;
+use crate::reconcile::{self, Outcome, Target};
+use crate::store::Store;
 use anyhow::Result;
 use std::path::PathBuf;
 use std::time::{Duration, Instant};
+use tracing::{debug, info};
 
-/// Half a file can be a valid policy, so it must read the same twice.
+/// Half a file can be a valid policy, so it must read the same twice, this far apart.
 const SETTLE: Duration = Duration::from_millis(100);
-const RETRIES: std::ops::Range<Duration> = Duration::from_secs(1)..Duration::from_secs(300);
+const INITIAL_BACKOFF: Duration = Duration::from_secs(1);
+const MAX_BACKOFF: Duration = Duration::from_secs(300);
+
+/// The file's text, or why it could not be read.
+type Contents = Result<Source, String>;
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Reload {
+    IfChanged,
+    Always,
+}
 
 pub struct PolicyFile {
     path: PathBuf,
-    /// What it last held, or why it could not be read.
-    seen: Option<Result<Source, String>>,
+    last_seen: Option<Contents>,
     retry: Option<Retry>,
 }
 
-/// For a policy that the node refused, perhaps only until a NIC appears or an apply is confirmed.
 struct Retry {
-    at: Instant,
-    wait: Duration,
-    /// When the stored policy was applied, unless it was pending. Who applies another meanwhile has the last word.
-    over: Option<Option<String>>,
+    due: Instant,
+    backoff: Duration,
+    /// Whoever applies another policy after the failure has the last word.
+    stored_at_failure: StoredPolicy,
+}
+
+/// Tells one stored policy from another.
+#[derive(PartialEq)]
+enum StoredPolicy {
+    /// An apply waits to be confirmed, or the state cannot be read.
+    Unsettled,
+    Absent,
+    AppliedAt(String),
+}
+
+impl StoredPolicy {
+    fn read(store: &Store) -> Self {
+        let Ok(state) = store.state() else {
+            return Self::Unsettled;
+        };
+        if state.pending.is_some() {
+            return Self::Unsettled;
+        }
+        match state.current {
+            Some(current) => Self::AppliedAt(current.applied_at),
+            None => Self::Absent,
+        }
+    }
 }
 
 impl PolicyFile {
-    /// An invalid one is an error only with no good policy to keep.
+    /// An invalid file is an error only if there is no good policy to keep.
     pub fn open(shared: &Shared, path: PathBuf) -> Result<Self> {
         let state = shared.store.state().unwrap_or_default();
         if state.current.is_none() {
             Source::read(&path)?.parse()?;
         }
         // A restart is no reason to bring back what was rolled back.
-        let rejected = Source::read(&path)
-            .ok()
-            .filter(|source| state.has_rejected(source));
-        if rejected.is_some() {
-            let message = &format!(
-                "{} was rolled back, so it waits for an edit or SIGHUP",
-                path.display()
-            );
-            (shared.options.log)(&Event::Warning { message });
+        let mut last_seen = None;
+        if let Ok(source) = Source::read(&path)
+            && state.has_rejected(&source)
+        {
+            let path = path.display();
+            shared.warn(&format!(
+                "{path} was rolled back, so it waits for an edit or SIGHUP"
+            ));
+            last_seen = Some(Ok(source));
         }
         Ok(Self {
             path,
-            seen: rejected.map(Ok),
+            last_seen,
             retry: None,
         })
     }
 
-    /// Returns whether it tried to apply the file.
-    pub fn follow(&mut self, shared: &Shared, events: &mut Events, forced: bool) -> bool {
-        let places = [std::path::absolute(&self.path), self.path.canonicalize()];
-        places
-            .iter()
-            .flatten()
-            .filter_map(|it| it.parent())
-            .for_each(|folder| _ = events.watch_files(folder));
-
-        let read = || Source::read(&self.path).map_err(|invalid| invalid.to_string());
-        let stored = || {
-            shared
-                .store
-                .state()
-                .ok()
-                .filter(|it| it.pending.is_none())
-                .map(|it| Some(it.current?.applied_at))
-        };
-        let found = read();
-        if forced || self.seen.as_ref() != Some(&found) {
+    /// Applies the file if it is time to, and returns whether it tried.
+    pub fn follow(&mut self, shared: &Shared, wakeups: &Wakeups, reload: Reload) -> bool {
+        self.watch(wakeups);
+        let contents = self.read();
+        if reload == Reload::Always || self.last_seen.as_ref() != Some(&contents) {
             std::thread::sleep(SETTLE);
-            if read() != found {
-                shared.bell.ring();
+            if self.read() != contents {
+                debug!("the policy file is still being written");
+                shared.waker.wake();
                 return false;
             }
-            (self.seen, self.retry) = (Some(found.clone()), None);
-        } else if self
-            .retry
-            .as_ref()
-            .is_none_or(|retry| Instant::now() < retry.at)
-        {
-            return false;
-        } else if self
-            .retry
-            .take_if(|retry| retry.over.is_some() && retry.over != stored())
-            .is_some()
-        {
-            shared.complain(Part::PolicyFile, []);
+            self.last_seen = Some(contents.clone());
+            self.retry = None;
+        } else if !self.should_retry(shared) {
             return false;
         }
-
-        let applied = found.map_err(anyhow::Error::msg).and_then(|source| {
-            let policy = source.parse()?;
-            reconcile::change(
-                &shared.store,
-                Target::Policy(source, policy, None),
-                &shared.options.allowed,
-            )
-        });
-        let wait = self
-            .retry
-            .take()
-            .map_or(RETRIES.start, |retry| (retry.wait * 2).min(RETRIES.end));
-        match &applied {
-            Ok(outcome) => shared.announce(outcome),
-            Err(error) if error.is::<Invalid>() => {}
-            Err(_) => {
-                self.retry = Some(Retry {
-                    at: Instant::now() + wait,
-                    wait,
-                    over: stored(),
-                })
-            }
-        }
-        let kept = |error| {
-            format!(
-                "{} is not in force, and the last good policy stays: {error:#}",
-                self.path.display()
-            )
-        };
-        shared.complain(Part::PolicyFile, applied.err().map(kept));
+        info!(path = %self.path.display(), "applying the policy file");
+        let result = apply(shared, contents);
+        self.record(shared, result);
         true
     }
+
+    /// Watches the file's folder and, if it is a symbolic link, its target's.
+    fn watch(&self, wakeups: &Wakeups) {
+        let paths = [std::path::absolute(&self.path), self.path.canonicalize()];
+        for path in paths.iter().flatten() {
+            if let Some(folder) = path.parent() {
+                _ = wakeups.watch_files(folder);
+            }
+        }
+    }
+
+    fn read(&self) -> Contents {
+        Source::read(&self.path).map_err(|invalid| invalid.to_string())
+    }
+
+    /// Gives up on the retry if someone has applied another policy since the failure.
+    fn should_retry(&mut self, shared: &Shared) -> bool {
+        let Some(retry) = &self.retry else {
+            return false;
+        };
+        if Instant::now() < retry.due {
+            return false;
+        }
+        if retry.stored_at_failure != StoredPolicy::Unsettled
+            && retry.stored_at_failure != StoredPolicy::read(&shared.store)
+        {
+            info!("another policy was applied, so the policy file is not tried again");
+            self.retry = None;
+            shared.clear_problems(Part::PolicyFile);
+            return false;
+        }
+        true
+    }
+
+    fn record(&mut self, shared: &Shared, result: Result<Outcome>) {
+        let backoff = match self.retry.take() {
+            Some(retry) => (retry.backoff * 2).min(MAX_BACKOFF),
+            None => INITIAL_BACKOFF,
+        };
+        match result {
+            Ok(outcome) => {
+                shared.report_changes(&outcome);
+                shared.clear_problems(Part::PolicyFile);
+            }
+            Err(error) => {
+                // Only an edit can help an invalid policy.
+                if !error.is::<Invalid>() {
+                    self.retry = Some(Retry {
+                        due: Instant::now() + backoff,
+                        backoff,
+                        stored_at_failure: StoredPolicy::read(&shared.store),
+                    });
+                }
+                let path = self.path.display();
+                let problem =
+                    format!("{path} is not in force, and the last good policy stays: {error:#}");
+                shared.set_problems(Part::PolicyFile, vec![problem]);
+            }
+        }
+    }
+}
+
+fn apply(shared: &Shared, contents: Contents) -> Result<Outcome> {
+    let source = contents.map_err(anyhow::Error::msg)?;
+    let policy = source.parse()?;
+    let target = Target::Policy(source, policy, None);
+    reconcile::change(&shared.store, target, &shared.options.allowed)
 }

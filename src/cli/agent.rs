@@ -1,18 +1,22 @@
-//! `agent` and `assign`.
+//! `agent`: its arguments, and where its events are printed.
+//!
+//! An event is a change that the agent made, or a problem that began or ended. Events are always
+//! printed, whatever the log's level: as text on standard error, as documents on standard output
+//! with `--json`, and as records of the log with `--log-format json`.
 
+use super::arguments::{self, Disruptive};
+use super::exit::{self, Usage};
+use super::logging::{self, EVENTS, Format};
 use super::output::{self, Output};
-use super::{Usage, change, weight};
-use crate::agent::{self, Event, Options};
-use crate::policy::cgroups;
-use crate::policy::workloads::Assignment;
-use crate::reconcile::Target;
+use crate::agent::{self, DEFAULT_ADDRESS, Event, Options};
 use crate::store::Store;
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, bail};
 use clap::ValueHint;
 use std::net::{SocketAddr, ToSocketAddrs};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Component, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
+use tracing::level_filters::LevelFilter;
+use tracing::{error, info, warn};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -20,129 +24,128 @@ pub struct Args {
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     policy: Option<PathBuf>,
     #[command(flatten)]
-    leave: change::Leave,
+    allowed: Disruptive,
     /// This node's name in Kubernetes [default: NODE_NAME, or else the host's name]
     #[arg(long, value_name = "NAME")]
     node_name: Option<String>,
-    #[arg(long, value_name = "ADDRESS", value_parser = address,
-        help = format!("Serve /metrics, /healthz and /readyz here [default: {}]", agent::DEFAULT_ADDRESS))]
+    #[arg(long, value_name = "ADDRESS", value_parser = address, help = listen_help())]
     listen: Option<SocketAddr>,
     /// Take a step of `tune` this often
-    #[arg(long, value_name = "TIME", value_parser = weight::time)]
+    #[arg(long, value_name = "TIME", value_parser = arguments::duration_up_to_a_year)]
     tune_every: Option<Duration>,
+    /// Write the log on standard error as text, or as one JSON object a line
+    #[arg(long, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
     #[arg(long, hide = true)]
     survey_gpus: bool,
 }
 
-/// Kubernetes fills in a node's IPv6 address with no brackets.
-fn address(text: &str) -> Result<SocketAddr, String> {
-    let found = text.rsplit_once(':').and_then(|(host, port)| {
-        let host = if host.is_empty() {
-            "0.0.0.0"
-        } else {
-            host.trim_matches(['[', ']'])
-        };
-        (host, port.parse().ok()?).to_socket_addrs().ok()?.next()
-    });
-    found.ok_or(format!(
-        "write an address and a port, as in {}",
-        agent::DEFAULT_ADDRESS
-    ))
-}
-
-pub fn run(args: Args, out: Output) -> Result<()> {
-    let Args {
-        policy,
-        leave,
-        node_name,
-        listen,
-        tune_every,
-        survey_gpus,
-    } = args;
-    if survey_gpus {
-        return Ok(out.document(&agent::survey_gpus(&Store::from_env())?)?);
+impl Args {
+    /// Nobody watches an agent, so its failures are logged without being asked for.
+    pub fn log_setup(&self) -> logging::Setup {
+        logging::Setup {
+            format: self.log_format,
+            default_level: LevelFilter::WARN,
+        }
     }
-    ensure!(
-        policy.as_ref().is_none_or(|it| it != "-"),
-        Usage("--policy takes a file, which is read again".into())
-    );
-    ensure!(
-        policy.is_some() || leave.disruptive.is_empty(),
-        Usage("--disruptive is only for --policy".into())
-    );
-    let log = Box::new(move |event: &Event| match event {
-        _ if out.json => _ = out.document(event),
-        Event::Listening { address } => output::note(&format!("Listening on http://{address}")),
-        Event::Changed { changes } => output::note(change::list(changes).trim_end()),
-        Event::Warning { message } => output::note(&format!("warning: {message}")),
-        Event::Cleared { message } => output::note(&format!("no longer: {message}")),
-    });
+}
+
+fn listen_help() -> String {
+    format!("Serve /metrics, /healthz and /readyz here [default: {DEFAULT_ADDRESS}]")
+}
+
+fn address(text: &str) -> Result<SocketAddr, String> {
+    resolve(text).ok_or_else(|| format!("write an address and a port, as in {DEFAULT_ADDRESS}"))
+}
+
+/// Kubernetes fills in a node's IPv6 address with no brackets, so the last colon starts the port.
+fn resolve(text: &str) -> Option<SocketAddr> {
+    let (host, port) = text.rsplit_once(':')?;
+    let host = if host.is_empty() {
+        "0.0.0.0"
+    } else {
+        host.trim_matches(['[', ']'])
+    };
+    let port: u16 = port.parse().ok()?;
+    (host, port).to_socket_addrs().ok()?.next()
+}
+
+pub fn run(args: Args, out: Output) -> Result<u8> {
+    let format = args.log_format;
+    match serve(args, out) {
+        Ok(()) => Ok(exit::DONE),
+        // A collector of JSON lines must be able to read the last one too.
+        Err(failure) if format == Format::Json => {
+            exit::print_failure_document(out, &failure);
+            error!(target: EVENTS, event = "failed", "{failure:#}");
+            Ok(exit::code_for(&failure))
+        }
+        Err(failure) => Err(failure),
+    }
+}
+
+fn serve(args: Args, out: Output) -> Result<()> {
+    let store = Store::from_env();
+    if args.survey_gpus {
+        out.document(&agent::survey_gpus(&store)?)?;
+        return Ok(());
+    }
+    if args.policy.as_ref().is_some_and(|path| path == "-") {
+        bail!(Usage("--policy takes a file, which is read again".into()));
+    }
+    if args.policy.is_none() && !args.allowed.disruptive.is_empty() {
+        bail!(Usage("--disruptive is only for --policy".into()));
+    }
+    let format = args.log_format;
     let options = Options {
-        policy,
-        allowed: leave.disruptive,
-        node_name,
-        listen,
-        tune_every,
-        log,
+        policy: args.policy,
+        allowed: args.allowed.disruptive,
+        node_name: args.node_name,
+        listen: args.listen,
+        tune_every: args.tune_every,
+        on_event: Box::new(move |event| print_event(event, format, out)),
     };
-    agent::run(Store::from_env(), options)
+    agent::run(store, options)
 }
 
-#[derive(clap::Args)]
-pub struct AssignArgs {
-    #[arg(required_unless_present = "release")]
-    class: Option<String>,
-    /// As /proc/PID/cgroup shows it, or its folder. It covers its descendants
-    #[arg(long, value_name = "PATH", value_hint = ValueHint::DirPath)]
-    cgroup: PathBuf,
-    /// Leave it to the policy's rules again
-    #[arg(long, conflicts_with = "class")]
-    release: bool,
+fn print_event(event: &Event, format: Format, out: Output) {
+    if out.json {
+        _ = out.document(event);
+    }
+    match format {
+        Format::Json => log_event(event),
+        Format::Text if out.json => {}
+        Format::Text => output::note(&describe(event)),
+    }
 }
 
-pub fn assign(args: &AssignArgs, out: Output) -> Result<()> {
-    let policy = Store::from_env()
-        .state()?
-        .policy()?
-        .context("no policy is applied")?;
-    args.class
-        .iter()
-        .try_for_each(|name| policy.class_named(name).map(drop))
-        .map_err(|it| Usage(it.to_string()))?;
-    let root = cgroups::root()?;
-    let given = args.cgroup.to_string_lossy();
-    let path = std::path::Path::new(given.strip_prefix("0::").unwrap_or(&given));
-    let below = [&*root, "/sys/fs/cgroup".as_ref()]
-        .into_iter()
-        .find_map(|it| path.strip_prefix(it).ok())
-        .unwrap_or(path);
-    let cgroup: PathBuf = below
-        .components()
-        .filter(|it| !matches!(it, Component::RootDir | Component::CurDir))
-        .collect();
-    let names_one = cgroup.file_name().is_some() && cgroup.iter().all(|part| part != "..");
-    ensure!(
-        names_one,
-        Usage(format!(
-            "--cgroup {given}: name a cgroup below the root, without `..`"
-        ))
-    );
+fn describe(event: &Event) -> String {
+    match event {
+        Event::Listening { address } => format!("Listening on http://{address}"),
+        Event::Changed { changes } => output::change_list(changes).trim_end().into(),
+        Event::Warning { message } => format!("warning: {message}"),
+        Event::Cleared { message } => format!("no longer: {message}"),
+    }
+}
 
-    let assignment = |class: &String| -> Result<_> {
-        let found = root.join(&cgroup).metadata().ok().filter(|it| it.is_dir());
-        let found = found.with_context(|| {
-            format!(
-                "there is no cgroup {} in {}",
-                cgroup.display(),
-                root.display()
-            )
-        })?;
-        Ok(Assignment {
-            cgroup: cgroup.clone(),
-            id: found.ino(),
-            class: class.clone(),
-        })
-    };
-    let assignment = args.class.as_ref().map(assignment).transpose()?;
-    change::go_to(Target::Assign(cgroup, assignment), &[], out)
+fn log_event(event: &Event) {
+    match event {
+        Event::Listening { address } => {
+            info!(target: EVENTS, event = "listening", %address, "{}", describe(event));
+        }
+        Event::Changed { changes } => {
+            for change in *changes {
+                info!(
+                    target: EVENTS,
+                    event = "changed",
+                    action = change.action,
+                    object = change.target,
+                    "{}",
+                    change.detail
+                );
+            }
+        }
+        Event::Warning { message } => warn!(target: EVENTS, event = "warning", "{message}"),
+        Event::Cleared { message } => info!(target: EVENTS, event = "cleared", "{message}"),
+    }
 }

@@ -1,26 +1,21 @@
 //! `plan`, `apply`, `rollback`, `restore` and `remove`.
+//!
+//! Each names a target, has `reconcile` take the node there, and prints the outcome. `assign` and
+//! `weight` do the same, through [`go_to`].
 
+use super::arguments::{self, Disruptive};
+use super::eviction::{self, ChangeKind};
 use super::output::{self, Output};
-use super::{confirm, eviction, slices, weight};
+use super::slices::{self, View};
+use super::{exit, timers};
 use crate::policy::Source;
-use crate::reconcile;
-use crate::reconcile::BetweenStates;
-use crate::reconcile::Disruption;
-use crate::reconcile::Outcome;
-use crate::reconcile::Target;
-use crate::reconcile::plan::Change;
+use crate::reconcile::{self, BetweenStates, Disruption, Outcome, Target};
 use crate::store::Store;
-use anyhow::Result;
+use anyhow::{Result, bail};
 use clap::ValueHint;
 use std::path::PathBuf;
 use std::time::Duration;
-
-#[derive(clap::Args)]
-pub struct Leave {
-    /// Allow changes that cannot be undone
-    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
-    pub disruptive: Vec<Disruption>,
-}
+use tracing::info;
 
 #[derive(clap::Args)]
 pub struct ApplyArgs {
@@ -31,10 +26,10 @@ pub struct ApplyArgs {
     #[arg(long)]
     name: Option<String>,
     /// Roll back after this long unless `confirm` follows, and refuse what cannot be undone
-    #[arg(long, value_name = "TIME", value_parser = weight::time)]
+    #[arg(long, value_name = "TIME", value_parser = arguments::duration_up_to_a_year)]
     confirm_within: Option<Duration>,
     #[command(flatten)]
-    leave: Leave,
+    allowed: Disruptive,
 }
 
 #[derive(clap::Args)]
@@ -48,132 +43,108 @@ pub struct PlanArgs {
 
 impl ApplyArgs {
     fn target(&self) -> Result<Target> {
-        let source = Source::read(&self.policy)?;
-        let source = Source {
-            name: self.name.clone().unwrap_or(source.name),
-            ..source
-        };
+        let mut source = Source::read(&self.policy)?;
+        if let Some(name) = &self.name {
+            source.name = name.clone();
+        }
         let policy = source.parse()?;
+        info!(
+            name = source.name,
+            classes = policy.classes.len(),
+            "read the policy"
+        );
         Ok(Target::Policy(source, policy, self.confirm_within))
     }
 }
 
 pub fn plan(args: &PlanArgs, out: Output) -> Result<u8> {
-    let outcome = reconcile::preview(
-        &Store::from_env(),
-        args.apply.target()?,
-        &args.apply.leave.disruptive,
-    )?;
-    show(
-        &outcome,
-        &slices::draw(&outcome.layouts, false),
-        "to make",
-        out,
-    )?;
-    Ok(if args.exit_code && outcome.changed {
-        3
-    } else {
-        0
-    })
+    let target = args.apply.target()?;
+    let allowed = &args.apply.allowed.disruptive;
+    let outcome = reconcile::preview(&Store::from_env(), target, allowed)?;
+    output::warn(&outcome.warnings);
+    out.finish(&outcome, || {
+        slices::draw(&outcome.layouts, View::BeforeAndAfter) + &summary(&outcome, "to make")
+    })?;
+    if args.exit_code && outcome.changed {
+        return Ok(exit::CHANGES_FOUND);
+    }
+    Ok(exit::DONE)
 }
 
 pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
     let target = args.target()?;
-    let timer = args
-        .confirm_within
-        .map(|_| confirm::start_timer())
-        .transpose()?;
-    let mut outcome = make(target, &args.leave.disruptive)?;
-    // Printing to a connection that the change has cut can block for good.
-    if timer.map(drop).is_some() && outcome.changed && outcome.pending.is_none() {
-        outcome
-            .warnings
-            .push("this only mended the stored policy, so there is nothing to confirm".into());
+    let timer = match args.confirm_within {
+        Some(_) => Some(timers::start_rollback()?),
+        None => None,
+    };
+    let mut outcome = change_node(target, &args.allowed.disruptive)?;
+    // The timer sets to work first, since printing to a connection that the change has cut can
+    // block for good.
+    drop(timer);
+    if args.confirm_within.is_some() && outcome.changed && outcome.pending.is_none() {
+        let warning = "this only mended the stored policy, so there is nothing to confirm";
+        outcome.warnings.push(warning.into());
     }
-    tell(&outcome, out);
+    print_outcome(&outcome, out);
     Ok(())
 }
 
 pub fn restore(allowed: &[Disruption], out: Output) -> Result<()> {
-    let outcome = make(Target::Restore, allowed)?;
+    let outcome = change_node(Target::Restore, allowed)?;
     if !outcome.obstacles.is_empty() {
         let obstacles = outcome.obstacles.join("\n  ");
         let remedy = "The agent does the rest once it can, as does `restore`";
-        return Err(BetweenStates(format!(
+        bail!(BetweenStates(format!(
             "the policy is restored but for this:\n  {obstacles}\n{remedy}"
-        ))
-        .into());
+        )));
     }
-    tell(&outcome, out);
+    print_outcome(&outcome, out);
     Ok(())
 }
 
+/// Takes the node to `target`, and prints what that changed.
 pub fn go_to(target: Target, allowed: &[Disruption], out: Output) -> Result<()> {
-    make(target, allowed).map(|outcome| tell(&outcome, out))
+    let outcome = change_node(target, allowed)?;
+    print_outcome(&outcome, out);
+    Ok(())
 }
 
-fn make(target: Target, allowed: &[Disruption]) -> Result<Outcome> {
+fn change_node(target: Target, allowed: &[Disruption]) -> Result<Outcome> {
     let store = Store::from_env();
-    let removes = matches!(target, Target::Nothing);
+    let kind = match target {
+        Target::Nothing => ChangeKind::Removal,
+        _ => ChangeKind::Other,
+    };
     let mut outcome = reconcile::change(&store, target, allowed)?;
-    // After any change, since a reboot ends the timer and not the weight.
-    let timer = weight::start_timer(&store);
-    outcome.warnings.extend(
-        timer
-            .err()
-            .map(|error| format!("timed weights will last until the next change: {error}")),
-    );
-    eviction::follow_change(&store, removes, &mut outcome)?;
+    // Every change does this, since a reboot ends the timer and not the weight.
+    if let Err(error) = timers::start_weight_expiry(&store) {
+        let warning = format!("timed weights will last until the next change: {error}");
+        outcome.warnings.push(warning);
+    }
+    eviction::follow_change(&store, kind, &mut outcome)?;
     Ok(outcome)
 }
 
-fn tell(outcome: &Outcome, out: Output) {
-    // Exit 1 would say that the node is as it was.
-    if let Err(error) = show(outcome, "", "made", out) {
+/// A failure to print is only a warning, since exit code 1 would say that the node is as it was.
+fn print_outcome(outcome: &Outcome, out: Output) {
+    output::warn(&outcome.warnings);
+    if let Err(error) = out.finish(outcome, || summary(outcome, "made")) {
         output::note(&format!(
             "warning: the change was made, but printing it failed: {error}"
         ));
     }
 }
 
-fn show(outcome: &Outcome, drawing: &str, tense: &str, out: Output) -> Result<()> {
-    output::warn(&outcome.warnings);
-    let pending = outcome
-        .pending
-        .as_ref()
-        .map(|pending| format!("\nPending: {pending}."))
-        .unwrap_or_default();
-    out.finish(outcome, || match outcome.changes.len() {
-        0 => format!("{drawing}No changes.{pending}"),
-        1 => format!(
-            "{drawing}{}1 change {tense}.{pending}",
-            list(&outcome.changes)
-        ),
-        count => format!(
-            "{drawing}{}{count} changes {tense}.{pending}",
-            list(&outcome.changes)
-        ),
-    })
-}
-
-/// One line for each change, in the order that they are made.
-pub fn list(changes: &[Change]) -> String {
-    let width = changes
-        .iter()
-        .map(|change| change.target.chars().count())
-        .max()
-        .unwrap_or(0);
-    let line = |Change {
-                    action,
-                    target,
-                    detail,
-                }: &Change| {
-        let sign = match *action {
-            "add" => '+',
-            "remove" => '-',
-            _ => '~',
-        };
-        format!("{sign} {target:width$}  {detail}\n")
+/// Lists the changes, and ends as in "3 changes made" or "3 changes to make".
+fn summary(outcome: &Outcome, verb: &str) -> String {
+    let mut text = output::change_list(&outcome.changes);
+    text += &match outcome.changes.len() {
+        0 => "No changes.".into(),
+        1 => format!("1 change {verb}."),
+        count => format!("{count} changes {verb}."),
     };
-    changes.iter().map(line).collect()
+    if let Some(pending) = &outcome.pending {
+        text += &format!("\nPending: {pending}.");
+    }
+    text
 }

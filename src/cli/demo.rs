@@ -1,6 +1,6 @@
-//! `demo`.
+//! `demo`: shows the tour's progress, and then its results.
 
-use super::output::{self, Output, or_dash, rough_rate};
+use super::output::{self, Output, milliseconds, or_dash, rough_rate};
 use crate::demo::{self, Phase, Report};
 use anyhow::Result;
 use indicatif::{ProgressBar, ProgressStyle};
@@ -9,6 +9,7 @@ pub fn run(out: Output) -> Result<()> {
     let style = ProgressStyle::with_template("{bar:24} {percent:>3}%  {msg}")?;
     let bar = ProgressBar::new(demo::LENGTH.as_millis() as u64).with_style(style);
     let report = demo::run(&mut |doing, elapsed| {
+        // With no terminal there is no bar, so each phase gets a line.
         if bar.is_hidden() && bar.message() != doing {
             output::note(&format!("{doing}..."));
         }
@@ -21,17 +22,6 @@ pub fn run(out: Output) -> Result<()> {
 }
 
 fn render(report: &Report) -> String {
-    let row = |phase: &Phase| {
-        let time = |ms: Option<f64>| or_dash(ms.map(|ms| format!("{ms:.2} ms")));
-        let rate = |bits: Option<u64>| or_dash(bits.map(rough_rate));
-        vec![
-            phase.title.into(),
-            time(phase.p50_ms),
-            time(phase.p99_ms),
-            rate(phase.inference_bps),
-            rate(phase.training_bps),
-        ]
-    };
     let header = ["", "Request p50", "Request p99", "Inference", "Training"];
     let mut lines = vec![
         format!(
@@ -43,8 +33,20 @@ fn render(report: &Report) -> String {
             .into(),
         super::experiment::table(&report.simulated),
     ];
-    lines.extend(report.notes.iter().map(|note| format!("Note: {note}")));
-    lines
-        .push("Nothing was left behind. Next: write a policy and run `gpuwfq plan POLICY`.".into());
+    for note in &report.notes {
+        lines.push(format!("Note: {note}"));
+    }
+    let farewell = "Nothing was left behind. Next: write a policy and run `gpuwfq plan POLICY`.";
+    lines.push(farewell.into());
     lines.join("\n")
+}
+
+fn row(phase: &Phase) -> Vec<String> {
+    vec![
+        phase.title.into(),
+        or_dash(phase.p50_ms.map(milliseconds)),
+        or_dash(phase.p99_ms.map(milliseconds)),
+        or_dash(phase.inference_bps.map(rough_rate)),
+        or_dash(phase.training_bps.map(rough_rate)),
+    ]
 }

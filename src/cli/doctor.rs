@@ -1,7 +1,8 @@
-//! `doctor`.
+//! `doctor`: prints each check of the node, and fails if any of them did.
 
+use super::exit;
 use super::output::Output;
-use crate::doctor::{self, Check, Status};
+use crate::doctor::{self, Check, Verdict};
 use crate::policy::Source;
 use crate::store::Store;
 use anyhow::Result;
@@ -20,50 +21,45 @@ pub fn run(args: &Args, out: Output) -> Result<u8> {
     let store = Store::from_env();
     let policy = match &args.policy {
         Some(path) => Some(Source::read(path)?.parse()?),
+        // Stored state that cannot be read is reported by a check of its own.
         None => store
             .state()
             .and_then(|state| state.policy())
             .unwrap_or_default(),
     };
     let checks = doctor::examine(&store, policy.as_ref());
-    let details = |status| {
-        checks
-            .iter()
-            .filter(|it| it.status == status)
-            .map(|it| it.detail.as_str())
-            .collect::<Vec<_>>()
-    };
-    let failures = details(Status::Fail);
-    let warnings = details(Status::Warn);
+    let failures = details(&checks, Verdict::Fail);
+    let warnings = details(&checks, Verdict::Warn);
+
     let mut report = json!({ "checks": checks, "warnings": warnings });
     if !failures.is_empty() {
         report["error"] = json!({ "message": failures.join("; ") });
     }
     out.finish(&report, || {
+        let lines: String = checks.iter().map(describe).collect();
         format!(
-            "{}Failures: {}. Warnings: {}.",
-            checks.iter().map(line).collect::<String>(),
+            "{lines}Failures: {}. Warnings: {}.",
             failures.len(),
             warnings.len()
         )
     })?;
-    Ok((!failures.is_empty()).into())
+    if failures.is_empty() {
+        Ok(exit::DONE)
+    } else {
+        Ok(exit::FAILED)
+    }
 }
 
-fn line(
-    Check {
-        name,
-        status,
-        detail,
-        remedy,
-    }: &Check,
-) -> String {
-    let remedy = remedy
-        .as_ref()
-        .map(|remedy| format!("{:20}remedy: {remedy}\n", ""))
-        .unwrap_or_default();
-    format!(
-        "{:6}{name:14}{detail}\n{remedy}",
-        format!("{status:?}").to_lowercase()
-    )
+fn details(checks: &[Check], verdict: Verdict) -> Vec<&str> {
+    let matching = checks.iter().filter(|check| check.status == verdict);
+    matching.map(|check| check.detail.as_str()).collect()
+}
+
+fn describe(check: &Check) -> String {
+    let verdict = format!("{:?}", check.status).to_lowercase();
+    let mut lines = format!("{verdict:6}{:14}{}\n", check.name, check.detail);
+    if let Some(remedy) = &check.remedy {
+        lines += &format!("{:20}remedy: {remedy}\n", "");
+    }
+    lines
 }

@@ -1,15 +1,17 @@
-//! What an eviction needs once `preempt` has returned: a timer, and care when the policy changes.
+//! What an eviction needs once `preempt` has returned: its helper processes, and care when the
+//! policy changes.
+//!
+//! An evicted process has had its GPU memory moved to the host. It must get that back even if its
+//! class leaves the policy, or its timer is killed.
 
-use super::confirm;
+use super::timers;
 use crate::evict::{self, Driver, Evictor};
-use crate::reconcile::BetweenStates;
-use crate::reconcile::Outcome;
 use crate::reconcile::plan::Change;
+use crate::reconcile::{BetweenStates, Outcome};
 use crate::store::Store;
-use crate::store::evictions;
-use anyhow::Result;
+use crate::store::evictions::{self, Evicted};
+use anyhow::{Result, bail};
 use std::collections::BTreeSet;
-use std::process::ChildStdin;
 
 /// Processes that gpuwfq starts for itself.
 #[derive(clap::Subcommand)]
@@ -18,80 +20,91 @@ pub enum Helper {
     Worker,
 }
 
+#[derive(Clone, Copy, PartialEq)]
+pub enum ChangeKind {
+    /// The change is `remove`, which promises to leave nothing behind.
+    Removal,
+    Other,
+}
+
 pub fn run(helper: &Helper) -> Result<()> {
     match helper {
         Helper::Timer => {
-            confirm::wait_for_starter()?;
+            timers::wait_for_parent()?;
             evict::timer::keep_watch(&Store::from_env())
         }
         Helper::Worker => evict::worker::serve(),
     }
 }
 
-/// The timer sets to work when the result is dropped, or we die.
-pub fn start_timer() -> Result<ChildStdin> {
-    confirm::start_timer_with(&["eviction", "timer"], "restore timer")
-}
-
 /// Starts a timer in case the eviction's own has been killed.
 pub fn revive_timer(warnings: &mut Vec<String>) {
-    if let Err(error) = start_timer() {
+    if let Err(error) = timers::start_restore() {
         warnings.push(format!(
             "evicted processes may stay so until `preempt --release`: {error:#}"
         ));
     }
 }
 
-/// Restores the classes that a change took out of the policy. Only `remove` fails if one cannot be
-/// restored, since only it promises to leave nothing behind.
-pub fn follow_change(store: &Store, removes: bool, outcome: &mut Outcome) -> Result<()> {
-    match restore_departed(store, removes, outcome) {
+/// Restores the classes that a change took out of the policy. Only a removal fails if one cannot
+/// be restored.
+pub fn follow_change(store: &Store, kind: ChangeKind, outcome: &mut Outcome) -> Result<()> {
+    match restore_removed_classes(store, kind, outcome) {
         Ok(()) => {}
-        Err(error) if removes && error.is::<BetweenStates>() => return Err(error),
+        Err(error) if kind == ChangeKind::Removal && error.is::<BetweenStates>() => {
+            return Err(error);
+        }
         Err(error) => outcome.warnings.push(format!("{error:#}")),
     }
     Ok(())
 }
 
-fn restore_departed(store: &Store, removes: bool, outcome: &mut Outcome) -> Result<()> {
+fn restore_removed_classes(store: &Store, kind: ChangeKind, outcome: &mut Outcome) -> Result<()> {
     let evicted = evictions::current(store)?;
     if evicted.is_empty() {
         return Ok(());
     }
     revive_timer(&mut outcome.warnings);
-    let policy = store.state()?.policy()?;
-    let departed: BTreeSet<String> = evicted
-        .into_iter()
-        // A restore that has failed already is the timer's to repeat, not every `weight set`'s.
-        .filter(|process| removes || process.problem.is_none())
-        .map(|process| process.class)
-        .filter(|class| {
-            policy
-                .as_ref()
-                .is_none_or(|policy| policy.class_named(class).is_err())
-        })
-        .collect();
 
     let mut failures = Vec::new();
-    for class in departed {
+    for class in classes_to_restore(store, kind, evicted)? {
         let restoration = Evictor::new(store, Driver::new(None))?.restore(&class)?;
         if restoration.left.is_empty() {
-            let detail = "evicted processes restored".into();
             outcome.changes.push(Change {
                 action: "change",
                 target: format!("class {class}"),
-                detail,
+                detail: "evicted processes restored".into(),
             });
             outcome.changed = true;
         } else {
-            failures.push(
-                evict::still_evicted("the change is made", &class, &restoration.left).to_string(),
-            );
+            let failure = evict::still_evicted("the change is made", &class, &restoration.left);
+            failures.push(failure.to_string());
         }
     }
-    if failures.is_empty() {
-        Ok(())
-    } else {
-        Err(BetweenStates(failures.join("\n")).into())
+    if !failures.is_empty() {
+        bail!(BetweenStates(failures.join("\n")));
     }
+    Ok(())
+}
+
+fn classes_to_restore(
+    store: &Store,
+    kind: ChangeKind,
+    evicted: Vec<Evicted>,
+) -> Result<BTreeSet<String>> {
+    let policy = store.state()?.policy()?;
+    let mut classes = BTreeSet::new();
+    for process in evicted {
+        // A restore that has failed already is the timer's to repeat, not every `weight set`'s.
+        if process.problem.is_some() && kind != ChangeKind::Removal {
+            continue;
+        }
+        if let Some(policy) = &policy
+            && policy.class_named(&process.class).is_ok()
+        {
+            continue;
+        }
+        classes.insert(process.class);
+    }
+    Ok(classes)
 }

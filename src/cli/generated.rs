@@ -1,5 +1,8 @@
-//! `man/` and `completions/` come from the command line's definition. `GPUWFQ_REGENERATE=1 cargo test` rewrites them.
+//! Checks that `man/` and `completions/` match the command line's definition.
+//!
+//! `GPUWFQ_REGENERATE=1 cargo test fresh` rewrites them.
 
+use super::command::Cli;
 use clap::CommandFactory;
 use clap_complete::Shell;
 use std::collections::BTreeMap;
@@ -7,15 +10,12 @@ use std::fs;
 use std::path::Path;
 
 fn contents(dir: &Path) -> BTreeMap<String, Vec<u8>> {
-    let files = fs::read_dir(dir).into_iter().flatten().flatten();
-    files
-        .map(|file| {
-            (
-                file.file_name().to_string_lossy().into_owned(),
-                fs::read(file.path()).unwrap(),
-            )
-        })
-        .collect()
+    let mut contents = BTreeMap::new();
+    for file in fs::read_dir(dir).into_iter().flatten().flatten() {
+        let name = file.file_name().to_string_lossy().into_owned();
+        contents.insert(name, fs::read(file.path()).unwrap());
+    }
+    contents
 }
 
 fn check(name: &str, generate: impl Fn(&Path)) {
@@ -36,7 +36,7 @@ fn check(name: &str, generate: impl Fn(&Path)) {
 #[test]
 fn man_pages_are_fresh() {
     check("man", |dir| {
-        clap_mangen::generate_to(super::Cli::command(), dir).unwrap()
+        clap_mangen::generate_to(Cli::command(), dir).unwrap()
     });
 }
 
@@ -44,7 +44,7 @@ fn man_pages_are_fresh() {
 fn completions_are_fresh() {
     check("completions", |dir| {
         for shell in [Shell::Bash, Shell::Zsh, Shell::Fish] {
-            clap_complete::generate_to(shell, &mut super::Cli::command(), "gpuwfq", dir).unwrap();
+            clap_complete::generate_to(shell, &mut Cli::command(), "gpuwfq", dir).unwrap();
         }
     });
 }

@@ -1,18 +1,31 @@
-//! The GPUs in `status`.
+//! The GPUs' sections of the status report, as text.
 
-use super::output::{self, or_dash, rough_rate};
+use super::output::{self, milliseconds, or_dash, rough_rate};
 use crate::gpu::meter::Load;
 use crate::gpu::mps::Daemon;
 use crate::policy::gpus::SHARED;
 use crate::queue::shares::Shares;
-use crate::status::gpus::Gpu;
-use crate::status::mps::Report;
+use crate::status::report::{Gpu, Mig, Mps};
+use crate::store::evictions::Evicted;
 
-pub fn render(gpus: &[Gpu]) -> Vec<String> {
+const GIBIBYTE: f64 = (1u64 << 30) as f64;
+
+pub fn gpus(gpus: &[Gpu]) -> Vec<String> {
     if gpus.is_empty() {
         return Vec::new();
     }
-    let devices = [
+    let mut sections = vec![
+        "GPUs (- is unavailable)".into(),
+        device_table(gpus),
+        bus_table(gpus),
+    ];
+    sections.extend(process_table(gpus));
+    sections.extend(ungoverned(gpus));
+    sections
+}
+
+fn device_table(gpus: &[Gpu]) -> String {
+    let header = [
         "GPU",
         "Device",
         "Class",
@@ -22,7 +35,52 @@ pub fn render(gpus: &[Gpu]) -> Vec<String> {
         "SM",
         "Mem. b/w",
     ];
-    let buses = [
+    let mut rows = Vec::new();
+    for gpu in gpus {
+        let mig_on = gpu.mig.as_ref().is_some_and(|mig| mig.enabled);
+        let class = if gpu.reserved.is_empty() && !mig_on {
+            SHARED.into()
+        } else {
+            gpu.reserved.join(", ")
+        };
+        let index = gpu.index.to_string();
+        let mut row = vec![index, gpu.name.clone(), class, gpu.uuid.clone()];
+        row.extend(load_cells(&gpu.load));
+        rows.push(row);
+
+        for instance in &gpu.instances {
+            let uuid = instance.uuid.as_deref().unwrap_or("no compute instance");
+            let mut row = vec![
+                String::new(),
+                format!("  {}", instance.profile),
+                or_dash(instance.class.as_ref()),
+                uuid.into(),
+            ];
+            row.extend(load_cells(&instance.load));
+            rows.push(row);
+        }
+    }
+    output::table(&header, 4, rows)
+}
+
+fn load_cells(load: &Load) -> [String; 4] {
+    let used = gibibytes(load.memory_used_bytes);
+    let total = gibibytes(load.memory_total_bytes);
+    let percent = |figure: Option<f64>| or_dash(figure.map(|figure| format!("{figure:.0}%")));
+    [
+        format!("{used} / {total}"),
+        percent(load.utilization_percent),
+        percent(load.sm_activity_percent),
+        percent(load.memory_bandwidth_percent),
+    ]
+}
+
+fn gibibytes(bytes: Option<u64>) -> String {
+    or_dash(bytes.map(|bytes| format!("{:.1}", bytes as f64 / GIBIBYTE)))
+}
+
+fn bus_table(gpus: &[Gpu]) -> String {
+    let header = [
         "GPU",
         "MIG",
         "PCIe out",
@@ -30,140 +88,71 @@ pub fn render(gpus: &[Gpu]) -> Vec<String> {
         "NVLink out",
         "NVLink in",
     ];
-    let mut parts = vec![
-        "GPUs (- is unavailable)".into(),
-        output::table(&devices, 4, gpus.iter().flat_map(device_rows)),
-        output::table(&buses, 2, gpus.iter().map(bus_row)),
-    ];
-    let processes: Vec<_> = gpus.iter().flat_map(process_rows).collect();
-    if !processes.is_empty() {
-        parts.push(output::table(
-            &["GPU", "Device", "Process", "Class", "PID", "Memory, GiB"],
-            4,
-            processes,
-        ));
-    }
-    let loose = gpus
-        .iter()
-        .flat_map(|gpu| &gpu.processes)
-        .filter(|process| !process.governed);
-    let loose: Vec<_> = loose
-        .map(|it| {
-            format!(
-                "{} (pid {})",
-                it.name.as_deref().unwrap_or("unknown"),
-                it.pid
-            )
-        })
-        .collect();
-    parts.extend(
-        (!loose.is_empty())
-            .then(|| format!("Ungoverned, outside the fair queue: {}", loose.join(", "))),
-    );
-    parts
-}
-
-fn gibibytes(bytes: Option<u64>) -> String {
-    or_dash(bytes.map(|bytes| format!("{:.1}", bytes as f64 / f64::from(1 << 30))))
-}
-
-fn with_load(cells: [String; 4], load: &Load) -> Vec<String> {
-    let memory = format!(
-        "{} / {}",
-        gibibytes(load.memory_used_bytes),
-        gibibytes(load.memory_total_bytes)
-    );
-    let percents = [
-        load.utilization_percent,
-        load.sm_activity_percent,
-        load.memory_bandwidth_percent,
-    ];
-    cells
-        .into_iter()
-        .chain([memory])
-        .chain(percents.map(|it| or_dash(it.map(|it| format!("{it:.0}%")))))
-        .collect()
-}
-
-fn device_rows(gpu: &Gpu) -> Vec<Vec<String>> {
-    let sliced = gpu.mig.as_ref().is_some_and(|mig| mig.enabled);
-    let class = if gpu.reserved.is_empty() && !sliced {
-        SHARED.into()
-    } else {
-        gpu.reserved.join(", ")
-    };
-    let whole = with_load(
-        [
-            gpu.index.to_string(),
-            gpu.name.clone(),
-            class,
-            gpu.uuid.clone(),
-        ],
-        &gpu.load,
-    );
-    let instances = gpu.instances.iter().map(|it| {
-        let uuid = it
-            .uuid
-            .clone()
-            .unwrap_or_else(|| "no compute instance".into());
-        with_load(
-            [
-                String::new(),
-                format!("  {}", it.profile),
-                or_dash(it.class.as_ref()),
-                uuid,
-            ],
-            &it.load,
-        )
-    });
-    [whole].into_iter().chain(instances).collect()
-}
-
-fn bus_row(
-    Gpu {
-        index, mig, buses, ..
-    }: &Gpu,
-) -> Vec<String> {
-    let mig = mig.as_ref().map(
-        |mig| match mig.idle_compute_slices.zip(mig.idle_memory_slices) {
-            Some((compute, memory)) => {
-                format!("on; idle slices: {compute} compute, {memory} memory")
-            }
-            None => if mig.enabled { "on" } else { "off" }.into(),
-        },
-    );
-    let rates = [
-        buses.pcie_tx_bps,
-        buses.pcie_rx_bps,
-        buses.nvlink_tx_bps,
-        buses.nvlink_rx_bps,
-    ];
-    [index.to_string(), or_dash(mig)]
-        .into_iter()
-        .chain(rates.map(|rate| or_dash(rate.map(rough_rate))))
-        .collect()
-}
-
-fn process_rows(gpu: &Gpu) -> impl Iterator<Item = Vec<String>> {
-    gpu.processes.iter().map(|process| {
-        let instance = gpu
-            .instances
-            .iter()
-            .find(|instance| instance.pids.contains(&process.pid));
+    let rows = gpus.iter().map(|gpu| {
         vec![
             gpu.index.to_string(),
-            instance
-                .map_or("whole GPU", |instance| &instance.profile)
-                .into(),
-            or_dash(process.name.as_ref()),
-            or_dash(process.class.as_ref()),
-            process.pid.to_string(),
-            gibibytes(process.memory_bytes),
+            or_dash(gpu.mig.as_ref().map(mig_mode)),
+            or_dash(gpu.buses.pcie_tx_bps.map(rough_rate)),
+            or_dash(gpu.buses.pcie_rx_bps.map(rough_rate)),
+            or_dash(gpu.buses.nvlink_tx_bps.map(rough_rate)),
+            or_dash(gpu.buses.nvlink_rx_bps.map(rough_rate)),
         ]
-    })
+    });
+    output::table(&header, 2, rows)
 }
 
-pub fn mps(report: &Report) -> String {
+fn mig_mode(mig: &Mig) -> String {
+    if let Some(compute) = mig.idle_compute_slices
+        && let Some(memory) = mig.idle_memory_slices
+    {
+        format!("on; idle slices: {compute} compute, {memory} memory")
+    } else if mig.enabled {
+        "on".into()
+    } else {
+        "off".into()
+    }
+}
+
+fn process_table(gpus: &[Gpu]) -> Option<String> {
+    let mut rows = Vec::new();
+    for gpu in gpus {
+        for process in &gpu.processes {
+            let mut instances = gpu.instances.iter();
+            let instance = instances.find(|instance| instance.pids.contains(&process.pid));
+            let device = instance.map_or("whole GPU", |instance| &instance.profile);
+            rows.push(vec![
+                gpu.index.to_string(),
+                device.into(),
+                or_dash(process.name.as_ref()),
+                or_dash(process.class.as_ref()),
+                process.pid.to_string(),
+                gibibytes(process.memory_bytes),
+            ]);
+        }
+    }
+    if rows.is_empty() {
+        return None;
+    }
+    let header = ["GPU", "Device", "Process", "Class", "PID", "Memory, GiB"];
+    Some(output::table(&header, 4, rows))
+}
+
+fn ungoverned(gpus: &[Gpu]) -> Option<String> {
+    let mut names = Vec::new();
+    for process in gpus.iter().flat_map(|gpu| &gpu.processes) {
+        if !process.governed {
+            let name = process.name.as_deref().unwrap_or("unknown");
+            names.push(format!("{name} (pid {})", process.pid));
+        }
+    }
+    if names.is_empty() {
+        return None;
+    }
+    let names = names.join(", ");
+    Some(format!("Ungoverned, outside the fair queue: {names}"))
+}
+
+pub fn mps(report: &Mps) -> String {
     let daemon = match report.daemon {
         Daemon::Running => "running in",
         Daemon::Absent => "in use, with no daemon in",
@@ -186,28 +175,9 @@ pub fn mps(report: &Report) -> String {
 }
 
 pub fn shares(devices: &[Shares]) -> Option<String> {
-    let rows = devices.iter().flat_map(
-        |Shares {
-             device,
-             gpu,
-             classes,
-             ..
-         }| {
-            classes.iter().map(move |(class, share)| {
-                let percents = [Some(share.promised), share.measured]
-                    .map(|it| or_dash(it.map(|it| format!("{:.1}%", it * 100.0))));
-                let delays = [share.delay_p50_ms, share.delay_p99_ms, share.longest_ms]
-                    .map(|it| or_dash(it.map(|ms| format!("{ms:.2} ms"))));
-                let names = [or_dash(*gpu), format!("{device:.12}"), class.clone()];
-                names
-                    .into_iter()
-                    .chain(percents)
-                    .chain([or_dash(share.queue_depth)])
-                    .chain(delays)
-                    .collect()
-            })
-        },
-    );
+    if devices.is_empty() {
+        return None;
+    }
     let header = [
         "GPU",
         "Device",
@@ -219,5 +189,38 @@ pub fn shares(devices: &[Shares]) -> Option<String> {
         "Delay p99",
         "Longest",
     ];
-    (!devices.is_empty()).then(|| format!("GPU time\n{}", output::table(&header, 3, rows)))
+    let percent = |ratio: f64| format!("{:.1}%", ratio * 100.0);
+    let mut rows = Vec::new();
+    for shares in devices {
+        for (class, share) in &shares.classes {
+            rows.push(vec![
+                or_dash(shares.gpu),
+                format!("{:.12}", shares.device),
+                class.clone(),
+                percent(share.promised),
+                or_dash(share.measured.map(percent)),
+                or_dash(share.queue_depth),
+                or_dash(share.delay_p50_ms.map(milliseconds)),
+                or_dash(share.delay_p99_ms.map(milliseconds)),
+                or_dash(share.longest_ms.map(milliseconds)),
+            ]);
+        }
+    }
+    Some(format!("GPU time\n{}", output::table(&header, 3, rows)))
+}
+
+pub fn evicted(processes: &[Evicted]) -> Option<String> {
+    if processes.is_empty() {
+        return None;
+    }
+    let header = ["Evicted process", "Class", "State", "GPU memory"];
+    let rows = processes.iter().map(|process| {
+        vec![
+            process.to_string(),
+            process.class.clone(),
+            format!("{:?}", process.state).to_lowercase(),
+            or_dash(process.total_bytes().map(output::bytes)),
+        ]
+    });
+    Some(output::table(&header, 3, rows))
 }

@@ -1,4 +1,4 @@
-//! `import`.
+//! `import`: prints another tool's configuration as a policy.
 
 use super::output::Output;
 use crate::policy::{Source, mig_parted};
@@ -20,9 +20,9 @@ pub enum Format {
     },
 }
 
-pub fn run(Format::MigParted { file, config }: &Format, out: Output) -> Result<()> {
+pub fn run(format: &Format, out: Output) -> Result<()> {
+    let Format::MigParted { file, config } = format;
     let (policy, config) = mig_parted::import(&Source::read(file)?, config.as_deref())?;
-    out.finish(&json!({ "config": config, "policy": policy }), || {
-        policy.trim_end().into()
-    })
+    let report = json!({ "config": config, "policy": policy });
+    out.finish(&report, || policy.trim_end().into())
 }

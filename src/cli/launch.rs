@@ -1,6 +1,10 @@
 //! `launch` and `submit`.
+//!
+//! `launch JOB` runs a job server inside this process, and `launch --serve` puts one behind a
+//! socket, where `submit` finds it. With the hidden `--worker`, it is a server's GPU process.
 
-use super::output::{self, Output, or_dash};
+use super::exit;
+use super::output::{self, Output, milliseconds, or_dash};
 use crate::launcher::client::Server;
 use crate::launcher::router::{self, Router};
 use crate::launcher::submit::{self, Report};
@@ -15,7 +19,8 @@ use std::path::PathBuf;
 #[derive(clap::Args)]
 pub struct LaunchArgs {
     /// Job files, which run together
-    #[arg(value_name = "JOB", value_hint = ValueHint::FilePath, required_unless_present_any = ["serve", "worker"])]
+    #[arg(value_name = "JOB", value_hint = ValueHint::FilePath)]
+    #[arg(required_unless_present_any = ["serve", "worker"])]
     jobs: Vec<PathBuf>,
     /// Take jobs from `gpuwfq submit` and other clients, until stopped
     #[arg(long, conflicts_with = "jobs")]
@@ -43,67 +48,71 @@ pub struct SubmitArgs {
     socket: Option<PathBuf>,
 }
 
-fn socket(chosen: &Option<PathBuf>) -> PathBuf {
-    chosen
-        .clone()
-        .unwrap_or_else(|| Store::from_env().run_dir.join(SOCKET))
+fn socket_path(chosen: &Option<PathBuf>) -> PathBuf {
+    match chosen {
+        Some(path) => path.clone(),
+        None => Store::from_env().run_dir.join(SOCKET),
+    }
 }
 
 pub fn launch(args: &LaunchArgs, out: Output) -> Result<u8> {
     if let Some(setup) = &args.worker {
-        return worker::run(setup).map(|()| 0);
+        worker::run(setup)?;
+        return Ok(exit::DONE);
     }
     let router = match &args.policy {
         Some(path) => Router::private(Source::read(path)?.parse()?, Mode::Fair)?,
         None => Router::for_node(Store::from_env())?,
     };
     if !args.serve {
-        return show(&submit::run(Server::InProcess(&router), &args.jobs), out);
+        let reports = submit::run(Server::InProcess(&router), &args.jobs);
+        return print_reports(&reports, out);
     }
-    let path = socket(&args.socket);
+    let path = socket_path(&args.socket);
     let listener = router::listen(&path, args.group.as_deref())?;
     out.finish(&json!({ "listening": path }), || {
         format!("Listening on {}", path.display())
     })?;
     router.serve(&listener);
-    Ok(0)
+    Ok(exit::DONE)
 }
 
 pub fn submit(args: &SubmitArgs, out: Output) -> Result<u8> {
-    show(
-        &submit::run(Server::At(&socket(&args.socket)), &args.jobs),
-        out,
-    )
+    let path = socket_path(&args.socket);
+    let reports = submit::run(Server::At(&path), &args.jobs);
+    print_reports(&reports, out)
 }
 
-fn show(reports: &[Report], out: Output) -> Result<u8> {
-    let failures: Vec<String> = reports
-        .iter()
-        .filter_map(|it| Some(format!("job {}: {}", it.name, it.error.as_ref()?)))
-        .collect();
+/// Returns the exit code.
+fn print_reports(reports: &[Report], out: Output) -> Result<u8> {
+    let mut failures = Vec::new();
+    for report in reports {
+        if let Some(error) = &report.error {
+            failures.push(format!("job {}: {error}", report.name));
+        }
+    }
     let mut document = json!({ "jobs": reports });
     if !failures.is_empty() {
         document["error"] = json!({ "message": failures.join("\n") });
     }
-    let row = |report: &Report| {
-        let result = match (&report.error, &report.checked[..]) {
-            (Some(_), _) => "failed".into(),
-            (None, []) => "done".into(),
-            (None, checked) => format!("{} as expected", checked.join(", ")),
-        };
-        let times = [report.gpu_ms, report.longest_wait_ms].map(|ms| format!("{ms:.2} ms"));
-        let words = [
-            report.name.clone(),
-            or_dash(report.class.as_ref()),
-            or_dash(report.device.as_ref()),
-            result,
-        ];
-        words
-            .into_iter()
-            .chain([report.runs.to_string(), report.largest_batch.to_string()])
-            .chain(times)
-            .collect()
-    };
+    let any_reached_a_device = reports.iter().any(|report| report.device.is_some());
+    if out.json || any_reached_a_device {
+        out.finish(&document, || job_table(reports))?;
+    }
+    for failure in &failures {
+        output::note(&format!("error: {failure}"));
+    }
+
+    if reports.iter().all(|report| report.invalid) {
+        Ok(exit::BAD_USAGE)
+    } else if failures.is_empty() {
+        Ok(exit::DONE)
+    } else {
+        Ok(exit::FAILED)
+    }
+}
+
+fn job_table(reports: &[Report]) -> String {
     let header = [
         "Job",
         "Class",
@@ -114,17 +123,25 @@ fn show(reports: &[Report], out: Output) -> Result<u8> {
         "GPU time",
         "Longest wait",
     ];
-    if out.json || reports.iter().any(|report| report.device.is_some()) {
-        out.finish(&document, || {
-            output::table(&header, 4, reports.iter().map(row))
-        })?;
-    }
-    failures
-        .iter()
-        .for_each(|failure| output::note(&format!("error: {failure}")));
-    Ok(if reports.iter().all(|report| report.invalid) {
-        2
+    output::table(&header, 4, reports.iter().map(job_row))
+}
+
+fn job_row(report: &Report) -> Vec<String> {
+    let result = if report.error.is_some() {
+        "failed".into()
+    } else if report.checked.is_empty() {
+        "done".into()
     } else {
-        u8::from(!failures.is_empty())
-    })
+        format!("{} as expected", report.checked.join(", "))
+    };
+    vec![
+        report.name.clone(),
+        or_dash(report.class.as_ref()),
+        or_dash(report.device.as_ref()),
+        result,
+        report.runs.to_string(),
+        report.largest_batch.to_string(),
+        milliseconds(report.gpu_ms),
+        milliseconds(report.longest_wait_ms),
+    ]
 }

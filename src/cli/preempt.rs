@@ -1,7 +1,12 @@
-//! `preempt`.
+//! `preempt`: holds a class off the GPUs, or releases it.
+//!
+//! A hold stops the class's launches for a time. A signal and a grace period can come first, so
+//! that its programs checkpoint. An eviction also moves its GPU memory to the host until the hold
+//! ends. Nobody is signalled for a hold that cannot be made.
 
+use super::exit::Usage;
 use super::output::{self, Output};
-use super::{Usage, eviction};
+use super::{arguments, eviction, gpu_tables, timers};
 use crate::evict::{self, Driver, Evictor};
 use crate::policy::units;
 use crate::queue;
@@ -10,23 +15,28 @@ use crate::run::programs::{self, Program};
 use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
-use anyhow::{Context, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use std::time::{Duration, Instant};
+use tracing::info;
 
 const DEFAULT_GRACE: Duration = Duration::from_secs(30);
+const LONGEST_HOLD: Duration = Duration::from_hours(7 * 24);
+const LONGEST_TIMEOUT: Duration = Duration::from_hours(1);
 
 #[derive(clap::Args)]
 pub struct Args {
     class: String,
     /// How long to hold it, from the end of the grace period and of any eviction
-    #[arg(long = "for", value_name = "TIME", value_parser = time, required_unless_present = "release")]
+    #[arg(long = "for", value_name = "TIME", value_parser = time)]
+    #[arg(required_unless_present = "release")]
     time: Option<Duration>,
     /// First send this, such as USR1, to the class's top-level programs
     #[arg(long, value_parser = signal)]
     signal: Option<Signal>,
-    /// Then give them this long to checkpoint, unless they all exit sooner [default: 30s with --signal]
+    /// Then give them this long to checkpoint, unless they all exit sooner
+    /// [default: 30s with --signal]
     #[arg(long, value_name = "TIME", value_parser = time, requires = "signal")]
     grace: Option<Duration>,
     /// Also move its GPU memory to the host until the hold ends; needs driver 570
@@ -43,37 +53,30 @@ pub struct Args {
 
 fn time(text: &str) -> Result<Duration, String> {
     let time = units::duration_or_zero(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(7 * 24 * 3600) {
-        Err("write at most 7 days".into())
-    } else {
-        Ok(time)
-    }
+    arguments::at_most(time, LONGEST_HOLD, "7 days")
 }
 
 fn timeout(text: &str) -> Result<Duration, String> {
-    let time = units::duration(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(3600) {
-        Err("write at most an hour".into())
-    } else {
-        Ok(time)
-    }
+    arguments::at_most(arguments::duration(text)?, LONGEST_TIMEOUT, "an hour")
 }
 
+/// Parses a signal's number, or its name with or without `SIG`.
 fn signal(text: &str) -> Result<Signal, String> {
-    let named = || format!("SIG{}", text.to_ascii_uppercase().trim_start_matches("SIG")).parse();
-    text.parse::<i32>()
-        .map_or_else(|_| named(), Signal::try_from)
-        .map_err(|_| "write a name such as USR1 or TERM".into())
+    let signal = match text.parse::<i32>() {
+        Ok(number) => Signal::try_from(number),
+        Err(_) => format!("SIG{}", text.to_ascii_uppercase().trim_start_matches("SIG")).parse(),
+    };
+    signal.map_err(|_| "write a name such as USR1 or TERM".into())
 }
 
-/// Its fields are the JSON document's.
+/// The fields are the JSON document's.
 #[derive(Default, Serialize)]
 struct Report {
     changed: bool,
     class: String,
     held_seconds: Option<f64>,
     signalled: Vec<u32>,
-    /// All of the class that is evicted now.
+    /// Every process of the class that is evicted now, by this command or an earlier one.
     evicted: Vec<Evicted>,
     restored: Vec<u32>,
     warnings: Vec<String>,
@@ -81,6 +84,7 @@ struct Report {
 
 pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
+    // A hold of no time is a release.
     let time = args.time.filter(|time| !time.is_zero());
     if args.evict && time.is_none() {
         bail!(Usage(
@@ -99,12 +103,8 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     out.finish(&report, || render(&report, time))
 }
 
-/// Nobody is signalled for a hold that cannot be made.
 fn check_holdable(store: &Store, class: &str) -> Result<()> {
-    let policy = store.state()?.policy()?.context("no policy is applied")?;
-    policy
-        .class_named(class)
-        .map_err(|error| Usage(error.to_string()))?;
+    arguments::check_class(&arguments::applied_policy(store)?, class)?;
     let _lock = store.lock()?;
     queue::check_usable(store, class)
 }
@@ -140,16 +140,16 @@ fn hold_and_evict(store: &Store, args: &Args, time: Duration, report: &mut Repor
     driver.check().map_err(|failure| {
         anyhow!("evict class {class}: {failure}; without --evict it can still be held")
     })?;
-    // It comes first, so that memory returns whenever we die.
-    let _timer = eviction::start_timer()?;
+    // The timer comes first, so that the memory returns whenever we die.
+    let _timer = timers::start_restore()?;
     signal_and_wait(store, args, report);
 
-    let eviction =
-        match Evictor::new(store, driver).and_then(|mut evictor| evictor.evict(class, time)) {
-            Ok(eviction) => eviction,
-            Err(error) if report.signalled.is_empty() => return Err(error),
-            Err(error) => return Err(error.context("the signal was sent, and then came a failure")),
-        };
+    let result = Evictor::new(store, driver).and_then(|mut evictor| evictor.evict(class, time));
+    let eviction = match result {
+        Ok(eviction) => eviction,
+        Err(error) if report.signalled.is_empty() => return Err(error),
+        Err(error) => return Err(error.context("the signal was sent, and then came a failure")),
+    };
     report.warnings.extend(eviction.warnings);
     if eviction.processes.is_empty() {
         report.warnings.push(format!(
@@ -171,8 +171,10 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
 
     // The class may have left the policy, and its processes still need their memory.
     let mut evictor = Evictor::new(store, Driver::new(args.timeout))?;
-    let _timer =
-        eviction::start_timer().inspect_err(|error| report.warnings.push(format!("{error:#}")));
+    let timer = timers::start_restore();
+    if let Err(error) = &timer {
+        report.warnings.push(format!("{error:#}"));
+    }
     signal_and_wait(store, args, report);
     // The hold ends first, so that the timer finishes the work if we die.
     if holds::time_left(store, class).is_some() {
@@ -197,8 +199,13 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
 
 fn signal_and_wait(store: &Store, args: &Args, report: &mut Report) {
     let Some(signal) = args.signal else { return };
-    let mut signalled = programs::top_level(&args.class, &store.run_dir.join(control::FILE));
-    signalled.retain(|program| program.signal(signal));
+    let mut signalled = Vec::new();
+    for program in programs::top_level(&args.class, &store.run_dir.join(control::FILE)) {
+        if program.signal(signal) {
+            info!(pid = program.pid, %signal, "signalled a program");
+            signalled.push(program);
+        }
+    }
     if signalled.is_empty() {
         report.warnings.push(format!(
             "no top-level program of class {} was found to signal",
@@ -227,30 +234,10 @@ fn render(report: &Report, time: Option<Duration>) -> String {
         report.signalled.len(),
         humantime::format_duration(time)
     );
-    match evicted_table(&report.evicted) {
+    match gpu_tables::evicted(&report.evicted) {
         Some(table) => format!(
             "{table}\n{held} Its memory comes back then. Its ranks on other nodes will stall."
         ),
         None => format!("{held} It keeps its memory, and its ranks on other nodes will stall."),
     }
-}
-
-/// `None` if nobody is evicted.
-pub fn evicted_table(processes: &[Evicted]) -> Option<String> {
-    if processes.is_empty() {
-        return None;
-    }
-    let rows = processes.iter().map(|process| {
-        vec![
-            process.to_string(),
-            process.class.clone(),
-            format!("{:?}", process.state).to_lowercase(),
-            output::or_dash(process.total_bytes().map(output::bytes)),
-        ]
-    });
-    Some(output::table(
-        &["Evicted process", "Class", "State", "GPU memory"],
-        3,
-        rows,
-    ))
 }

@@ -1,16 +1,20 @@
-//! `run`.
+//! `run`: replaces this process with a program, in the environment that governs it.
+//!
+//! The exit code is then the program's, so our own failures use the codes that `env` does.
 
+use super::exit;
 use super::output::{self, Output};
 use crate::gpu::probe;
-use crate::run::{self, programs};
+use crate::run::{self, Setting, programs};
 use crate::store::Store;
-use anyhow::{Result, anyhow};
+use anyhow::{Result, anyhow, bail};
 use clap::ValueHint;
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
+use std::io;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
+use tracing::info;
 
-/// As `env` has them.
 pub const OWN_FAILURE: u8 = 125;
 const CANNOT_RUN: u8 = 126;
 const NOT_FOUND: u8 = 127;
@@ -36,71 +40,79 @@ pub struct Args {
     #[arg(long, hide = true, conflicts_with = "program")]
     probe: bool,
     /// The program and its arguments
-    #[arg(trailing_var_arg = true, required_unless_present_any = ["print_env", "probe"], value_hint = ValueHint::CommandWithArguments)]
+    #[arg(trailing_var_arg = true, required_unless_present_any = ["print_env", "probe"])]
+    #[arg(value_hint = ValueHint::CommandWithArguments)]
     program: Vec<OsString>,
 }
 
-/// Returns only if there is no program, or it could not be started.
+/// Returns an exit code only if there is no program, or it could not be started.
 pub fn run(args: &Args, out: Output) -> u8 {
-    let (code, error) = match start(args, out) {
-        Ok(None) => return 0,
-        Ok(Some(error)) => {
-            let code = if error.kind() == std::io::ErrorKind::NotFound {
-                NOT_FOUND
-            } else {
-                CANNOT_RUN
-            };
-            (code, anyhow!("run {}: {error}", args.program[0].display()))
+    match try_run(args, out) {
+        Ok(code) => code,
+        Err(error) => {
+            exit::report_failure(out, &error);
+            OWN_FAILURE
         }
-        Err(error) => (OWN_FAILURE, error),
-    };
-    super::fail(out, &error);
-    code
+    }
 }
 
-fn start(args: &Args, out: Output) -> Result<Option<std::io::Error>> {
+fn try_run(args: &Args, out: Output) -> Result<u8> {
     if args.probe {
         println!("{}", probe::answer()?);
-        return Ok(None);
+        return Ok(exit::DONE);
     }
     let mut setting = run::prepare(&Store::from_env(), args.class.as_deref(), args.instance)?;
     if let Some(why) = &setting.ungoverned {
-        anyhow::ensure!(
-            !args.strict,
-            "{why}, and --strict forbids running ungoverned"
-        );
-        setting
-            .warnings
-            .push(format!("{why}, so the program runs ungoverned"));
+        if args.strict {
+            bail!("{why}, and --strict forbids running ungoverned");
+        }
+        let warning = format!("{why}, so the program runs ungoverned");
+        setting.warnings.push(warning);
     }
     output::warn(&setting.warnings);
+
     let Some((program, arguments)) = args.program.split_first() else {
-        let line = |(name, value): (&&str, &String)| match value
-            .bytes()
-            .all(|it| it.is_ascii_alphanumeric() || b"/:,._+-=".contains(&it))
-        {
-            _ if !args.export => format!("{name}={value}"),
-            true => format!("export {name}={value}"),
-            false => format!("export {name}='{}'", value.replace('\'', r"'\''")),
-        };
-        return out
-            .finish(&setting, || {
-                setting
-                    .environment
-                    .iter()
-                    .map(line)
-                    .collect::<Vec<_>>()
-                    .join("\n")
-            })
-            .map(|()| None);
+        out.finish(&setting, || variable_lines(&setting, args))?;
+        return Ok(exit::DONE);
     };
-    let started =
-        programs::origin(std::process::id()).map(|(_, start)| (programs::STARTED_VARIABLE, start));
-    Ok(Some(
-        Command::new(program)
-            .args(arguments)
-            .envs(setting.environment)
-            .envs(started)
-            .exec(),
-    ))
+    let error = exec(program, arguments, setting);
+    exit::report_failure(out, &anyhow!("run {}: {error}", program.display()));
+    match error.kind() {
+        io::ErrorKind::NotFound => Ok(NOT_FOUND),
+        _ => Ok(CANNOT_RUN),
+    }
+}
+
+/// Returns only on failure.
+fn exec(program: &OsStr, arguments: &[OsString], setting: Setting) -> io::Error {
+    // The arguments may hold a secret, so they are not logged.
+    info!(program = %program.display(), class = setting.class, "starting the program");
+    let mut command = Command::new(program);
+    command.args(arguments).envs(setting.environment);
+    // `preempt --signal` tells the top-level program from its children by this variable.
+    if let Some((_, start_time)) = programs::origin(std::process::id()) {
+        command.env(programs::STARTED_VARIABLE, start_time);
+    }
+    command.exec()
+}
+
+fn variable_lines(setting: &Setting, args: &Args) -> String {
+    let mut lines = Vec::new();
+    for (name, value) in &setting.environment {
+        if args.export {
+            lines.push(format!("export {name}={}", shell_quoted(value)));
+        } else {
+            lines.push(format!("{name}={value}"));
+        }
+    }
+    lines.join("\n")
+}
+
+fn shell_quoted(value: &str) -> String {
+    let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"/:,._+-=".contains(&byte);
+    if value.bytes().all(is_plain) {
+        value.into()
+    } else {
+        format!("'{}'", value.replace('\'', r"'\''"))
+    }
 }

@@ -1,11 +1,15 @@
-//! `tune`.
+//! `tune`: takes or explains one step of the weight controller, or lists the past ones.
+//!
+//! Cron mails whatever a job prints, so a step that changes nothing prints nothing.
 
 use super::output::{self, Output, or_dash};
 use crate::reconcile::weights;
 use crate::store::Store;
 use crate::store::tuned::Decision;
+use crate::tune::{self, Mode};
 use anyhow::Result;
 use clap::ValueHint;
+use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Args)]
@@ -13,7 +17,8 @@ pub struct Args {
     /// Explain the step, and change nothing
     #[arg(long)]
     dry_run: bool,
-    /// Read JSON such as {"inference": {"latency": 0.09}} from a file, or - for standard input, and not Prometheus
+    /// Read JSON such as {"inference": {"latency": 0.09}} from a file, or - for standard input,
+    /// and not Prometheus
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     input: Option<PathBuf>,
     /// Print the past decisions, and take no step
@@ -25,62 +30,51 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
     if args.history {
         let history = store.tuned()?.history;
-        let row = |it: &Decision| {
-            vec![
-                weights::spell(it.at),
-                it.class.clone(),
-                it.reason.clone(),
-                it.from.to_string(),
-                it.to.to_string(),
-            ]
-        };
-        return out.finish(&serde_json::json!({ "decisions": history }), || {
-            output::table(
-                &["Time", "Class", "Why", "From", "To"],
-                3,
-                history.iter().map(row),
-            )
-        });
+        return out.finish(&json!({ "decisions": history }), || history_table(&history));
     }
-    let report = crate::tune::step(
-        &store,
-        &crate::tune::node_name(),
-        args.input.as_deref(),
-        args.dry_run,
-    )?;
-    output::warn(&report.outcome.warnings);
-    let shown = report
-        .decisions
-        .iter()
-        .filter(|it| args.dry_run || it.from != it.to);
-    let mut lines: Vec<String> = shown
-        .map(|it| {
-            if args.dry_run {
-                explain(it)
-            } else {
-                summary(it)
-            }
-        })
-        .collect();
-    lines.extend(report.skipped.iter().filter(|_| args.dry_run).cloned());
-    // Cron mails whatever is printed.
-    if lines.is_empty() && !out.json {
-        Ok(())
+    let mode = if args.dry_run {
+        Mode::DryRun
     } else {
-        out.finish(&report, || lines.join("\n"))
+        Mode::Apply
+    };
+    let report = tune::step(&store, &tune::node_name(), args.input.as_deref(), mode)?;
+    output::warn(&report.outcome.warnings);
+
+    let mut lines = Vec::new();
+    if args.dry_run {
+        lines.extend(report.decisions.iter().map(explain));
+        lines.extend_from_slice(&report.skipped);
+    } else {
+        for decision in &report.decisions {
+            if decision.from != decision.to {
+                lines.push(summary(decision));
+            }
+        }
     }
+    if lines.is_empty() && !out.json {
+        return Ok(());
+    }
+    out.finish(&report, || lines.join("\n"))
 }
 
-fn summary(
-    Decision {
-        class,
-        from,
-        to,
-        reason,
-        ..
-    }: &Decision,
-) -> String {
-    format!("{class}: weight {from} -> {to}; {reason}")
+fn history_table(history: &[Decision]) -> String {
+    let rows = history.iter().map(|decision| {
+        vec![
+            weights::spell(decision.at),
+            decision.class.clone(),
+            decision.reason.clone(),
+            decision.from.to_string(),
+            decision.to.to_string(),
+        ]
+    });
+    output::table(&["Time", "Class", "Why", "From", "To"], 3, rows)
+}
+
+fn summary(decision: &Decision) -> String {
+    format!(
+        "{}: weight {} -> {}; {}",
+        decision.class, decision.from, decision.to, decision.reason
+    )
 }
 
 fn explain(decision: &Decision) -> String {
@@ -92,13 +86,17 @@ fn explain(decision: &Decision) -> String {
         derivative,
         ..
     } = decision;
-    format!(
-        "{} (dry run)\n  smoothed latency  {}\n  error             {error:+.3}  how far outside the dead band, as a logarithm\n  \
-         proportional      {proportional:+.3}  for the change in error\n  integral          {integral:+.3}  for the error\n  \
-         derivative        {derivative:+.3}  for the change in that change\n  \
-         together          {:+.1}%, before max_step, min_weight and max_weight",
-        summary(decision),
-        or_dash(latency.map(|seconds| format!("{:.1} ms", seconds * 1e3))),
-        100.0 * (proportional + integral + derivative).exp_m1(),
-    )
+    let latency = or_dash(latency.map(|seconds| format!("{:.1} ms", seconds * 1e3)));
+    // The terms add up to the logarithm of the change.
+    let percent = 100.0 * (proportional + integral + derivative).exp_m1();
+    let lines = [
+        format!("{} (dry run)", summary(decision)),
+        format!("  smoothed latency  {latency}"),
+        format!("  error             {error:+.3}  how far outside the dead band, as a logarithm"),
+        format!("  proportional      {proportional:+.3}  for the change in error"),
+        format!("  integral          {integral:+.3}  for the error"),
+        format!("  derivative        {derivative:+.3}  for the change in that change"),
+        format!("  together          {percent:+.1}%, before max_step, min_weight and max_weight"),
+    ];
+    lines.join("\n")
 }

@@ -1,7 +1,9 @@
-//! `validate`.
+//! `validate`: checks a policy without the node, and shows what it would give each class.
+//!
+//! What only the node knows, such as a NIC's speed, is left for `plan` to check.
 
 use super::output::{self, Output, or_dash, rough_rate};
-use super::slices;
+use super::slices::{self, View};
 use crate::gpu::models::{self, Model};
 use crate::policy::units::Rate;
 use crate::policy::{Link, Policy, Source, bandwidth};
@@ -9,6 +11,7 @@ use anyhow::Result;
 use clap::ValueHint;
 use serde_json::{Map, Value, json};
 use std::path::PathBuf;
+use tracing::info;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -23,54 +26,63 @@ pub struct Args {
 pub fn run(args: &Args, out: Output) -> Result<()> {
     let source = Source::read(&args.policy)?;
     let policy = source.parse()?;
-    let mut warnings = Vec::new();
-    let mut text = vec![class_table(&policy)];
-    let links = policy
-        .links
-        .iter()
-        .map(|link| describe_link(&policy, link, &mut text, &mut warnings));
-    let links = links.collect::<Result<Vec<_>>>()?;
-    let layouts = args
-        .gpu_model
-        .map(|model| models::try_out(&policy, model, &mut warnings))
-        .transpose()?;
-    text.extend(
-        layouts
-            .iter()
-            .filter(|it| !it.is_empty())
-            .map(|it| slices::draw(it, true).trim_end().to_owned()),
+    info!(
+        name = source.name,
+        classes = policy.classes.len(),
+        "read the policy"
     );
-    if layouts.is_none() && policy.gpus.iter().any(|entry| entry.mig.is_some()) {
-        text.push("MIG layouts depend on the GPU: `plan` checks them on the node, and `--gpu-model` here.".into());
-    }
-    text.push(format!("{} is valid.", source.name));
+    let mut warnings = Vec::new();
+    let mut sections = vec![class_table(&policy)];
 
-    let classes = policy.classes.iter().map(|class| {
-        let dscp = class.dscp.map(|dscp| dscp.value());
-        (
-            class.name.clone(),
-            json!({ "weight": class.weight.get(), "dscp": dscp, "rules": class.rules.count() }),
-        )
-    });
+    let mut links = Vec::new();
+    for link in &policy.links {
+        let description = describe_link(&policy, link, &mut warnings)?;
+        sections.push(description.text);
+        links.push(description.json);
+    }
+
+    let mut layouts = None;
+    if let Some(model) = args.gpu_model {
+        let pictures = models::try_out(&policy, model, &mut warnings)?;
+        if !pictures.is_empty() {
+            sections.push(slices::draw(&pictures, View::WantedOnly).trim_end().into());
+        }
+        layouts = Some(pictures);
+    } else if policy.gpus.iter().any(|entry| entry.mig.is_some()) {
+        let hint = "MIG layouts depend on the GPU: \
+                    `plan` checks them on the node, and `--gpu-model` here.";
+        sections.push(hint.into());
+    }
+    sections.push(format!("{} is valid.", source.name));
+
     output::warn(&warnings);
-    let classes = Map::from_iter(classes);
-    let report = json!({ "valid": true, "classes": classes, "links": links, "layouts": layouts, "warnings": warnings });
-    out.finish(&report, || text.join("\n"))
+    let report = json!({
+        "valid": true,
+        "classes": class_json(&policy),
+        "links": links,
+        "layouts": layouts,
+        "warnings": warnings,
+    });
+    out.finish(&report, || sections.join("\n"))
+}
+
+fn class_json(policy: &Policy) -> Map<String, Value> {
+    let mut classes = Map::new();
+    for class in &policy.classes {
+        let settings = json!({
+            "weight": class.weight.get(),
+            "dscp": class.dscp.map(|dscp| dscp.value()),
+            "rules": class.rules.count(),
+        });
+        classes.insert(class.name.clone(), settings);
+    }
+    classes
 }
 
 fn class_table(policy: &Policy) -> String {
     let rows = policy.classes.iter().enumerate().map(|(index, class)| {
-        let name = format!(
-            "{}{}",
-            class.name,
-            if index == policy.default_class {
-                " (default)"
-            } else {
-                ""
-            }
-        );
         vec![
-            name,
+            output::class_name(&class.name, index == policy.default_class),
             or_dash(class.dscp),
             class.weight.to_string(),
             class.rules.count().to_string(),
@@ -79,42 +91,47 @@ fn class_table(policy: &Policy) -> String {
     output::table(&["Class", "DSCP", "Weight", "Match rules"], 2, rows)
 }
 
+/// How a link's rate is divided among the classes.
+struct LinkDescription {
+    text: String,
+    json: Value,
+}
+
 fn describe_link(
     policy: &Policy,
     link: &Link,
-    text: &mut Vec<String>,
     warnings: &mut Vec<String>,
-) -> Result<Value> {
+) -> Result<LinkDescription> {
     let name = link.interface.as_str();
     let Rate::Fixed(rate) = link.rate else {
-        text.push(format!(
-            "{name}: {} of the NIC's speed, which `plan` checks on the node",
-            link.rate
-        ));
-        return Ok(json!({ "interface": name, "rate_bps": null, "classes": null }));
+        let part = link.rate;
+        return Ok(LinkDescription {
+            text: format!("{name}: {part} of the NIC's speed, which `plan` checks on the node"),
+            json: json!({ "interface": name, "rate_bps": null, "classes": null }),
+        });
     };
     let shares = bandwidth::divide(&policy.classes, rate, name)?;
     warnings.extend(bandwidth::warnings(&policy.classes, &shares, rate, name));
-    let shares = || {
-        policy
-            .classes
-            .iter()
-            .map(|class| class.name.clone())
-            .zip(&shares)
-    };
-    let rows = shares().map(|(name, it)| {
-        vec![
-            name,
-            it.rate.to_string(),
-            it.ceil.to_string(),
-            rough_rate(it.busy.0),
-        ]
-    });
-    text.push(format!(
-        "{name}: {rate}\n{}",
-        output::table(&["Class", "Rate", "Ceil", "All busy"], 1, rows)
-    ));
-    let figures = |it: &bandwidth::Share| json!({ "rate_bps": it.rate.0, "ceil_bps": it.ceil.0, "busy_bps": it.busy.0 });
-    let classes = Map::from_iter(shares().map(|(name, share)| (name, figures(share))));
-    Ok(json!({ "interface": name, "rate_bps": rate.0, "classes": classes }))
+
+    let mut rows = Vec::new();
+    let mut classes = Map::new();
+    for (class, share) in policy.classes.iter().zip(&shares) {
+        rows.push(vec![
+            class.name.clone(),
+            share.rate.to_string(),
+            share.ceil.to_string(),
+            rough_rate(share.busy.0),
+        ]);
+        let figures = json!({
+            "rate_bps": share.rate.0,
+            "ceil_bps": share.ceil.0,
+            "busy_bps": share.busy.0,
+        });
+        classes.insert(class.name.clone(), figures);
+    }
+    let table = output::table(&["Class", "Rate", "Ceil", "All busy"], 1, rows);
+    Ok(LinkDescription {
+        text: format!("{name}: {rate}\n{table}"),
+        json: json!({ "interface": name, "rate_bps": rate.0, "classes": classes }),
+    })
 }

@@ -1,27 +1,35 @@
-//! `weight`.
+//! `weight`: sets, resets and suggests weights.
+//!
+//! A runtime weight replaces a class's weight in the policy until it is reset. A timed weight is
+//! one that ends by itself, which the hidden `weight expire` sees to.
 
+use super::exit::Usage;
 use super::output::{self, Output};
-use super::{Usage, change, confirm};
-use crate::policy::units::{self, Weight};
-use crate::reconcile;
-use crate::reconcile::Target;
+use super::{arguments, change, timers};
+use crate::policy::Policy;
+use crate::policy::units::Weight;
 use crate::reconcile::weights::{self, Edit};
+use crate::reconcile::{self, Target};
 use crate::store::Store;
-use crate::tune::suggest;
-use anyhow::{Context, Result};
+use crate::tune::suggest::{self, Suggestion};
+use anyhow::Result;
+use nix::unistd::{User, getuid};
 use serde_json::json;
-use std::os::unix::process::CommandExt;
-use std::process::Command;
+use std::thread::sleep;
 use std::time::Duration;
+
+/// The timer reads the state at least this often, since another command may bring an expiry closer.
+const EXPIRY_POLL_MS: u64 = 500;
+const EXPIRY_RETRY: Duration = Duration::from_secs(10);
 
 #[derive(clap::Subcommand)]
 pub enum Action {
     /// Give classes other weights than the policy's, at once
     Set {
-        #[arg(value_name = "CLASS=N", required = true, value_parser = pair)]
+        #[arg(value_name = "CLASS=N", required = true, value_parser = class_and_weight)]
         weights: Vec<(String, u64)>,
         /// Go back after this long, and keep `tune` off those classes meanwhile
-        #[arg(long = "for", value_name = "TIME", value_parser = time)]
+        #[arg(long = "for", value_name = "TIME", value_parser = arguments::duration_up_to_a_year)]
         lasts: Option<Duration>,
     },
     /// Go back to the policy's weights
@@ -43,117 +51,118 @@ pub enum Action {
     Expire,
 }
 
-fn pair(text: &str) -> Result<(String, u64), String> {
-    let (class, weight) = text
-        .split_once('=')
-        .ok_or("write a class and a weight, as in inference=200")?;
-    let weight = Weight::new(
-        weight
-            .trim()
-            .parse()
-            .map_err(|_| "write a whole number from 1 to 10000")?,
-    );
-    Ok((
-        class.trim().into(),
-        weight.map_err(|fault| fault.remedy)?.get(),
-    ))
-}
-
-pub fn time(text: &str) -> Result<Duration, String> {
-    let time = units::duration(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_secs(366 * 24 * 3600) {
-        Err("write at most a year".into())
-    } else {
-        Ok(time)
-    }
+fn class_and_weight(text: &str) -> Result<(String, u64), String> {
+    let Some((class, number)) = text.split_once('=') else {
+        return Err("write a class and a weight, as in inference=200".into());
+    };
+    let Ok(number) = number.trim().parse() else {
+        return Err("write a whole number from 1 to 10000".into());
+    };
+    let weight = Weight::new(number).map_err(|fault| fault.remedy)?;
+    Ok((class.trim().into(), weight.get()))
 }
 
 pub fn run(action: &Action, out: Output) -> Result<()> {
     let store = Store::from_env();
-    let policy = || store.state()?.policy()?.context("no policy is applied");
-    let (changes, lasts): (Vec<(String, Option<u64>)>, _) = match action {
-        Action::Suggest { classes } => return show_suggestions(classes, out),
-        Action::Expire => return expire(&store),
-        Action::Set { weights, lasts } => (
-            weights
-                .iter()
-                .map(|(class, it)| (class.clone(), Some(*it)))
-                .collect(),
-            *lasts,
-        ),
-        Action::Reset { classes } if classes.is_empty() => (
-            policy()?
-                .classes
-                .into_iter()
-                .map(|it| (it.name, None))
-                .collect(),
-            None,
-        ),
-        Action::Reset { classes } => (
-            classes.iter().map(|class| (class.clone(), None)).collect(),
-            None,
-        ),
-    };
-    let policy = policy()?;
-    changes
-        .iter()
-        .try_for_each(|(class, _)| policy.class_named(class).map(drop))
-        .map_err(|error| Usage(error.to_string()))?;
-    let uid = nix::unistd::getuid();
-    let by = std::env::var("SUDO_USER")
-        .ok()
-        .or_else(|| Some(nix::unistd::User::from_uid(uid).ok()??.name));
-    let by = format!("user {}", by.unwrap_or(uid.to_string()));
-    let edits = changes.into_iter().map(|(class, weight)| Edit {
-        class,
-        weight,
+    match action {
+        Action::Set { weights, lasts } => set(&store, weights, *lasts, out),
+        Action::Reset { classes } => reset(&store, classes, out),
+        Action::Suggest { classes } => print_suggestions(classes, out),
+        Action::Expire => expire(&store),
+    }
+}
+
+fn set(
+    store: &Store,
+    weights: &[(String, u64)],
+    lasts: Option<Duration>,
+    out: Output,
+) -> Result<()> {
+    let policy = arguments::applied_policy(store)?;
+    let by = author();
+    let edits = weights.iter().map(|(class, weight)| Edit {
+        class: class.clone(),
+        weight: Some(*weight),
         by: by.clone(),
         lasts,
     });
-    change::go_to(Target::Weights(edits.collect()), &[], out)
+    apply_edits(&policy, edits.collect(), out)
 }
 
-fn show_suggestions(classes: &[String], out: Output) -> Result<()> {
-    let all = suggest::suggest(classes).map_err(|error| Usage(format!("{error:#}")))?;
-    out.finish(&json!({ "changed": false, "changes": [], "warnings": [], "suggestions": all }), || {
-        let rows = all
-            .iter()
-            .map(|it| vec![it.class.clone(), it.working.clone(), format!("{:.4}", it.score), it.weight.to_string()]);
-        output::table(&["Class", "Working", "Score", "Weight"], 2, rows)
-            + "\nThe weights are the scores, scaled so that the lowest is 10 and none passes 10000."
-    })
-}
-
-fn next_expiry(store: &Store) -> Option<u64> {
-    store
-        .state()
-        .ok()?
-        .overrides
-        .values()
-        .filter_map(|it| it.until)
-        .min()
-}
-
-/// Leaves a process behind that lasts until no timed weight is left. If it dies, the next change does its work.
-pub fn start_timer(store: &Store) -> std::io::Result<()> {
-    if next_expiry(store).is_none() {
-        return Ok(());
+/// Resets every class if none is named.
+fn reset(store: &Store, named: &[String], out: Output) -> Result<()> {
+    let policy = arguments::applied_policy(store)?;
+    let mut classes = named.to_vec();
+    if classes.is_empty() {
+        classes.extend(policy.classes.iter().map(|class| class.name.clone()));
     }
-    confirm::detached(Command::new("/proc/self/exe").arg0("gpuwfq"))
-        .args(["weight", "expire"])
-        .spawn()
-        .map(drop)
+    let by = author();
+    let edits = classes.into_iter().map(|class| Edit {
+        class,
+        weight: None,
+        by: by.clone(),
+        lasts: None,
+    });
+    apply_edits(&policy, edits.collect(), out)
 }
 
+fn apply_edits(policy: &Policy, edits: Vec<Edit>, out: Output) -> Result<()> {
+    for edit in &edits {
+        arguments::check_class(policy, &edit.class)?;
+    }
+    change::go_to(Target::Weights(edits), &[], out)
+}
+
+/// Names who is setting a weight, for `status`. Under sudo, that is the person and not root.
+fn author() -> String {
+    let uid = getuid();
+    if let Ok(name) = std::env::var("SUDO_USER") {
+        format!("user {name}")
+    } else if let Ok(Some(user)) = User::from_uid(uid) {
+        format!("user {}", user.name)
+    } else {
+        format!("user {uid}")
+    }
+}
+
+fn print_suggestions(classes: &[String], out: Output) -> Result<()> {
+    let suggestions = suggest::suggest(classes).map_err(|error| Usage(format!("{error:#}")))?;
+    let report = json!({
+        "changed": false,
+        "changes": [],
+        "warnings": [],
+        "suggestions": suggestions,
+    });
+    out.finish(&report, || suggestion_table(&suggestions))
+}
+
+fn suggestion_table(suggestions: &[Suggestion]) -> String {
+    let rows = suggestions.iter().map(|suggestion| {
+        vec![
+            suggestion.class.clone(),
+            suggestion.working.clone(),
+            format!("{:.4}", suggestion.score),
+            suggestion.weight.to_string(),
+        ]
+    });
+    let table = output::table(&["Class", "Working", "Score", "Weight"], 2, rows);
+    table + "\nThe weights are the scores, scaled so that the lowest is 10 and none passes 10000."
+}
+
+/// Ends each timed weight when it is due, and returns when none is left.
 fn expire(store: &Store) -> Result<()> {
-    // One is enough. It waits for a moment in case the other is just leaving.
-    let _only = store.lock_within("timer.lock", Duration::from_secs(2))?;
-    while let Some(until) = next_expiry(store) {
-        let pause = until.saturating_sub(weights::unix_millis()).min(500);
-        if pause == 0 && reconcile::change(store, Target::Weights(Vec::new()), &[]).is_err() {
-            std::thread::sleep(Duration::from_secs(10));
+    // One timer is enough. This one waits for a moment in case the other is just leaving.
+    let _lock = store.lock_within("timer.lock", Duration::from_secs(2))?;
+    while let Some(due) = timers::next_weight_expiry(store) {
+        let left_ms = due.saturating_sub(weights::unix_millis());
+        if left_ms > 0 {
+            sleep(Duration::from_millis(left_ms.min(EXPIRY_POLL_MS)));
+            continue;
         }
-        std::thread::sleep(Duration::from_millis(pause));
+        // Any change drops the weights that have expired, so this one needs no edits.
+        if reconcile::change(store, Target::Weights(Vec::new()), &[]).is_err() {
+            sleep(EXPIRY_RETRY);
+        }
     }
     Ok(())
 }

@@ -1,219 +1,177 @@
-//! The driver, and the GPU settings that bear on sharing.
+//! Checks the driver, and the GPU settings that bear on sharing.
+//!
+//! A node with no driver can still shape its network, so that fails only if the policy needs a GPU.
 
-use super::Status::{Fail, Skip, Warn};
-use super::{Checks, severity};
+use super::checks::{Checks, Verdict};
 use crate::gpu::mps::Mps;
-use crate::gpu::{self, Gpu, Mode, goal, nvml};
+use crate::gpu::{self, Gpu, goal, nvml};
 use crate::policy::Policy;
-use nvml_wrapper::Nvml;
+use anyhow::Result;
 use nvml_wrapper::enum_wrappers::device::{ComputeMode, GpuVirtualizationMode};
+use nvml_wrapper::{Device, Nvml};
 
-/// For the launcher. MIG and `run` work with less.
-const DRIVER: u32 = 550;
-const NEED_A_GPU: [&str; 4] = ["mig", "vgpu", "compute-mode", "preemption"];
+/// The launcher needs this driver. MIG and `run` work with older ones.
+const LAUNCHER_DRIVER: u32 = 550;
+const CHECKS_THAT_NEED_A_DRIVER: [&str; 4] = ["mig", "vgpu", "compute-mode", "preemption"];
+const ASK_NVIDIA_SMI: &str = "see `nvidia-smi -q`";
 
-pub(super) fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
-    match nvml::open().and_then(|nvml| Ok((gpu::observe::observe(&nvml)?, nvml))) {
-        Ok((seen, nvml)) => {
-            driver(checks, &nvml, &seen, policy);
-            seen.gpus
-                .iter()
-                .for_each(|gpu| settings(checks, &nvml, gpu, mps));
-            mig(checks, &seen.gpus);
-            checks.otherwise_ok("vgpu", "no GPU is a vGPU");
-            checks.otherwise_ok("compute-mode", "processes can share each GPU");
-            preemption(checks, mps);
+pub fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
+    let (nvml, observed) = match open_and_observe() {
+        Ok(found) => found,
+        Err(error) => return no_driver(checks, policy, &error),
+    };
+    driver(checks, &nvml, &observed, policy);
+    for gpu in &observed.gpus {
+        if let Ok(device) = nvml::find(&nvml, &gpu.id.uuid) {
+            virtualization(checks, gpu, &device);
+            compute_mode(checks, gpu, &device, mps);
         }
-        Err(error) => {
-            let status = severity(policy, |it| it.gpus.iter().any(|entry| !entry.optional));
-            let remedy = "install NVIDIA's driver, or in a container use its runtime; shaping works without one";
-            checks.add(status, "driver", format!("{error:#}"), remedy);
-            NEED_A_GPU
-                .iter()
-                .for_each(|name| checks.add(Skip, name, "there is no driver to ask", "see driver"));
-        }
+    }
+    mig(checks, &observed.gpus);
+    checks.otherwise_ok("vgpu", "no GPU is a vGPU");
+    checks.otherwise_ok("compute-mode", "processes can share each GPU");
+    preemption(checks, mps);
+}
+
+fn open_and_observe() -> Result<(Nvml, gpu::Observed)> {
+    let nvml = nvml::open()?;
+    let observed = gpu::observe::observe(&nvml)?;
+    Ok((nvml, observed))
+}
+
+fn no_driver(checks: &mut Checks, policy: Option<&Policy>, error: &anyhow::Error) {
+    let needs_a_gpu = |policy: &Policy| policy.gpus.iter().any(|entry| !entry.optional);
+    let verdict = Verdict::of_lack(policy, needs_a_gpu);
+    let remedy =
+        "install NVIDIA's driver, or in a container use its runtime; shaping works without one";
+    checks.add(verdict, "driver", format!("{error:#}"), remedy);
+    for name in CHECKS_THAT_NEED_A_DRIVER {
+        checks.skip(name, "there is no driver to ask", "see driver");
     }
 }
 
-fn driver(checks: &mut Checks, nvml: &Nvml, seen: &gpu::Observed, policy: Option<&Policy>) {
+fn driver(checks: &mut Checks, nvml: &Nvml, observed: &gpu::Observed, policy: Option<&Policy>) {
     let version = nvml
         .sys_driver_version()
         .unwrap_or_else(|_| "of unknown version".into());
-    if version
-        .split('.')
-        .next()
-        .and_then(|major| major.parse::<u32>().ok())
-        .is_some_and(|major| major < DRIVER)
+    let major = version.split('.').next().unwrap_or_default();
+    if major
+        .parse()
+        .is_ok_and(|major: u32| major < LAUNCHER_DRIVER)
     {
-        checks.add(
-            Warn,
-            "driver",
-            format!("{version} is too old for the launcher"),
-            format!("use {DRIVER} or later"),
-        );
+        let detail = format!("{version} is too old for the launcher");
+        checks.warn("driver", detail, &format!("use {LAUNCHER_DRIVER} or later"));
     }
-    for (index, why) in &seen.unreadable {
-        checks.add(
-            Warn,
-            "driver",
-            format!("GPU {index} cannot be read: {why}"),
-            "look for Xid errors in `dmesg`",
-        );
+    for (index, why) in &observed.unreadable {
+        let detail = format!("GPU {index} cannot be read: {why}");
+        checks.warn("driver", detail, "look for Xid errors in `dmesg`");
     }
-    if seen.contained {
-        checks.add(
-            Warn,
-            "driver",
-            "in a PID namespace, other GPU processes go unseen",
-            "use hostPID",
-        );
+    if observed.contained {
+        let detail = "in a PID namespace, other GPU processes go unseen";
+        checks.warn("driver", detail, "use hostPID");
     }
-    for refusal in policy.iter().flat_map(|policy| goal::goals(policy, seen).1) {
-        checks.add(
-            Fail,
-            "driver",
-            format!("{refusal:#}"),
-            "correct the policy's [[gpu]]",
-        );
+    if let Some(policy) = policy {
+        let (_, refusals) = goal::goals(policy, observed);
+        for refusal in refusals {
+            let remedy = "correct the policy's [[gpu]]";
+            checks.fail("driver", format!("{refusal:#}"), remedy);
+        }
     }
-    checks.otherwise_ok("driver", format!("{version}; GPUs: {}", seen.gpus.len()));
+    let count = observed.gpus.len();
+    checks.otherwise_ok("driver", format!("{version}; GPUs: {count}"));
 }
 
 fn mig(checks: &mut Checks, gpus: &[Gpu]) {
     for gpu in gpus {
-        if gpu.mode.is_some_and(|Mode { on, pending }| on != pending) {
-            let remedy = format!(
-                "stop what holds it open, then `nvidia-smi --gpu-reset -i {}`, or reboot",
-                gpu.id.index
-            );
-            checks.add(
-                Warn,
-                "mig",
-                format!("{gpu} waits for a reset to change its MIG mode"),
-                remedy,
-            );
-        } else if gpu.hidden {
-            let remedy = "run as root, with the MIG capabilities if in a container, on driver 535.104 or later";
-            checks.add(
-                Warn,
-                "mig",
-                format!("the driver will not list the instances or processes of {gpu}"),
-                remedy,
-            );
-        } else if gpu.mig_on()
-            && gpu
-                .instances
-                .iter()
-                .all(|instance| instance.parts.is_empty())
-        {
-            let remedy = "run `gpuwfq restore`, or give it a `mig` key";
-            checks.add(
-                Warn,
-                "mig",
-                format!("{gpu} has MIG on and no instance, so CUDA cannot use it"),
-                remedy,
-            );
-        }
+        mig_state(checks, gpu);
     }
-    match (
-        gpus.iter().filter(|gpu| gpu.mode.is_some()).count(),
-        gpus.iter().filter(|gpu| gpu.mig_on()).count(),
-    ) {
-        (0, _) => checks.add(
-            Skip,
-            "mig",
-            "no GPU has MIG",
-            "use `reserve` and the weights",
-        ),
-        (capable, on) => {
-            checks.otherwise_ok("mig", format!("on in {on} of the {capable} that have it"))
-        }
+    let capable = gpus.iter().filter(|gpu| gpu.mode.is_some()).count();
+    let on = gpus.iter().filter(|gpu| gpu.mig_on()).count();
+    if capable == 0 {
+        checks.skip("mig", "no GPU has MIG", "use `reserve` and the weights");
+    } else {
+        checks.otherwise_ok("mig", format!("on in {on} of the {capable} that have it"));
     }
 }
 
-fn settings(checks: &mut Checks, nvml: &Nvml, gpu: &Gpu, mps: &Mps) {
-    let Ok(device) = nvml::find(nvml, &gpu.id.uuid) else {
-        return;
-    };
+fn mig_state(checks: &mut Checks, gpu: &Gpu) {
+    let has_devices = gpu
+        .instances
+        .iter()
+        .any(|instance| !instance.parts.is_empty());
+    if gpu.mode.is_some_and(|mode| mode.on != mode.pending) {
+        let detail = format!("{gpu} waits for a reset to change its MIG mode");
+        let remedy = format!(
+            "stop what holds it open, then `nvidia-smi --gpu-reset -i {}`, or reboot",
+            gpu.id.index
+        );
+        checks.warn("mig", detail, &remedy);
+    } else if gpu.hidden {
+        let detail = format!("the driver will not list the instances or processes of {gpu}");
+        let remedy =
+            "run as root, with the MIG capabilities if in a container, on driver 535.104 or later";
+        checks.warn("mig", detail, remedy);
+    } else if gpu.mig_on() && !has_devices {
+        let detail = format!("{gpu} has MIG on and no instance, so CUDA cannot use it");
+        let remedy = "run `gpuwfq restore`, or give it a `mig` key";
+        checks.warn("mig", detail, remedy);
+    }
+}
+
+fn virtualization(checks: &mut Checks, gpu: &Gpu, device: &Device) {
     match device.virtualization_mode() {
         Ok(GpuVirtualizationMode::Bare | GpuVirtualizationMode::PassThrough) => {}
         Ok(GpuVirtualizationMode::Vgpu) => {
             let detail = format!(
                 "{gpu} is a vGPU: the weights divide only this guest's turns, and MIG is the host's"
             );
-            checks.add(
-                Warn,
-                "vgpu",
-                detail,
-                "ask for a whole or MIG-backed GPU, or the fixed share scheduler",
-            );
+            let remedy = "ask for a whole or MIG-backed GPU, or the fixed share scheduler";
+            checks.warn("vgpu", detail, remedy);
         }
-        Ok(_) => checks.add(
-            Warn,
-            "vgpu",
-            format!("{gpu} is divided among guests"),
-            "run gpuwfq inside each guest",
-        ),
-        Err(error) => checks.add(
-            Skip,
-            "vgpu",
-            format!("{gpu}: {error}"),
-            "see `nvidia-smi -q`",
-        ),
+        Ok(_) => {
+            let detail = format!("{gpu} is divided among guests");
+            checks.warn("vgpu", detail, "run gpuwfq inside each guest");
+        }
+        Err(error) => checks.skip("vgpu", format!("{gpu}: {error}"), ASK_NVIDIA_SMI),
     }
-    let remedy = format!("`nvidia-smi -i {} -c DEFAULT`", gpu.id.index);
+}
+
+fn compute_mode(checks: &mut Checks, gpu: &Gpu, device: &Device, mps: &Mps) {
     match device.compute_mode() {
         Ok(ComputeMode::Default) => {}
         // The MPS server is then the one process, and its clients share it.
         Ok(ComputeMode::ExclusiveProcess) if mps.is_running() => {}
-        Ok(mode) => checks.add(
-            Warn,
-            "compute-mode",
-            format!("{gpu} is in {mode:?} mode, so it cannot be shared"),
-            remedy,
-        ),
-        Err(error) => checks.add(
-            Skip,
-            "compute-mode",
-            format!("{gpu}: {error}"),
-            "see `nvidia-smi -q`",
-        ),
+        Ok(mode) => {
+            let detail = format!("{gpu} is in {mode:?} mode, so it cannot be shared");
+            let remedy = format!("`nvidia-smi -i {} -c DEFAULT`", gpu.id.index);
+            checks.warn("compute-mode", detail, &remedy);
+        }
+        Err(error) => checks.skip("compute-mode", format!("{gpu}: {error}"), ASK_NVIDIA_SMI),
     }
 }
 
 fn preemption(checks: &mut Checks, mps: &Mps) {
     if mps.is_running() {
         let detail = "asking CUDA would start an MPS server, or wait for another user's to end";
-        return checks.add(
-            Skip,
-            "preemption",
-            detail,
-            "point CUDA_MPS_PIPE_DIRECTORY at an empty folder",
-        );
+        let remedy = "point CUDA_MPS_PIPE_DIRECTORY at an empty folder";
+        return checks.skip("preemption", detail, remedy);
     }
     let devices = match crate::launcher::preemptible() {
         Ok(devices) => devices,
         Err(error) => {
-            return checks.add(
-                Skip,
-                "preemption",
-                format!("{error:#}"),
-                "run it where CUDA programs can run",
-            );
+            let remedy = "run it where CUDA programs can run";
+            return checks.skip("preemption", format!("{error:#}"), remedy);
         }
     };
-    for (name, _) in devices.iter().filter(|(_, preemptible)| !preemptible) {
-        let detail =
-            format!("{name} has no compute preemption, so one long kernel holds up every process");
-        checks.add(
-            Warn,
-            "preemption",
-            detail,
-            "`reserve` GPUs for inference, or keep training's kernels short",
-        );
+    for (name, preemptible) in devices {
+        if !preemptible {
+            let detail = format!(
+                "{name} has no compute preemption, so one long kernel holds up every process"
+            );
+            let remedy = "`reserve` GPUs for inference, or keep training's kernels short";
+            checks.warn("preemption", detail, remedy);
+        }
     }
-    checks.otherwise_ok(
-        "preemption",
-        "every device that CUDA sees has compute preemption",
-    );
+    let detail = "every device that CUDA sees has compute preemption";
+    checks.otherwise_ok("preemption", detail);
 }

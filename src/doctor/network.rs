@@ -1,7 +1,9 @@
-//! What defeats shaping.
+//! Checks for what would defeat shaping.
+//!
+//! That is someone else's root qdisc, a link too fast for HTB, one shaper above another, a tunnel
+//! that hides the DSCP, and RDMA, which passes no qdisc at all.
 
-use super::Status::{Fail, Warn};
-use super::{Checks, severity};
+use super::checks::{Checks, Verdict};
 use crate::net::interface::Interface;
 use crate::net::netlink::Netlink;
 use crate::net::observe::{Observed, Root, observe};
@@ -9,183 +11,221 @@ use crate::net::select;
 use crate::policy::Direction::Egress;
 use crate::policy::Policy;
 use crate::policy::units::{BitRate, Rate};
-use crate::status::neighbours;
+use crate::status;
 use anyhow::Result;
 
-/// From about here, small packets from many cores queue for the lock and not for the link.
-const FAST: BitRate = BitRate(25_000_000_000);
-/// RoCE's data and its congestion notices, by convention.
+/// From about this rate, small packets from many cores queue for HTB's lock and not for the link.
+const HTB_LIMIT: BitRate = BitRate(25_000_000_000);
+/// By convention, RoCE's data and its congestion notices have these DSCPs.
 const ROCE_DSCPS: [u8; 3] = [24, 26, 48];
-const SHAPERS: [&str; 4] = ["htb", "tbf", "hfsc", "cake"];
+const SHAPING_QDISCS: [&str; 4] = ["htb", "tbf", "hfsc", "cake"];
+/// This is enough for a VLAN on a bridge on a bond.
+const MAX_STACK_DEPTH: usize = 3;
 
-pub(super) fn examine(checks: &mut Checks, policy: Option<&Policy>) -> Result<()> {
-    let seen = observe(&mut Netlink::open()?)?;
-    // With no policy, any interface might be a link.
-    let mut links: Vec<(&Interface, Option<BitRate>)> = Vec::new();
-    if let Some(policy) = policy {
-        let (taken, missing) = select::assign(&policy.links, &seen.interfaces);
-        missing.iter().for_each(|error| {
-            checks.add(
-                Fail,
-                "links",
-                error.to_string(),
-                "correct the policy's [[link]]",
-            )
-        });
-        for (link, interface) in taken {
-            let rate = if let Rate::Fixed(rate) = link.rate {
-                Some(rate)
-            } else {
-                interface.speed().map(|it| link.rate.of(it))
-            };
-            if rate.is_none() {
-                checks.add(
-                    Fail,
-                    "links",
-                    format!("the speed of {} is unknown", interface.name),
-                    "write its `rate`",
-                );
-            }
-            links.push((interface, rate));
-        }
-        let names: Vec<&str> = links.iter().map(|(it, _)| it.name.as_str()).collect();
-        checks.otherwise_ok(
-            "links",
-            if names.is_empty() {
-                "the policy shapes none".into()
-            } else {
-                names.join(", ")
-            },
-        );
-    } else {
-        links.extend(
-            seen.interfaces
-                .values()
-                .filter(|it| !it.loopback && it.kind != "ifb")
-                .map(|it| (it, it.speed())),
-        );
-    }
+/// An interface that is shaped or might be, and its rate if that is known.
+struct Link<'a> {
+    interface: &'a Interface,
+    rate: Option<BitRate>,
+}
 
-    for (Interface { index, name, .. }, rate) in &links {
-        if let Some(Root::Foreign { name: qdisc, .. }) = seen.roots.get(&(*index, Egress)) {
-            let remedy = "if a CNI owns it, as Cilium's bandwidth manager does, turn that off or it will take it back; \
-                          otherwise use `--disruptive qdisc`";
-            checks.add(
-                severity(policy, |_| true),
-                "root-qdisc",
-                format!("{name} has someone else's, {qdisc}"),
-                remedy,
-            );
-        }
-        if let Some(rate) = rate.filter(|rate| *rate >= FAST) {
-            let detail =
-                format!("{name} runs at {rate}, and every core sends through HTB's one lock");
-            checks.add(
-                Warn,
-                "htb-lock",
-                detail,
-                "measure one node first; keep GSO on, and collectives on their own NIC",
-            );
-        }
+pub fn examine(checks: &mut Checks, policy: Option<&Policy>) -> Result<()> {
+    let observed = observe(&mut Netlink::open()?)?;
+    let links = match policy {
+        Some(policy) => links_of_policy(checks, policy, &observed),
+        None => possible_links(&observed),
+    };
+    for link in &links {
+        root_qdisc(checks, link.interface, &observed, policy);
+        htb_lock(checks, link);
     }
     checks.otherwise_ok("root-qdisc", "no link has someone else's");
-    checks.otherwise_ok("htb-lock", format!("no link reaches {FAST}"));
-    stacked(checks, &seen, |index| {
-        policy.is_some() && links.iter().any(|(it, _)| it.index == index)
-    });
-    overlays(checks, &seen);
+    checks.otherwise_ok("htb-lock", format!("no link reaches {HTB_LIMIT}"));
+
+    let links_to_shape = if policy.is_some() { &links[..] } else { &[] };
+    shaped_twice(checks, &observed, links_to_shape);
+    overlays(checks, &observed);
     rdma(checks, policy);
     Ok(())
 }
 
-fn stacked(checks: &mut Checks, seen: &Observed, chosen: impl Fn(u32) -> bool) {
-    let shaped = |index: &u32| match seen.roots.get(&(*index, Egress)) {
-        _ if chosen(*index) => true,
-        Some(Root::Foreign { name, .. }) => SHAPERS.iter().any(|kind| name.starts_with(kind)),
-        root => root.is_some(),
+fn links_of_policy<'a>(
+    checks: &mut Checks,
+    policy: &'a Policy,
+    observed: &'a Observed,
+) -> Vec<Link<'a>> {
+    let (matched, errors) = select::assign(&policy.links, &observed.interfaces);
+    for error in errors {
+        checks.fail("links", error.to_string(), "correct the policy's [[link]]");
+    }
+    let mut links = Vec::new();
+    let mut names = Vec::new();
+    for (entry, interface) in matched {
+        let rate = match entry.rate {
+            Rate::Fixed(rate) => Some(rate),
+            _ => interface.speed().map(|speed| entry.rate.of(speed)),
+        };
+        if rate.is_none() {
+            let detail = format!("the speed of {} is unknown", interface.name);
+            checks.fail("links", detail, "write its `rate`");
+        }
+        names.push(interface.name.as_str());
+        links.push(Link { interface, rate });
+    }
+    if names.is_empty() {
+        checks.otherwise_ok("links", "the policy shapes none");
+    } else {
+        checks.otherwise_ok("links", names.join(", "));
+    }
+    links
+}
+
+/// With no policy, any interface might become a link.
+fn possible_links(observed: &Observed) -> Vec<Link<'_>> {
+    let mut links = Vec::new();
+    for interface in observed.interfaces.values() {
+        if !interface.loopback && interface.kind != "ifb" {
+            let rate = interface.speed();
+            links.push(Link { interface, rate });
+        }
+    }
+    links
+}
+
+fn root_qdisc(
+    checks: &mut Checks,
+    interface: &Interface,
+    observed: &Observed,
+    policy: Option<&Policy>,
+) {
+    let root = observed.roots.get(&(interface.index, Egress));
+    let Some(Root::Foreign { name: qdisc, .. }) = root else {
+        return;
     };
-    // A packet goes from a VLAN to its lower device, and from a bond or a bridge to a member.
-    let below = |upper: &u32| {
-        let members = seen
-            .interfaces
-            .values()
-            .filter(|it| it.member_of.is_some() && it.master == Some(*upper));
-        let members =
-            members.filter(|it| it.member_of.as_deref() != Some("bridge") || it.kind != "veth");
-        members
-            .map(|it| it.index)
-            .chain(seen.interfaces.get(upper).and_then(|it| it.lower))
-            .collect::<Vec<u32>>()
+    let verdict = match policy {
+        Some(_) => Verdict::Fail,
+        None => Verdict::Warn,
     };
-    for upper in seen.interfaces.keys().filter(|it| shaped(it)) {
-        let levels = std::iter::successors(Some(below(upper)), |level| {
-            Some(level.iter().flat_map(below).collect())
-        });
-        for lower in levels
-            .take(3)
-            .flatten()
-            .filter(|it| it != upper && shaped(it))
-        {
-            let detail = format!(
-                "{} and {} below it are both shaped, so packets queue twice",
-                seen.name(*upper),
-                seen.name(lower)
-            );
-            checks.add(
-                Warn,
-                "shaped-twice",
-                detail,
-                "shape only the bond or the lowest device; a glob skips members",
-            );
+    let detail = format!("{} has someone else's, {qdisc}", interface.name);
+    let remedy = "if a CNI owns it, as Cilium's bandwidth manager does, turn that off or it will \
+                  take it back; otherwise use `--disruptive qdisc`";
+    checks.add(verdict, "root-qdisc", detail, remedy);
+}
+
+fn htb_lock(checks: &mut Checks, link: &Link) {
+    if let Some(rate) = link.rate
+        && rate >= HTB_LIMIT
+    {
+        let name = &link.interface.name;
+        let detail = format!("{name} runs at {rate}, and every core sends through HTB's one lock");
+        let remedy = "measure one node first; keep GSO on, and collectives on their own NIC";
+        checks.warn("htb-lock", detail, remedy);
+    }
+}
+
+fn shaped_twice(checks: &mut Checks, observed: &Observed, links_to_shape: &[Link]) {
+    let is_shaped = |index: u32| {
+        let mut links = links_to_shape.iter();
+        links.any(|link| link.interface.index == index) || has_shaper(observed, index)
+    };
+    for &upper in observed.interfaces.keys() {
+        if !is_shaped(upper) {
+            continue;
+        }
+        for lower in all_below(observed, upper) {
+            if lower != upper && is_shaped(lower) {
+                let detail = format!(
+                    "{} and {} below it are both shaped, so packets queue twice",
+                    observed.name(upper),
+                    observed.name(lower)
+                );
+                let remedy = "shape only the bond or the lowest device; a glob skips members";
+                checks.warn("shaped-twice", detail, remedy);
+            }
         }
     }
     checks.otherwise_ok("shaped-twice", "no shaped link sends through another");
 }
 
-fn overlays(checks: &mut Checks, seen: &Observed) {
-    for Interface { name, kind, .. } in seen.interfaces.values().filter(|it| it.hides_dscp && it.up)
-    {
-        let remedy = if kind == "wireguard" {
+fn has_shaper(observed: &Observed, index: u32) -> bool {
+    match observed.roots.get(&(index, Egress)) {
+        Some(Root::Foreign { name, .. }) => {
+            SHAPING_QDISCS.iter().any(|kind| name.starts_with(kind))
+        }
+        Some(_) => true,
+        None => false,
+    }
+}
+
+/// Lists the interfaces that a packet may pass through after `upper`, nearest first.
+fn all_below(observed: &Observed, upper: u32) -> Vec<u32> {
+    let mut all = Vec::new();
+    let mut level = vec![upper];
+    for _ in 0..MAX_STACK_DEPTH {
+        level = level
+            .iter()
+            .flat_map(|index| directly_below(observed, *index))
+            .collect();
+        all.extend_from_slice(&level);
+    }
+    all
+}
+
+/// A packet goes from a bond or a bridge to a member, and from a VLAN to its lower device.
+fn directly_below(observed: &Observed, upper: u32) -> Vec<u32> {
+    let mut below = Vec::new();
+    for interface in observed.interfaces.values() {
+        let is_member = interface.member_of.is_some() && interface.master == Some(upper);
+        // A veth on a bridge leads to a container, and not out of the node.
+        let is_container =
+            interface.member_of.as_deref() == Some("bridge") && interface.kind == "veth";
+        if is_member && !is_container {
+            below.push(interface.index);
+        }
+    }
+    if let Some(interface) = observed.interfaces.get(&upper) {
+        below.extend(interface.lower);
+    }
+    below
+}
+
+fn overlays(checks: &mut Checks, observed: &Observed) {
+    for interface in observed.interfaces.values() {
+        if !interface.hides_dscp || !interface.up {
+            continue;
+        }
+        let detail = format!(
+            "{} ({}) drops the DSCP from its outer header, so its traffic can lose its class",
+            interface.name, interface.kind
+        );
+        let remedy = if interface.kind == "wireguard" {
             "shape this device, and not its link"
         } else {
             "give it `tos inherit`"
         };
-        let detail = format!(
-            "{name} ({kind}) drops the DSCP from its outer header, so its traffic can lose its class"
-        );
-        checks.add(Warn, "overlay", detail, remedy);
+        checks.warn("overlay", detail, remedy);
     }
     checks.otherwise_ok("overlay", "no tunnel drops the DSCP");
 }
 
 fn rdma(checks: &mut Checks, policy: Option<&Policy>) {
-    let ports: Vec<String> = neighbours::ports()
+    let ports: Vec<String> = status::rdma::ports()
         .iter()
-        .map(|it| format!("{}/{}", it.device, it.port))
+        .map(|port| format!("{}/{}", port.device, port.port))
         .collect();
     if ports.is_empty() {
         return checks.ok("rdma", "there is no RDMA port");
     }
+    let ports = ports.join(", ");
+    let detail = format!("RDMA on {ports} bypasses qdiscs and the marker");
     let remedy =
         "give RDMA its share in the NIC and the switches, or keep it on a fabric of its own";
-    checks.add(
-        Warn,
-        "rdma",
-        format!(
-            "RDMA on {} bypasses qdiscs and the marker",
-            ports.join(", ")
-        ),
-        remedy,
-    );
-    for (class, dscp) in policy
-        .iter()
-        .flat_map(|it| it.marked_classes())
-        .filter(|(_, it)| ROCE_DSCPS.contains(&it.value()))
-    {
-        let detail = format!(
-            "class {} has {dscp}, which switches often keep for RoCE",
-            class.name
-        );
-        checks.add(Warn, "rdma", detail, "give it another DSCP");
+    checks.warn("rdma", detail, remedy);
+
+    for (class, dscp) in policy.iter().flat_map(|policy| policy.marked_classes()) {
+        if ROCE_DSCPS.contains(&dscp.value()) {
+            let name = &class.name;
+            let detail = format!("class {name} has {dscp}, which switches often keep for RoCE");
+            checks.warn("rdma", detail, "give it another DSCP");
+        }
     }
 }

@@ -1,245 +1,233 @@
-//! The GPUs' part of `status`. The fields are the JSON document's.
+//! The GPUs' part of the report: their load, their MIG devices and who is on them.
+//!
+//! A partition is a whole GPU or a MIG device, with the classes that may use it. A process is
+//! governed if it is a client of the fair queue, and trespasses if it is on a partition that its
+//! class may not use.
 
-use crate::gpu::meter::{Buses, Load, Reading};
-use crate::gpu::partition::Partition;
+use super::report::{Gpu, Instance, Mig, Process, Status};
+use crate::gpu::meter::{self, Reading};
+use crate::gpu::partition::{self, Partition};
 use crate::gpu::{self, goal};
 use crate::policy::gpus::{self, SHARED};
 use crate::policy::{Policy, cgroups};
 use crate::queue::shares::Shares;
+use crate::reconcile::prepare::Prepared;
+use crate::store::Store;
 use crate::workload::Directory;
-use serde::Serialize;
 
-#[derive(Debug, Serialize)]
-pub struct Gpu {
-    pub index: u32,
-    pub uuid: String,
-    pub name: String,
-    /// The classes that it is reserved for.
-    pub reserved: Vec<String>,
-    /// `None` on a GPU that has no MIG.
-    pub mig: Option<Mig>,
-    #[serde(flatten)]
-    pub load: Load,
-    #[serde(flatten)]
-    pub buses: Buses,
-    pub instances: Vec<Instance>,
-    /// All but MPS servers.
-    pub processes: Vec<Process>,
+/// Adds nothing on a node with no driver.
+pub fn add(status: &mut Status, store: &Store, prepared: &Prepared, partitions: &[Partition]) {
+    let Some(Ok(nvml)) = &prepared.node.nvml else {
+        return;
+    };
+    let gpus = &prepared.seen.gpu.gpus;
+    for (index, (name, class)) in status.classes.iter_mut().enumerate() {
+        let devices = partition::devices_for(partitions, index);
+        if devices.is_empty() && !gpus.is_empty() {
+            let warning = format!("class {name} has no GPU or MIG instance to run on");
+            status.warnings.push(warning);
+        }
+        class.cuda_visible_devices = Some(devices.join(","));
+    }
+
+    let mut reporter = Reporter {
+        policy: prepared.policy.as_ref(),
+        directory: Directory::read(store),
+        partitions,
+        shares: &status.gpu_shares,
+        warnings: &mut status.warnings,
+    };
+    for (gpu, reading) in gpus.iter().zip(meter::measure(nvml, gpus)) {
+        status.gpus.push(reporter.gpu(gpu, reading));
+    }
 }
 
-#[derive(Debug, Serialize)]
-pub struct Mig {
-    pub enabled: bool,
-    pub pending: bool,
-    /// Slices that no MIG device can use.
-    pub idle_compute_slices: Option<u32>,
-    pub idle_memory_slices: Option<u32>,
-}
-
-/// A MIG device, or a GPU instance that has none. Devices of one instance share its memory and its activity figures.
-#[derive(Debug, Serialize)]
-pub struct Instance {
-    pub profile: String,
-    pub class: Option<String>,
-    pub uuid: Option<String>,
-    pub gpu_instance_id: u32,
-    pub compute_instance_id: Option<u32>,
-    pub start: Option<u32>,
-    pub size: Option<u32>,
-    pub made_by_gpuwfq: bool,
-    #[serde(flatten)]
-    pub load: Load,
-    pub pids: Vec<u32>,
-}
-
-#[derive(Debug, Serialize)]
-pub struct Process {
-    pub pid: u32,
-    pub name: Option<String>,
-    pub cgroup: Option<String>,
-    pub class: Option<String>,
-    pub memory_bytes: Option<u64>,
-    /// The UUID of the GPU or MIG device that it is on.
-    pub device: Option<String>,
-    pub trespassing: bool,
-    /// It is in the fair queue.
-    pub governed: bool,
-    pub mps_client: bool,
-}
-
-pub struct Reporter<'a> {
-    pub policy: Option<&'a Policy>,
-    pub directory: Directory,
-    pub partitions: &'a [Partition],
-    pub shares: &'a [Shares],
-    pub warnings: &'a mut Vec<String>,
+struct Reporter<'a> {
+    policy: Option<&'a Policy>,
+    directory: Directory,
+    partitions: &'a [Partition],
+    shares: &'a [Shares],
+    warnings: &'a mut Vec<String>,
 }
 
 impl Reporter<'_> {
-    pub fn gpu(&mut self, gpu: &gpu::Gpu, reading: Reading) -> Gpu {
+    fn gpu(&mut self, gpu: &gpu::Gpu, reading: Reading) -> Gpu {
         if gpu.mode.is_some_and(|mode| mode.on != mode.pending) {
-            self.warnings
-                .push(format!("{gpu}: a change of MIG mode waits for a reset"));
+            let warning = format!("{gpu}: a change of MIG mode waits for a reset");
+            self.warnings.push(warning);
         }
-        let reserved = self
-            .policy
-            .and_then(|policy| goal::entry_for(policy, gpu))
-            .map(|entry| self.names(&entry.reserve));
-        let programs = gpu
-            .processes
-            .iter()
-            .filter(|process| !process.is_mps_server());
+        let reserved = match self.policy.and_then(|policy| goal::entry_for(policy, gpu)) {
+            Some(entry) => self.class_names(&entry.reserve),
+            None => Vec::new(),
+        };
+
+        let mut instances = Vec::new();
+        for instance in &gpu.instances {
+            if instance.parts.is_empty() {
+                instances.push(self.instance(gpu, instance, None, &reading));
+            }
+            for compute in &instance.parts {
+                instances.push(self.instance(gpu, instance, Some(compute), &reading));
+            }
+        }
+
+        let mut processes = Vec::new();
+        for process in &gpu.processes {
+            if !process.is_mps_server() {
+                processes.push(self.process(gpu, process));
+            }
+        }
+
         Gpu {
             index: gpu.id.index,
             uuid: gpu.id.uuid.clone(),
             name: gpu.id.name.clone(),
-            reserved: reserved.unwrap_or_default(),
+            reserved,
             mig: gpu.mode.map(|mode| mig(gpu, mode)),
-            instances: gpu
-                .instances
-                .iter()
-                .flat_map(|instance| self.instances(gpu, instance, &reading))
-                .collect(),
-            processes: programs.map(|process| self.process(gpu, process)).collect(),
             load: reading.load,
             buses: reading.buses,
+            instances,
+            processes,
         }
     }
 
-    fn names(&self, classes: &[usize]) -> Vec<String> {
-        self.policy
-            .iter()
-            .flat_map(|policy| {
-                classes
-                    .iter()
-                    .map(|class| policy.classes[*class].name.clone())
-            })
-            .collect()
+    fn class_name(&self, class: usize) -> Option<String> {
+        Some(self.policy?.classes[class].name.clone())
     }
 
-    fn instances(
+    fn class_names(&self, classes: &[usize]) -> Vec<String> {
+        let names = classes.iter().filter_map(|class| self.class_name(*class));
+        names.collect()
+    }
+
+    /// Describes one compute instance of a GPU instance, or a GPU instance that has none.
+    fn instance(
         &self,
         gpu: &gpu::Gpu,
         instance: &gpu::Instance,
+        compute: Option<&gpu::Part>,
         reading: &Reading,
-    ) -> Vec<Instance> {
-        let row = |part: Option<&gpu::Part>| {
-            let ids = part.map(|part| (instance.id, part.id));
-            let partition = self
-                .partitions
-                .iter()
-                .find(|it| it.gpu == gpu.id.index && ids.is_some() && it.mig == ids);
-            let class = partition.and_then(|partition| match &self.names(&partition.classes)[..] {
-                [] => None,
-                [only] if partition.reserved => Some(only.clone()),
-                _ => Some(SHARED.into()),
-            });
-            let on_it = gpu
-                .processes_on(instance.id, part.map(|part| part.id))
-                .filter(|it| it.instance.is_some());
-            Instance {
-                profile: part.map_or(instance.profile.clone(), |part| {
-                    gpus::device_name(&instance.profile, part.slices)
-                }),
-                class,
-                uuid: part.and_then(|part| part.uuid.clone()),
-                gpu_instance_id: instance.id,
-                compute_instance_id: part.map(|part| part.id),
-                start: (instance.size > 0).then_some(instance.start),
-                size: (instance.size > 0).then_some(instance.size),
-                made_by_gpuwfq: instance.ours,
-                load: reading
-                    .instances
-                    .get(&instance.id)
-                    .cloned()
-                    .unwrap_or_default(),
-                pids: on_it.map(|process| process.pid).collect(),
-            }
+    ) -> Instance {
+        let compute_id = compute.map(|compute| compute.id);
+        let profile = match compute {
+            Some(compute) => gpus::device_name(&instance.profile, compute.slices),
+            None => instance.profile.clone(),
         };
-        if instance.parts.is_empty() {
-            vec![row(None)]
-        } else {
-            instance.parts.iter().map(Some).map(row).collect()
+        let pids = gpu
+            .processes_on(instance.id, compute_id)
+            .filter(|process| process.instance.is_some())
+            .map(|process| process.pid);
+        let load = reading.instances.get(&instance.id);
+        let placement_known = instance.size > 0;
+        Instance {
+            profile,
+            class: compute_id.and_then(|id| self.owner(gpu, instance.id, id)),
+            uuid: compute.and_then(|compute| compute.uuid.clone()),
+            gpu_instance_id: instance.id,
+            compute_instance_id: compute_id,
+            start: placement_known.then_some(instance.start),
+            size: placement_known.then_some(instance.size),
+            made_by_gpuwfq: instance.ours,
+            load: load.cloned().unwrap_or_default(),
+            pids: pids.collect(),
         }
     }
 
-    /// A launcher's worker serves several classes, and counts as the first.
-    fn seated_class(&self, gpu: &gpu::Gpu, pid: u32) -> Option<usize> {
-        let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-        let own: u64 = status
-            .lines()
-            .find(|line| line.starts_with("NSpid:"))?
-            .rsplit('\t')
-            .next()?
-            .parse()
-            .ok()?;
-        let mut classes = self
+    /// Returns the class that a MIG device is reserved for, or `shared`.
+    fn owner(&self, gpu: &gpu::Gpu, instance_id: u32, compute_id: u32) -> Option<String> {
+        let partition = self.partitions.iter().find(|partition| {
+            partition.gpu == gpu.id.index && partition.mig == Some((instance_id, compute_id))
+        })?;
+        match &self.class_names(&partition.classes)[..] {
+            [] => None,
+            [only] if partition.reserved => Some(only.clone()),
+            _ => Some(SHARED.into()),
+        }
+    }
+
+    /// Returns the class in which a process has joined the fair queue. A launcher's worker serves
+    /// several classes, and counts as the first.
+    fn class_in_queue(&self, gpu: &gpu::Gpu, pid: u32) -> Option<usize> {
+        let own_pid = pid_in_own_namespace(pid)?;
+        let (name, _) = self
             .shares
             .iter()
-            .filter(|it| it.gpu == Some(gpu.id.index))
-            .flat_map(|it| &it.classes);
-        self.policy?
-            .class_named(classes.find(|(_, share)| share.pids.contains(&own))?.0)
-            .ok()
+            .filter(|device| device.gpu == Some(gpu.id.index))
+            .flat_map(|device| &device.classes)
+            .find(|(_, share)| share.pids.contains(&own_pid))?;
+        self.policy?.class_named(name).ok()
     }
 
     fn process(&mut self, gpu: &gpu::Gpu, process: &gpu::Process) -> Process {
         let cgroup = cgroups::of_process(process.pid);
-        let seated = self.seated_class(gpu, process.pid);
-        let class = seated.or(self
-            .policy
-            .zip(cgroup.as_ref())
-            .map(|(policy, cgroup)| self.directory.class_of(policy, cgroup)));
-        let partition = self
-            .partitions
-            .iter()
-            .find(|partition| partition.holds(gpu, process));
+        let mut class = self.class_in_queue(gpu, process.pid);
+        let governed = class.is_some();
+        if !governed
+            && let Some(policy) = self.policy
+            && let Some(cgroup) = &cgroup
+        {
+            class = Some(self.directory.class_of(policy, cgroup));
+        }
+        let class_name = class.and_then(|class| self.class_name(class));
+
+        let mut partitions = self.partitions.iter();
+        let partition = partitions.find(|partition| partition.holds(gpu, process));
         let owners = partition.map_or(&[][..], |partition| &partition.classes);
         let trespassing = !owners.is_empty() && class.is_some_and(|class| !owners.contains(&class));
-        let class = self.names(class.as_slice()).pop();
         if trespassing {
-            let class = class.as_deref().unwrap_or_default();
-            let owners = self.names(owners).join(" and ");
+            let class = class_name.as_deref().unwrap_or_default();
+            let owners = self.class_names(owners).join(" and ");
             self.warnings.push(format!(
                 "{gpu}: {process} of class {class} sits on a partition of {owners}"
             ));
         }
-        let device = partition.and_then(|partition| partition.uuid.clone());
+
         Process {
             pid: process.pid,
             name: process.name.clone(),
             cgroup,
-            class,
+            class: class_name,
             memory_bytes: process.memory,
-            device,
+            device: partition.and_then(|partition| partition.uuid.clone()),
             trespassing,
-            governed: seated.is_some(),
+            governed,
             mps_client: process.mps_client,
         }
     }
 }
 
+/// A client writes its pid to the queue as it knows it, which in a container is not as NVML does.
+fn pid_in_own_namespace(pid: u32) -> Option<u64> {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
+    let line = status.lines().find(|line| line.starts_with("NSpid:"))?;
+    line.rsplit('\t').next()?.parse().ok()
+}
+
 fn mig(gpu: &gpu::Gpu, mode: gpu::Mode) -> Mig {
-    let usable = || {
-        gpu.instances
-            .iter()
-            .filter(|instance| !instance.parts.is_empty())
-    };
-    let known = mode.on && !gpu.profiles.is_empty() && usable().all(|instance| instance.size > 0);
-    let idle = |all: u32, used: u32| all.checked_sub(used).filter(|_| known);
-    Mig {
+    let mut mig = Mig {
         enabled: mode.on,
         pending: mode.pending,
-        idle_compute_slices: idle(
-            gpu.compute_slices(),
-            usable()
-                .flat_map(|it| &it.parts)
-                .map(|part| part.slices)
-                .sum(),
-        ),
-        idle_memory_slices: idle(
-            gpu.memory_slices(),
-            usable().map(|instance| instance.size).sum(),
-        ),
+        idle_compute_slices: None,
+        idle_memory_slices: None,
+    };
+    if !mode.on || gpu.profiles.is_empty() {
+        return mig;
     }
+    let mut used_compute = 0;
+    let mut used_memory = 0;
+    for instance in &gpu.instances {
+        // CUDA cannot use a GPU instance that has no compute instance, so its slices are idle.
+        if instance.parts.is_empty() {
+            continue;
+        }
+        // The driver did not give this instance's placement.
+        if instance.size == 0 {
+            return mig;
+        }
+        used_compute += instance.parts.iter().map(|part| part.slices).sum::<u32>();
+        used_memory += instance.size;
+    }
+    mig.idle_compute_slices = gpu.compute_slices().checked_sub(used_compute);
+    mig.idle_memory_slices = gpu.memory_slices().checked_sub(used_memory);
+    mig
 }

@@ -1,99 +1,182 @@
-//! Whether each class meets its SLO, and if not, why.
+//! Whether each class meets its latency SLO, and if not, the likely cause.
+//!
+//! The latency is the one that `tune` last read. Without one, the class's wait in the GPU queue
+//! stands in. A symptom is anything that could explain a miss, and the largest is named.
 
+use super::report::{Link, Pressure, Status};
+use super::{pressure, rdma};
 use crate::policy::Policy;
 use crate::policy::workloads::Workloads;
 use crate::queue::long_work::LongWork;
 use crate::queue::shares::Shares;
 use crate::reconcile::weights;
-use crate::status::Status;
-use crate::status::neighbours::{self, Signs};
-use crate::store::Store;
-use crate::store::tuned;
+use crate::store::{Store, tuned};
 
-impl Status {
-    pub(super) fn add_latency(
-        &mut self,
-        store: &Store,
-        policy: &Policy,
-        workloads: &Workloads,
-        earlier: &Self,
-    ) {
-        let memory = store.tuned().unwrap_or_default();
-        let fabric_congested = neighbours::congested(&earlier.rdma, &self.rdma);
-        for ((name, class), pressure) in self
-            .classes
-            .iter_mut()
-            .zip(neighbours::pressures(policy, workloads))
-        {
-            class.pressure = pressure;
-            let (Some(slo), last) = (
-                class.latency_slo_ms,
-                memory.recent(name, weights::unix_millis()),
-            ) else {
-                continue;
-            };
-            self.warnings.extend(long_work(&self.gpu_shares, name, slo));
-            class.latency_ms = last.and_then(|it| it.latency).map(|seconds| seconds * 1e3);
-            class.saturated = last.map(|it| it.saturated);
-            self.warnings.extend(
-                last.filter(|it| it.saturated)
-                    .map(|it| tuned::too_small(name, it.to)),
-            );
+/// A symptom that is only present or absent counts as this part of the SLO.
+const SIZE_IF_PRESENT: f64 = 0.25;
+/// A symptom under this part of the SLO explains nothing.
+const SMALLEST_CAUSE: f64 = 0.1;
 
-            let delays = self
-                .gpu_shares
-                .iter()
-                .filter_map(|device| device.classes.get(name)?.delay_p99_ms);
-            let backlogs = self.links.iter().filter_map(|link| link.classes.get(name));
-            let backlogs = backlogs.map(|it| {
-                it.backlog_bytes as f64 * 8e3
-                    / it.throughput_bps.unwrap_or(0).max(it.rate_bps).max(1) as f64
-            });
-            let [before, after] = [&earlier.links, &self.links].map(|all| {
-                all.iter()
-                    .filter_map(|it| Some(it.classes.get(name)?.drops))
-                    .sum::<u64>()
-            });
-            let gpu_delay = delays.fold(0.0, f64::max) / slo;
-            let network_delay = backlogs.sum::<f64>() / slo;
-            if class
-                .latency_ms
-                .map_or(gpu_delay > 1.0, |latency| latency > slo)
-            {
-                let cause = Signs {
-                    gpu_delay,
-                    network_delay,
-                    dropping: after > before,
-                    fabric_congested,
-                    pressure,
-                }
-                .likely_cause();
-                self.warnings.push(format!(
-                    "class {name} misses its SLO of {slo} ms; likely cause: {cause}"
-                ));
-                class.likely_cause = Some(cause);
+pub fn add(
+    status: &mut Status,
+    store: &Store,
+    policy: &Policy,
+    workloads: &Workloads,
+    earlier: &Status,
+) {
+    let history = store.tuned().unwrap_or_default();
+    let fabric_congested = rdma::congested(&earlier.rdma, &status.rdma);
+    for (index, settings) in policy.classes.iter().enumerate() {
+        let name = &settings.name;
+        let class = &mut status.classes[index];
+        class.pressure = pressure::of_class(index, workloads);
+        let Some(slo_ms) = class.latency_slo_ms else {
+            continue;
+        };
+        if let Some(long_work) = long_work(&status.gpu_shares, name, slo_ms) {
+            status.warnings.push(long_work.to_string());
+        }
+        if let Some(decision) = history.recent(name, weights::unix_millis()) {
+            class.latency_ms = decision.latency.map(|seconds| seconds * 1e3);
+            class.saturated = Some(decision.saturated);
+            if decision.saturated {
+                status.warnings.push(tuned::too_small(name, decision.to));
             }
+        }
+
+        let symptoms = Symptoms {
+            gpu_delay: gpu_delay_ms(&status.gpu_shares, name) / slo_ms,
+            network_delay: backlog_ms(&status.links, name) / slo_ms,
+            dropping: drops(&status.links, name) > drops(&earlier.links, name),
+            fabric_congested,
+            pressure: class.pressure,
+        };
+        let misses_slo = match class.latency_ms {
+            Some(latency_ms) => latency_ms > slo_ms,
+            None => symptoms.gpu_delay > 1.0,
+        };
+        if misses_slo {
+            let cause = symptoms.likely_cause();
+            class.likely_cause = Some(cause);
+            status.warnings.push(format!(
+                "class {name} misses its SLO of {slo_ms} ms; likely cause: {cause}"
+            ));
         }
     }
 }
 
-/// Warns of the longest work that another class has run on a device that this one may use.
-fn long_work(devices: &[Shares], delayed_class: &str, slo_ms: f64) -> Option<String> {
-    let shared = devices
+/// Returns the class's p99 wait on the device where it waits longest.
+fn gpu_delay_ms(devices: &[Shares], class: &str) -> f64 {
+    devices
         .iter()
-        .filter(|device| device.classes.contains_key(delayed_class));
-    let others = shared
+        .filter_map(|device| device.classes.get(class)?.delay_p99_ms)
+        .fold(0.0, f64::max)
+}
+
+/// Returns the time that the class's queued packets will take to leave, over all links.
+fn backlog_ms(links: &[Link], class: &str) -> f64 {
+    let mut total = 0.0;
+    for figures in links.iter().filter_map(|link| link.classes.get(class)) {
+        let throughput_bps = figures.throughput_bps.unwrap_or(0);
+        let drain_bps = throughput_bps.max(figures.rate_bps).max(1);
+        total += figures.backlog_bytes as f64 * 8e3 / drain_bps as f64;
+    }
+    total
+}
+
+fn drops(links: &[Link], class: &str) -> u64 {
+    let figures = links.iter().filter_map(|link| link.classes.get(class));
+    figures.map(|figures| figures.drops).sum()
+}
+
+/// Finds the longest work that another class has run on a device that this one may use, if that
+/// is longer than the SLO.
+fn long_work<'a>(
+    devices: &'a [Shares],
+    delayed_class: &'a str,
+    slo_ms: f64,
+) -> Option<LongWork<'a>> {
+    let (class, longest_ms) = devices
+        .iter()
+        .filter(|device| device.classes.contains_key(delayed_class))
         .flat_map(|device| &device.classes)
-        .filter(|(class, _)| *class != delayed_class);
-    let lengths = others.filter_map(|(class, share)| Some((class, share.longest_ms?)));
-    let (class, longest_ms) = lengths.max_by(|a, b| a.1.total_cmp(&b.1))?;
-    (longest_ms > slo_ms).then(|| {
-        LongWork {
-            class,
-            longest_ms,
-            delayed_class,
-            slo_ms,
-        }
-        .to_string()
+        .filter(|(class, _)| *class != delayed_class)
+        .filter_map(|(class, share)| Some((class, share.longest_ms?)))
+        .max_by(|(_, a), (_, b)| a.total_cmp(b))?;
+    if longest_ms <= slo_ms {
+        return None;
+    }
+    Some(LongWork {
+        class,
+        longest_ms,
+        delayed_class,
+        slo_ms,
     })
+}
+
+/// The delays are parts of the SLO.
+#[derive(Clone, Copy, Debug, Default)]
+struct Symptoms {
+    gpu_delay: f64,
+    network_delay: f64,
+    dropping: bool,
+    fabric_congested: bool,
+    pressure: Pressure,
+}
+
+impl Symptoms {
+    fn likely_cause(&self) -> &'static str {
+        let size = |present: bool| if present { SIZE_IF_PRESENT } else { 0.0 };
+        let suspects = [
+            ("GPU queue", self.gpu_delay),
+            ("network", self.network_delay.max(size(self.dropping))),
+            ("fabric", size(self.fabric_congested)),
+            ("CPU", self.pressure.cpu.unwrap_or(0.0)),
+            ("storage", self.pressure.io.unwrap_or(0.0)),
+        ];
+        let mut cause = "unknown";
+        let mut largest = SMALLEST_CAUSE;
+        for (name, size) in suspects {
+            if size >= largest {
+                cause = name;
+                largest = size;
+            }
+        }
+        cause
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_largest_symptom_is_named_and_small_ones_are_not() {
+        let quiet = Symptoms {
+            gpu_delay: 0.05,
+            ..Symptoms::default()
+        };
+        let dropping_with = |cpu, io| Symptoms {
+            pressure: Pressure {
+                cpu: Some(cpu),
+                io: Some(io),
+            },
+            dropping: true,
+            ..quiet
+        };
+        let queued = Symptoms {
+            gpu_delay: 2.0,
+            ..dropping_with(0.9, 0.0)
+        };
+        let congested = Symptoms {
+            fabric_congested: true,
+            ..quiet
+        };
+        assert_eq!(quiet.likely_cause(), "unknown");
+        assert_eq!(queued.likely_cause(), "GPU queue");
+        assert_eq!(congested.likely_cause(), "fabric");
+        assert_eq!(dropping_with(0.0, 0.0).likely_cause(), "network");
+        assert_eq!(dropping_with(0.6, 0.3).likely_cause(), "CPU");
+        assert_eq!(dropping_with(0.3, 0.6).likely_cause(), "storage");
+    }
 }

@@ -1,110 +1,117 @@
-//! Each class's readings, from Prometheus or from JSON.
+//! Each class's readings, from Prometheus or from the JSON of `--input`.
+//!
+//! A reading is a latency and, for a class that aims at a ratio, its requests and the training
+//! steps. A figure that is missing or stale is an error, never a guess.
 
-use super::controller::{Reading, smooth};
+use super::controller::Reading;
 use super::prometheus::Prometheus;
+use super::samples::{self, Sample};
+use crate::policy::Source;
 use crate::policy::tuning::{Settings, Tuning};
-use anyhow::{Context, Result, anyhow, ensure};
+use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 use std::path::Path;
+use std::time::Duration;
+use tracing::debug;
 
 /// A file that its writer has stopped refreshing would steer the weight to a bound.
-const STALE_SECONDS: u64 = 15 * 60;
+const STALE_AFTER: Duration = Duration::from_mins(15);
 
 pub enum Input {
-    /// With the node's name, escaped for PromQL.
-    Prometheus(Prometheus, String),
+    Prometheus {
+        server: Prometheus,
+        /// The node's name, escaped for PromQL.
+        node: String,
+    },
     Json(Value),
-}
-
-fn number(value: &Value) -> Result<f64> {
-    let number = if value.is_null() {
-        Some(f64::NAN)
-    } else {
-        value.as_f64().or_else(|| value.as_str()?.parse().ok())
-    };
-    let number = number.with_context(|| format!("{:.40} is not a number", value.to_string()))?;
-    ensure!(
-        number.is_nan() || (0.0..f64::INFINITY).contains(&number),
-        "{number} is not a possible reading"
-    );
-    Ok(number)
-}
-
-/// A number, or a list of times and numbers.
-pub(super) fn samples(value: &Value) -> Result<Vec<(f64, f64)>> {
-    let Some(pairs) = value.as_array() else {
-        return Ok(vec![(0.0, number(value)?)]);
-    };
-    ensure!(!pairs.is_empty(), "it is empty");
-    let pair = |pair: &Value| {
-        Ok((
-            pair[0].as_f64().context("a sample is [seconds, value]")?,
-            number(pair.get(1).context("a sample has no value")?)?,
-        ))
-    };
-    let mut samples = pairs.iter().map(pair).collect::<Result<Vec<_>>>()?;
-    samples.sort_by(|a, b| a.0.total_cmp(&b.0));
-    Ok(samples)
 }
 
 impl Input {
     pub fn open(file: Option<&Path>, settings: &Settings, node: &str) -> Result<Self> {
-        let node = node.replace('\\', "\\\\").replace('"', "\\\"");
-        let Some(path) = file else {
-            return Ok(Self::Prometheus(Prometheus::new(settings)?, node));
-        };
-        let source = crate::policy::Source::read(path)
-            .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
-        let age = std::fs::metadata(path)
-            .ok()
-            .filter(|it| it.is_file())
-            .and_then(|it| it.modified().ok()?.elapsed().ok());
-        ensure!(
-            age.is_none_or(|age| age.as_secs() < STALE_SECONDS),
-            "{} is over 15 minutes old",
-            path.display()
-        );
-        serde_json::from_str(source.text.trim_start_matches('\u{feff}'))
-            .map(Self::Json)
-            .context(source.name)
+        match file {
+            Some(path) => Ok(Self::Json(read_json(path)?)),
+            None => Ok(Self::Prometheus {
+                server: Prometheus::new(settings)?,
+                node: node.replace('\\', "\\\\").replace('"', "\\\""),
+            }),
+        }
     }
 
+    /// `now` is in Unix milliseconds.
     pub fn read(&self, class: &str, tuning: &Tuning, now: u64) -> Result<Reading> {
-        let one = |name: &str, query: &Option<String>| {
-            let samples = match self {
-                Self::Prometheus(server, node) => query
-                    .as_ref()
-                    .with_context(|| format!("the class has no `tune.{name}_query`"))
-                    .and_then(|query| server.samples(&query.replace("${node}", node), now)),
-                Self::Json(all) => all[class]
-                    .get(name)
-                    .context("the input does not have it")
-                    .and_then(samples),
-            };
-            samples
-                .map(|samples| smooth(&samples))
-                .with_context(|| format!("the {name} of class {class}"))
+        let smoothed = |figure: &str, query: &Option<String>| -> Result<Option<f64>> {
+            let series = self
+                .series(class, figure, query.as_deref(), now)
+                .with_context(|| format!("the {figure} of class {class}"))?;
+            let value = samples::smooth(&series);
+            debug!(
+                class,
+                figure,
+                samples = series.len(),
+                value,
+                "read a figure"
+            );
+            Ok(value)
         };
-        let latency = one("latency", &tuning.latency_query)?;
-        if tuning.ratio.is_none() {
-            return Ok(Reading {
-                latency,
-                ..Reading::default()
-            });
+        let mut reading = Reading {
+            latency: smoothed("latency", &tuning.latency_query)?,
+            ..Reading::default()
+        };
+        if tuning.ratio.is_some() {
+            reading.requests = smoothed("requests", &tuning.requests_query)?;
+            reading.steps = smoothed("steps", &tuning.steps_query)?;
         }
-        Ok(Reading {
-            latency,
-            requests: one("requests", &tuning.requests_query)?,
-            steps: one("steps", &tuning.steps_query)?,
-        })
+        Ok(reading)
+    }
+
+    fn series(
+        &self,
+        class: &str,
+        figure: &str,
+        query: Option<&str>,
+        now: u64,
+    ) -> Result<Vec<Sample>> {
+        match self {
+            Self::Prometheus { server, node } => {
+                let Some(query) = query else {
+                    bail!("the class has no `tune.{figure}_query`");
+                };
+                server.samples(&query.replace("${node}", node), now)
+            }
+            Self::Json(document) => {
+                let series = document[class].get(figure);
+                samples::parse(series.context("the input does not have it")?)
+            }
+        }
     }
 }
 
+fn read_json(path: &Path) -> Result<Value> {
+    let source = Source::read(path)
+        .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
+    if age(path).is_some_and(|age| age >= STALE_AFTER) {
+        bail!("{} is over 15 minutes old", path.display());
+    }
+    let text = source.text.trim_start_matches('\u{feff}');
+    serde_json::from_str(text).context(source.name)
+}
+
+/// Only a regular file has an age. A pipe is always fresh.
+fn age(path: &Path) -> Option<Duration> {
+    let metadata = std::fs::metadata(path).ok()?;
+    if !metadata.is_file() {
+        return None;
+    }
+    metadata.modified().ok()?.elapsed().ok()
+}
+
+/// Returns `NODE_NAME`, or else the host's name.
 pub fn node_name() -> String {
-    let host = || {
-        nix::sys::utsname::uname()
-            .map(|it| it.nodename().to_string_lossy().into_owned())
-            .unwrap_or_default()
-    };
-    std::env::var("NODE_NAME").unwrap_or_else(|_| host())
+    if let Ok(name) = std::env::var("NODE_NAME") {
+        return name;
+    }
+    match nix::sys::utsname::uname() {
+        Ok(host) => host.nodename().to_string_lossy().into_owned(),
+        Err(_) => String::new(),
+    }
 }

@@ -1,9 +1,13 @@
-use super::controller::{Aim, Reading, effective_throughput, smooth, step};
+//! The controller by itself, and in a closed loop with the simulator.
+
+use super::controller::{Reading, Setpoint, effective_throughput, step};
+use super::samples::smooth;
 use crate::experiment::simulate::{Model, run};
 use crate::experiment::{Class, Scheduler, Workload, arrivals};
 use crate::policy::tuning::Tuning;
 use crate::sched::{MICROSECOND, MILLISECOND, SECOND};
 use proptest::prelude::*;
+use std::cmp::Ordering::{Equal, Greater, Less};
 use std::collections::HashMap;
 
 const SLO: f64 = 0.08;
@@ -16,7 +20,7 @@ static TUNING: Tuning = Tuning {
     requests_query: None,
     steps_query: None,
 };
-static AIM: Aim = Aim {
+static SETPOINT: Setpoint = Setpoint {
     tuning: &TUNING,
     slo: SLO,
     max_step: 0.2,
@@ -29,8 +33,12 @@ fn at(latency: f64) -> Reading {
     }
 }
 
-/// The p99 in seconds and training's share, beside a training weight of 100. Nearby cases share one simulation.
-fn plant(known: &mut HashMap<(u64, u64), (f64, f64)>, rate: f64, weight: u64) -> (f64, f64) {
+/// The simulator's results so far, by rate and by the weight's notch on a logarithmic scale.
+type Simulations = HashMap<(u64, u64), (f64, f64)>;
+
+/// Returns the p99 in seconds and training's share, beside a training weight of 100. Nearby cases
+/// share one simulation.
+fn plant(known: &mut Simulations, rate: f64, weight: u64) -> (f64, f64) {
     let rate = (rate / 5.0).round() as u64 * 5;
     let notch = ((weight as f64).ln() * 20.0).round() as u64;
     *known.entry((rate, notch)).or_insert_with(|| {
@@ -68,6 +76,61 @@ fn plant(known: &mut HashMap<(u64, u64), (f64, f64)>, rate: f64, weight: u64) ->
     })
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Rule {
+    Static,
+    /// The weight goes up by a fifth when the SLO is missed, and otherwise down by a fifth.
+    Plain,
+    Controller,
+}
+
+#[derive(Debug)]
+struct Score {
+    minutes_missed: usize,
+    reversals: usize,
+}
+
+/// Follows `demand`, a rate for each five minutes, with readings that are off by up to `noise`.
+fn run_loop(known: &mut Simulations, rule: Rule, demand: &[f64], noise: f64) -> Score {
+    let mut weight = 100;
+    let mut errors = [0.0; 2];
+    let mut random = fastrand::Rng::with_seed(1);
+    let mut minutes_missed = 0;
+    let mut trained = 0.0;
+    let mut moves = Vec::new();
+    for rate in demand {
+        let (p99, share) = plant(known, *rate, weight);
+        if p99 > SLO {
+            minutes_missed += 5;
+        }
+        trained += share / (1.0 - rate * 0.004);
+        let seen = p99 * (1.0 + noise * (2.0 * random.f64() - 1.0));
+        let next = match rule {
+            Rule::Static => weight,
+            Rule::Plain => {
+                let factor = if seen > SLO { 1.2 } else { 0.8 };
+                ((weight as f64 * factor).round() as u64).clamp(20, 1000)
+            }
+            Rule::Controller => {
+                let step = step(SETPOINT, weight, errors, at(seen));
+                errors = [step.error, errors[0]];
+                step.weight
+            }
+        };
+        if next != weight {
+            moves.push(next.cmp(&weight));
+        }
+        weight = next;
+    }
+    let score = Score {
+        minutes_missed,
+        reversals: moves.windows(2).filter(|pair| pair[0] != pair[1]).count(),
+    };
+    let kept = 100.0 * trained / demand.len() as f64;
+    println!("  {rule:?}: {score:?}, {kept:.0}% of the time left to training");
+    score
+}
+
 #[test]
 fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals() {
     let day: Vec<f64> = (0..288)
@@ -88,38 +151,13 @@ fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals(
         ("step", &jump, 0.0),
         ("noisy day", &day, 0.3),
     ] {
-        let [_, plain, ours] = ["static", "plain", "gpuwfq"].map(|rule| {
-            let mut weight = 100;
-            let mut errors = [0.0; 2];
-            let mut random = fastrand::Rng::with_seed(1);
-            let mut missed = 0;
-            let mut trained = 0.0;
-            let mut moves = Vec::new();
-            for rate in demand {
-                let (p99, share) = plant(&mut known, *rate, weight);
-                (missed, trained) = (missed + 5 * usize::from(p99 > SLO), trained + share / (1.0 - rate * 0.004));
-                let seen = p99 * (1.0 + noise * (2.0 * random.f64() - 1.0));
-                let next = match rule {
-                    "static" => weight,
-                    "plain" => ((weight as f64 * if seen > SLO { 1.2 } else { 0.8 }).round() as u64).clamp(20, 1000),
-                    _ => {
-                        let step = step(AIM, weight, errors, at(seen));
-                        errors = [step.error, errors[0]];
-                        step.weight
-                    }
-                };
-                moves.extend((next != weight).then_some(next > weight));
-                weight = next;
-            }
-            let reversals = moves.windows(2).filter(|pair| pair[0] != pair[1]).count();
-            let kept = 100.0 * trained / demand.len() as f64;
-            println!("{name}, {rule}: {missed} minutes missed, {kept:.0}% of the time left to training, {reversals} reversals");
-            (missed, reversals)
-        });
-        assert!(
-            ours.0 <= plain.0 && 2 * ours.1 <= plain.1,
-            "{name}: {ours:?} against {plain:?}"
-        );
+        println!("{name}:");
+        // This one is only printed, for the table in docs/tuning.md.
+        run_loop(&mut known, Rule::Static, demand, noise);
+        let plain = run_loop(&mut known, Rule::Plain, demand, noise);
+        let ours = run_loop(&mut known, Rule::Controller, demand, noise);
+        assert!(ours.minutes_missed <= plain.minutes_missed, "{name}");
+        assert!(2 * ours.reversals <= plain.reversals, "{name}");
     }
 }
 
@@ -140,47 +178,41 @@ fn a_ratio_counts_only_the_requests_that_were_worth_serving() {
         ratio: Some(20.0),
         ..TUNING.clone()
     };
-    let moved = |(latency, steps)| {
+    let setpoint = Setpoint {
+        tuning: &tuning,
+        ..SETPOINT
+    };
+    for (latency, steps, direction) in [
+        (0.01, 5.0, Equal),
+        (0.01, 10.0, Greater),
+        (0.01, 2.0, Less),
+        (0.12, 5.0, Greater),
+        (1.0, 5.0, Greater),
+        (0.01, 0.0, Equal),
+    ] {
         let reading = Reading {
             latency: Some(latency),
             requests: Some(100.0),
             steps: Some(steps),
         };
-        step(
-            Aim {
-                tuning: &tuning,
-                ..AIM
-            },
-            100,
-            [0.0; 2],
-            reading,
-        )
-        .weight
-        .cmp(&100) as i8
-    };
-    assert_eq!(
-        [
-            (0.01, 5.0),
-            (0.01, 10.0),
-            (0.01, 2.0),
-            (0.12, 5.0),
-            (1.0, 5.0),
-            (0.01, 0.0)
-        ]
-        .map(moved),
-        [0, 1, -1, 1, 1, 0]
-    );
+        let weight = step(setpoint, 100, [0.0; 2], reading).weight;
+        assert_eq!(weight.cmp(&100), direction, "{reading:?}");
+    }
 }
 
 #[test]
 fn a_long_time_at_the_maximum_winds_nothing_up() {
-    assert!(step(AIM, 1000, [1.0, 1.0], at(0.01)).weight < 1000);
+    assert!(step(SETPOINT, 1000, [1.0, 1.0], at(0.01)).weight < 1000);
 }
 
 proptest! {
     #[test]
-    fn a_step_is_bounded_and_goes_the_right_way(weight in 20..=1000u64, latency in 0.0..1.0, earlier in [prop::num::f64::ANY; 2]) {
-        let next = step(AIM, weight, earlier, at(latency)).weight;
+    fn a_step_is_bounded_and_goes_the_right_way(
+        weight in 20..=1000u64,
+        latency in 0.0..1.0,
+        earlier in [prop::num::f64::ANY; 2],
+    ) {
+        let next = step(SETPOINT, weight, earlier, at(latency)).weight;
         prop_assert!((20..=1000).contains(&next) && next.abs_diff(weight) <= weight / 5);
         prop_assert!(latency <= SLO || next > weight || weight == 1000);
         prop_assert!(latency >= 0.49 * SLO || next < weight || weight == 20);

@@ -20,6 +20,7 @@ mod gpu_status;
 mod import;
 mod jobs;
 mod kubernetes;
+mod logging;
 mod marker;
 mod mig;
 mod mig_faults;

@@ -1,0 +1,40 @@
+//! What the agent is given, and the events that it gives back.
+
+use crate::reconcile::Disruption;
+use crate::reconcile::plan::Change;
+use serde::Serialize;
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9746";
+
+pub struct Options {
+    pub policy: Option<PathBuf>,
+    /// What applying `policy` may disrupt. Repairing drift never may.
+    pub allowed: Vec<Disruption>,
+    pub node_name: Option<String>,
+    pub listen: Option<SocketAddr>,
+    pub tune_every: Option<Duration>,
+    /// Any of the agent's threads may call this.
+    pub on_event: Box<dyn Fn(&Event) + Send + Sync>,
+}
+
+/// The variants and fields are those of the documents that `agent --json` prints.
+#[derive(Serialize)]
+#[serde(tag = "event", rename_all = "lowercase")]
+pub enum Event<'a> {
+    Listening {
+        address: SocketAddr,
+    },
+    Changed {
+        changes: &'a [Change],
+    },
+    Warning {
+        message: &'a str,
+    },
+    /// The warning with this message no longer holds.
+    Cleared {
+        message: &'a str,
+    },
+}

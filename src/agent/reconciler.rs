@@ -1,0 +1,172 @@
+//! One pass of the agent over the node, and when the next is due.
+//!
+//! A pass watches the folders where cgroups may appear, stores the pods, and has `reconcile`
+//! repair any drift in the network and the marker. The GPUs are left to `periodic`. A pass is due
+//! at least once in each heartbeat period, so an event that is lost only delays a repair.
+
+use super::shared::{Part, Shared};
+use super::singleton::Role;
+use super::wakeups::{Causes, Wakeups};
+use crate::policy::pods::Pod;
+use crate::policy::{Policy, cgroups, kubelet};
+use crate::reconcile::{self, Outcome, Target, weights};
+use crate::store::heartbeat;
+use anyhow::Result;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+use std::time::{Duration, Instant};
+use tracing::debug;
+
+/// Attaching by tcx raises no event, and a CNI does it soon after making a veth.
+const RECHECK_LINKS_AFTER: Duration = Duration::from_secs(1);
+const INITIAL_BACKOFF: Duration = Duration::from_millis(25);
+const SHORTEST_PAUSE: Duration = Duration::from_millis(6);
+const LONGEST_PAUSE: Duration = Duration::from_secs(1);
+
+pub struct Reconciler<'a> {
+    shared: &'a Shared,
+    role: Role,
+    /// What `pods.json` holds.
+    saved_pods: Vec<Pod>,
+    /// When to make a pass even if nothing happens.
+    due: Instant,
+    /// This doubles with each failure in a row.
+    backoff: Duration,
+}
+
+impl<'a> Reconciler<'a> {
+    pub fn new(shared: &'a Shared, role: Role, saved_pods: Vec<Pod>) -> Self {
+        Self {
+            shared,
+            role,
+            saved_pods,
+            due: Instant::now(),
+            backoff: INITIAL_BACKOFF,
+        }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.due
+    }
+
+    /// Makes a pass, and returns how long to leave the node alone afterwards. `began` is when the
+    /// agent woke.
+    pub fn pass(&mut self, wakeups: &mut Wakeups, causes: &Causes, began: Instant) -> Duration {
+        self.due = Instant::now() + heartbeat::PERIOD;
+        if causes.links {
+            self.due_within(RECHECK_LINKS_AFTER);
+        }
+        // This is read first, so that the heartbeat never claims pods that the pass did not see.
+        let kubernetes = match self.role {
+            Role::InCluster => Some(self.shared.pods().is_current()),
+            Role::Standalone => None,
+        };
+        let result = self.reconcile(wakeups);
+        let failed = result.is_err();
+        self.report(result);
+        self.shared.update_heartbeat(kubernetes);
+
+        if failed {
+            // Undoing a failed change raises events of its own, which must not start it again.
+            self.due = Instant::now();
+            self.backoff = (self.backoff * 2).min(heartbeat::PERIOD);
+            debug!(backoff = ?self.backoff, "the pass failed");
+            return self.backoff;
+        }
+        self.backoff = INITIAL_BACKOFF;
+        // Pausing as long as we worked batches a burst of events, and lets commands have the lock.
+        began.elapsed().clamp(SHORTEST_PAUSE, LONGEST_PAUSE)
+    }
+
+    fn due_within(&mut self, time: Duration) {
+        self.due = self.due.min(Instant::now() + time.min(heartbeat::PERIOD));
+    }
+
+    fn report(&self, result: Result<Outcome>) {
+        let shared = self.shared;
+        match result {
+            Ok(outcome) => {
+                shared.report_changes(&outcome);
+                // The warnings start with the obstacles.
+                let warnings = outcome.warnings.into_iter().skip(outcome.obstacles.len());
+                shared.set_problems(Part::Warnings, warnings.collect());
+                shared.set_problems(Part::Node, outcome.obstacles);
+            }
+            Err(error) => shared.set_problems(Part::Node, vec![format!("{error:#}")]),
+        }
+    }
+
+    fn reconcile(&mut self, wakeups: &mut Wakeups) -> Result<Outcome> {
+        let store = &self.shared.store;
+        let state = store.state()?;
+        let boot = store.boot()?;
+        let folders = self.cgroup_folders(state.policy()?.as_ref())?;
+        self.watch(wakeups, &folders);
+        self.save_pods()?;
+        let outcome = reconcile::change(store, Target::Mend { gpus: false }, &[])?;
+
+        // The end of a timed weight, or of the time to confirm an apply, raises no event.
+        for weight in state.overrides.values() {
+            if let Some(until) = weight.until
+                && let Some(left_ms) = until.checked_sub(weights::unix_millis())
+            {
+                self.due_within(Duration::from_millis(left_ms));
+            }
+        }
+        if let Some(pending) = state.pending {
+            let time_left = pending.time_left(&boot);
+            if !time_left.is_zero() {
+                self.due_within(time_left);
+            }
+        }
+        Ok(outcome)
+    }
+
+    /// Lists the folders in which a cgroup that matters may appear or disappear. In a cluster, it
+    /// also notes which pods have a cgroup.
+    fn cgroup_folders(&self, policy: Option<&Policy>) -> Result<BTreeSet<PathBuf>> {
+        let mut folders = BTreeSet::new();
+        let Ok(root) = cgroups::root() else {
+            return Ok(folders);
+        };
+        if let Some(policy) = policy {
+            folders.extend(cgroups::nurseries(policy, &root));
+        }
+        for assignment in self.shared.store.assigned()?.cgroups {
+            if let Some(parent) = assignment.cgroup.parent() {
+                folders.insert(root.join(parent));
+            }
+        }
+        if self.role == Role::InCluster {
+            let tree = kubelet::Tree::read(&root);
+            self.shared.pods().note_cgroups(&tree);
+            folders.extend(tree.searched);
+        }
+        Ok(folders)
+    }
+
+    fn watch(&mut self, wakeups: &mut Wakeups, folders: &BTreeSet<PathBuf>) {
+        match wakeups.watch_cgroups(folders) {
+            Ok(new_watches) => {
+                // What appeared in a folder just before it was watched raised no event.
+                if new_watches > 0 {
+                    self.due = Instant::now();
+                }
+                self.shared.clear_problems(Part::Watches);
+            }
+            Err(error) => {
+                let problem = format!("{error:#}");
+                self.shared.set_problems(Part::Watches, vec![problem]);
+            }
+        }
+    }
+
+    fn save_pods(&mut self) -> Result<()> {
+        let pods = self.shared.pods().all().to_vec();
+        if pods != self.saved_pods {
+            self.shared.store.save_pods(&pods)?;
+            self.saved_pods = pods;
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,47 @@
+//! Arguments and value parsers that several commands share.
+//!
+//! A parser's error is the remedy alone, since clap names the argument and the value.
+
+use super::exit::Usage;
+use crate::policy::{Policy, units};
+use crate::reconcile::Disruption;
+use crate::store::Store;
+use anyhow::{Context, Result};
+use std::time::Duration;
+
+const YEAR: Duration = Duration::from_hours(366 * 24);
+
+#[derive(clap::Args)]
+pub struct Disruptive {
+    /// Allow changes that cannot be undone
+    #[arg(long, value_name = "WHAT", value_delimiter = ',')]
+    pub disruptive: Vec<Disruption>,
+}
+
+/// Parses a time that is more than zero.
+pub fn duration(text: &str) -> Result<Duration, String> {
+    units::duration(text).map_err(|fault| fault.remedy)
+}
+
+pub fn duration_up_to_a_year(text: &str) -> Result<Duration, String> {
+    at_most(duration(text)?, YEAR, "a year")
+}
+
+pub fn at_most(time: Duration, limit: Duration, in_words: &str) -> Result<Duration, String> {
+    if time > limit {
+        return Err(format!("write at most {in_words}"));
+    }
+    Ok(time)
+}
+
+pub fn applied_policy(store: &Store) -> Result<Policy> {
+    store.state()?.policy()?.context("no policy is applied")
+}
+
+/// Naming a class that the policy lacks is bad usage.
+pub fn check_class(policy: &Policy, name: &str) -> Result<(), Usage> {
+    match policy.class_named(name) {
+        Ok(_) => Ok(()),
+        Err(error) => Err(Usage(error.to_string())),
+    }
+}

@@ -1,0 +1,111 @@
+//! Starts the processes that finish a command's work after it has returned.
+//!
+//! A timer is gpuwfq itself, running a hidden command. It has a session of its own and none of our
+//! output, so a dropped connection neither ends it nor waits for it. It therefore has no log.
+//!
+//! The rollback and restore timers start before the change that they guard, so that no moment is
+//! unguarded. Each writes one byte to say that it is alive, and then waits for its standard input
+//! to close. That happens when the command that started it finishes or dies.
+
+use crate::store::Store;
+use anyhow::{Context, Result};
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{ChildStdin, Command, Stdio};
+use tracing::{debug, info};
+
+/// A timer that is alive, and sets to work when this is dropped.
+#[must_use]
+pub struct WaitingTimer {
+    _stdin: ChildStdin,
+}
+
+/// Starts the timer that rolls back an apply which is not confirmed.
+pub fn start_rollback() -> Result<WaitingTimer> {
+    start_waiting(&["confirm", "--timer"], "rollback timer")
+}
+
+/// Starts the timer that gives evicted processes their memory back.
+pub fn start_restore() -> Result<WaitingTimer> {
+    start_waiting(&["eviction", "timer"], "restore timer")
+}
+
+/// Starts a timer that lasts until no timed weight is left, unless there is none. If it dies, the
+/// next change does its work.
+pub fn start_weight_expiry(store: &Store) -> io::Result<()> {
+    if next_weight_expiry(store).is_none() {
+        return Ok(());
+    }
+    let timer = detach(own_command()).args(["weight", "expire"]).spawn()?;
+    info!(pid = timer.id(), "started the timer for timed weights");
+    Ok(())
+}
+
+/// Returns when the first timed weight ends, in Unix milliseconds.
+pub fn next_weight_expiry(store: &Store) -> Option<u64> {
+    let state = store.state().ok()?;
+    let runtime_weights = state.overrides.values();
+    runtime_weights.filter_map(|weight| weight.until).min()
+}
+
+/// A waiting timer's first step. It returns when the command that started it has finished or died.
+pub fn wait_for_parent() -> io::Result<()> {
+    io::stdout().write_all(b"\n")?;
+    io::copy(&mut io::stdin(), &mut io::sink())?;
+    Ok(())
+}
+
+fn start_waiting(arguments: &[&str], name: &str) -> Result<WaitingTimer> {
+    // systemd can end all that a login or a unit started, unless it is in a scope of its own.
+    if Path::new("/run/systemd/system").exists() {
+        match spawn_in_scope(arguments, name) {
+            Ok(timer) => return Ok(timer),
+            Err(error) => debug!(%error, "systemd gave the {name} no scope of its own"),
+        }
+    }
+    spawn(own_command(), arguments, name).with_context(|| format!("start the {name}"))
+}
+
+fn spawn_in_scope(arguments: &[&str], name: &str) -> Result<WaitingTimer> {
+    let mut command = Command::new("systemd-run");
+    command
+        .args(["--scope", "--quiet", "--collect", "--no-ask-password"])
+        .arg(format!("--description=gpuwfq {name}"))
+        .arg(std::env::current_exe()?);
+    spawn(command, arguments, name)
+}
+
+/// Returns once the timer has said that it is alive.
+fn spawn(command: Command, arguments: &[&str], name: &str) -> Result<WaitingTimer> {
+    let mut timer = detach(command)
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .spawn()?;
+    let mut stdout = timer.stdout.take().context("no pipe")?;
+    stdout.read_exact(&mut [0])?;
+    let stdin = timer.stdin.take().context("no pipe")?;
+    info!(pid = timer.id(), "started the {name}");
+    Ok(WaitingTimer { _stdin: stdin })
+}
+
+fn own_command() -> Command {
+    let mut command = Command::new("/proc/self/exe");
+    command.arg0("gpuwfq");
+    command
+}
+
+fn detach(mut command: Command) -> Command {
+    command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
+    let start_session = || {
+        nix::unistd::setsid()?;
+        Ok(())
+    };
+    // SAFETY: the closure makes one system call, which is safe after a fork.
+    unsafe { command.pre_exec(start_session) };
+    command
+}

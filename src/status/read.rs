@@ -1,0 +1,161 @@
+//! Builds the report from the stored state and the observed node.
+//!
+//! Drift is whatever applying the stored policy again would change, so a reading starts from the
+//! same plan as `apply`. Each step then adds its part, and its warnings in that order.
+
+use super::report::{AppliedPolicy, Status};
+use super::{classes, gpus, latency, links, mps, rdma};
+use crate::gpu::{host, partition};
+use crate::policy::Policy;
+use crate::queue::{holds, shares};
+use crate::reconcile::prepare::Prepared;
+use crate::reconcile::target::Target;
+use crate::store::{Store, evictions, heartbeat};
+use anyhow::Result;
+use std::time::Duration;
+use tracing::debug;
+
+/// The time between the two readings that give a rate.
+const SAMPLE: Duration = Duration::from_millis(250);
+/// An agent that has missed this many heartbeats counts as gone.
+const MISSED_HEARTBEATS: u32 = 3;
+
+/// Takes two readings, far enough apart for rates, and returns the second.
+pub fn measure(store: &Store) -> Result<Status> {
+    let first = read(store, None)?;
+    let has_rates =
+        !first.links.is_empty() || !first.gpu_shares.is_empty() || !first.rdma.is_empty();
+    if has_rates {
+        std::thread::sleep(SAMPLE);
+    }
+    read(store, Some(&first))
+}
+
+/// Takes one reading, with rates measured since `earlier`. A first reading is only for the next
+/// to measure from, so it leaves out the GPUs, which are slow to read.
+pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
+    let gpus = earlier.is_some();
+    let mut prepared = Prepared::new(store, Target::Current { gpus }, &[])?;
+    if let Some(policy) = &prepared.policy
+        && !policy.gpus.is_empty()
+    {
+        host::renumber(&mut prepared.seen.gpu, policy, &prepared.node.ledger);
+    }
+    let policy = prepared.policy.as_ref();
+
+    let mut status = Status::empty(prepared.observed_at);
+    status.rdma = rdma::ports();
+    add_drift(&mut status, &prepared);
+    add_agent(&mut status, store, policy);
+    add_applied_policy(&mut status, &prepared);
+    add_evictions(&mut status, store);
+    for what in prepared.unseen() {
+        status.warnings.push(format!(
+            "without root {what} cannot be read, so its figures and drift are left out"
+        ));
+    }
+
+    let mut partitions = Vec::new();
+    if let Some(policy) = policy {
+        partitions = partition::all(policy, &prepared.seen.gpu);
+        let earlier_shares = earlier.map_or(&[][..], |earlier| &earlier.gpu_shares);
+        status.gpu_shares = shares::read(store, policy, &partitions, earlier_shares);
+        classes::add(&mut status, store, policy, &prepared)?;
+        status.links = links::read(policy, &prepared);
+    }
+
+    if let Some(earlier) = earlier {
+        links::add_throughput(&mut status, earlier);
+        gpus::add(&mut status, store, &prepared, &partitions);
+        mps::add(&mut status, policy, &prepared.seen.gpu);
+        if let Some(policy) = policy {
+            latency::add(&mut status, store, policy, &prepared.workloads, earlier);
+        }
+    }
+    debug!(
+        drift = status.drift,
+        links = status.links.len(),
+        gpus = status.gpus.len(),
+        "read the node"
+    );
+    Ok(status)
+}
+
+fn add_drift(status: &mut Status, prepared: &Prepared) {
+    status.drift = !prepared.plan.steps.is_empty()
+        || !prepared.wanted.refusals.is_empty()
+        || prepared.queue_drift.is_some()
+        || prepared.next.is_some();
+
+    status.changes.extend(prepared.plan.changes());
+    status.changes.extend(prepared.queue_drift.clone());
+    if let Some((_, change)) = &prepared.next {
+        status.changes.push(change.clone());
+    }
+
+    for refusal in &prepared.wanted.refusals {
+        status.warnings.push(format!("{refusal:#}"));
+    }
+    status.warnings.extend_from_slice(&prepared.wanted.warnings);
+    if let Some(journal) = prepared.boot.unfinished(&prepared.state) {
+        status.warnings.push(format!(
+            "a change by process {} has not finished; if it died, run `apply` again or `restore`",
+            journal.pid
+        ));
+    }
+}
+
+fn add_agent(status: &mut Status, store: &Store, policy: Option<&Policy>) {
+    let mut watches_kubernetes = false;
+    // An agent that stops in good order leaves a heartbeat at time zero.
+    if let Ok(heartbeat) = store.heartbeat()
+        && heartbeat.at > 0
+        && heartbeat.age() < MISSED_HEARTBEATS * heartbeat::PERIOD
+    {
+        for problem in &heartbeat.report.problems {
+            if !status.warnings.contains(problem) {
+                status.warnings.push(format!("agent: {problem}"));
+            }
+        }
+        watches_kubernetes = heartbeat.report.kubernetes.is_some();
+        status.agent = Some(heartbeat.report);
+    }
+    if !watches_kubernetes && policy.is_some_and(Policy::classes_pods) {
+        let warning =
+            "no agent is watching Kubernetes, so changes to pods go unseen; start `gpuwfq agent`";
+        status.warnings.push(warning.into());
+    }
+}
+
+/// Adds the stored policy, and says if it waits to be confirmed or replaced one that was not.
+fn add_applied_policy(status: &mut Status, prepared: &Prepared) {
+    let state = &prepared.state;
+    if let Some(current) = &state.current {
+        status.policy = Some(AppliedPolicy {
+            name: current.source.name.clone(),
+            applied_at: current.applied_at.clone(),
+        });
+    }
+    if let Some(pending) = &state.pending {
+        let report = pending.report(&prepared.boot);
+        status.warnings.push(report.to_string());
+        status.pending = Some(report);
+    }
+    if let Some(rollback) = &state.lapse {
+        status.warnings.push(rollback.to_string());
+    }
+}
+
+fn add_evictions(status: &mut Status, store: &Store) {
+    match evictions::current(store) {
+        Ok(evicted) => status.evicted = evicted,
+        Err(error) => {
+            let warning = format!("evicted processes are left out: {error:#}");
+            status.warnings.push(warning);
+        }
+    }
+    for process in &status.evicted {
+        let is_held = holds::time_left(store, &process.class).is_some();
+        status.warnings.extend(process.warning(is_held));
+    }
+}

@@ -1,0 +1,292 @@
+//! The status report, as plain data.
+//!
+//! Field names are the JSON document's, so scripts depend on them: add fields, and never rename
+//! or remove one. A figure that is unavailable is `None`, never zero.
+
+use crate::gpu::meter::{Buses, Load};
+use crate::gpu::mps::Daemon;
+use crate::policy::Direction;
+use crate::policy::pods::Reason;
+use crate::queue::shares::Shares;
+use crate::reconcile::pending;
+use crate::reconcile::plan::Change;
+use crate::store::evictions::Evicted;
+use crate::store::heartbeat;
+use indexmap::IndexMap;
+use serde::Serialize;
+use std::net::IpAddr;
+use std::time::Instant;
+
+#[derive(Debug, Serialize)]
+pub struct Status {
+    pub policy: Option<AppliedPolicy>,
+    /// An apply that waits to be confirmed.
+    pub pending: Option<pending::Report>,
+    /// This is `None` unless an agent is running.
+    pub agent: Option<heartbeat::Report>,
+    pub drift: bool,
+    /// What `apply` of the stored policy would do.
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub weights: IndexMap<String, Weights>,
+    pub classes: IndexMap<String, Class>,
+    pub marker: Option<Marker>,
+    pub links: Vec<Link>,
+    pub gpus: Vec<Gpu>,
+    pub gpu_shares: Vec<Shares>,
+    /// Processes whose GPU memory `preempt --evict` took, whether or not the policy still has
+    /// their class.
+    pub evicted: Vec<Evicted>,
+    /// This is `None` on a node with no sign of MPS.
+    pub mps: Option<Mps>,
+    pub rdma: Vec<RdmaPort>,
+    /// When the link counters were read.
+    #[serde(skip)]
+    pub observed_at: Instant,
+}
+
+impl Status {
+    /// The report of a node that has nothing on it.
+    pub fn empty(observed_at: Instant) -> Self {
+        Self {
+            policy: None,
+            pending: None,
+            agent: None,
+            drift: false,
+            changes: Vec::new(),
+            warnings: Vec::new(),
+            weights: IndexMap::new(),
+            classes: IndexMap::new(),
+            marker: None,
+            links: Vec::new(),
+            gpus: Vec::new(),
+            gpu_shares: Vec::new(),
+            evicted: Vec::new(),
+            mps: None,
+            rdma: Vec::new(),
+            observed_at,
+        }
+    }
+}
+
+#[derive(Debug, Serialize)]
+pub struct AppliedPolicy {
+    pub name: String,
+    pub applied_at: String,
+}
+
+/// A class's weight. The optional fields describe a runtime weight, if it has one.
+#[derive(Debug, Serialize)]
+pub struct Weights {
+    pub policy: u64,
+    pub current: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_by: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub set_at: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub until: Option<String>,
+}
+
+#[derive(Debug, Default, Serialize)]
+pub struct Class {
+    pub default: bool,
+    pub dscp: Option<u8>,
+    #[serde(skip)]
+    pub dscp_name: Option<String>,
+    pub latency_slo_ms: Option<f64>,
+    pub marked: Option<Marked>,
+    /// This is `None` with no driver, and empty if no device is left for the class.
+    pub cuda_visible_devices: Option<String>,
+    /// What is left of a hold.
+    pub held_seconds: Option<f64>,
+    pub preemptions: u64,
+    /// The latency that `tune` lately read.
+    pub latency_ms: Option<f64>,
+    /// The class is at its maximum weight, and still over its SLO.
+    pub saturated: Option<bool>,
+    /// This is set only while the SLO is missed.
+    pub likely_cause: Option<&'static str>,
+    pub pressure: Pressure,
+    pub pods: Vec<Pod>,
+    /// Cgroups that `assign` put in the class.
+    pub assigned: Vec<String>,
+}
+
+/// The part of the last ten seconds, from 0 to 1, in which some task of the class's worst cgroup
+/// waited.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Pressure {
+    pub cpu: Option<f64>,
+    pub io: Option<f64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Pod {
+    pub namespace: String,
+    pub name: String,
+    pub by: Reason,
+    pub cgroup: Option<String>,
+    pub addresses: Vec<IpAddr>,
+}
+
+impl Pod {
+    /// What gave the pod its class, in the word that the JSON uses.
+    pub fn classed_by(&self) -> String {
+        format!("{:?}", self.by).to_lowercase()
+    }
+}
+
+/// Packets that a match rule gave to the class, over all links.
+#[derive(Debug, Serialize)]
+pub struct Marked {
+    pub egress: u64,
+    pub ingress: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Marker {
+    pub program_id: u32,
+    pub attach: &'static str,
+    pub hooks: usize,
+    pub cgroups: usize,
+}
+
+/// One direction of one shaped interface.
+#[derive(Debug, Serialize)]
+pub struct Link {
+    pub interface: String,
+    pub direction: Direction,
+    /// The device on which `tc` shows the tree.
+    pub device: String,
+    pub leaf: String,
+    pub rate_bps: u64,
+    pub unshaped_packets: u32,
+    pub classes: IndexMap<String, LinkClass>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct LinkClass {
+    pub classid: String,
+    pub rate_bps: u64,
+    pub ceil_bps: u64,
+    pub quantum: u32,
+    pub throughput_bps: Option<u64>,
+    pub bytes: u64,
+    pub packets: u64,
+    pub drops: u64,
+    pub ecn_marks: Option<u64>,
+    pub backlog_bytes: u64,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Gpu {
+    pub index: u32,
+    pub uuid: String,
+    pub name: String,
+    /// The classes that it is reserved for.
+    pub reserved: Vec<String>,
+    /// This is `None` on a GPU that has no MIG.
+    pub mig: Option<Mig>,
+    #[serde(flatten)]
+    pub load: Load,
+    #[serde(flatten)]
+    pub buses: Buses,
+    pub instances: Vec<Instance>,
+    /// Every process but the MPS servers.
+    pub processes: Vec<Process>,
+}
+
+/// A GPU's MIG mode. An idle slice is one that no MIG device can use.
+#[derive(Debug, Serialize)]
+pub struct Mig {
+    pub enabled: bool,
+    pub pending: bool,
+    pub idle_compute_slices: Option<u32>,
+    pub idle_memory_slices: Option<u32>,
+}
+
+/// A MIG device, or a GPU instance that has none. Devices of one instance share its memory and
+/// its activity figures.
+#[derive(Debug, Serialize)]
+pub struct Instance {
+    pub profile: String,
+    pub class: Option<String>,
+    pub uuid: Option<String>,
+    pub gpu_instance_id: u32,
+    pub compute_instance_id: Option<u32>,
+    pub start: Option<u32>,
+    pub size: Option<u32>,
+    pub made_by_gpuwfq: bool,
+    #[serde(flatten)]
+    pub load: Load,
+    pub pids: Vec<u32>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Process {
+    pub pid: u32,
+    pub name: Option<String>,
+    pub cgroup: Option<String>,
+    pub class: Option<String>,
+    pub memory_bytes: Option<u64>,
+    /// The UUID of the GPU or MIG device that it is on.
+    pub device: Option<String>,
+    /// It is on a partition that belongs to other classes.
+    pub trespassing: bool,
+    /// It is in the fair queue.
+    pub governed: bool,
+    pub mps_client: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Mps {
+    /// What a program started beside this `status` would find in `pipe_directory`.
+    pub daemon: Daemon,
+    pub pipe_directory: String,
+    pub pid: Option<u32>,
+    pub servers: Vec<MpsServer>,
+    pub clients: Vec<MpsClient>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MpsServer {
+    pub gpu: u32,
+    pub pid: u32,
+    pub memory_bytes: Option<u64>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct MpsClient {
+    pub gpu: u32,
+    pub pid: u32,
+    pub name: Option<String>,
+    pub class: Option<String>,
+    pub governed: bool,
+}
+
+#[derive(Debug, Serialize)]
+pub struct RdmaPort {
+    pub device: String,
+    pub port: String,
+    pub counters: RdmaCounters,
+}
+
+/// Drivers differ in the counters that they offer. The JSON leaves out those that are missing.
+#[derive(Debug, Default, Serialize)]
+pub struct RdmaCounters {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sent_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub received_bytes: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_wait_ticks: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub send_discards: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub receive_errors: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub congestion_notices: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub out_of_sequence: Option<u64>,
+}
