@@ -152,7 +152,7 @@ fn in_a_closed_loop_it_misses_no_more_than_a_plain_rule_with_half_the_reversals(
         ("noisy day", &day, 0.3),
     ] {
         println!("{name}:");
-        // This one is only printed, for the table in docs/tuning.md.
+        // This one is only printed, for the table in docs/performance.md.
         run_loop(&mut known, Rule::Static, demand, noise);
         let plain = run_loop(&mut known, Rule::Plain, demand, noise);
         let ours = run_loop(&mut known, Rule::Controller, demand, noise);
