@@ -22,6 +22,7 @@ mod import;
 mod jobs;
 mod kubernetes;
 mod manual;
+mod logging;
 mod marker;
 mod mig;
 mod mig_faults;

@@ -1,6 +1,6 @@
 //! The flags that `simulate` and `bench` share, and the workload that they describe.
 
-use crate::cli::Usage;
+use crate::cli::exit::Usage;
 use crate::experiment::{Class, Results, Scheduler, Workload, arrivals};
 use crate::policy::{Policy, Source, units};
 use crate::sched::{MICROSECOND, Nanos, SECOND};

@@ -2,7 +2,7 @@
 
 use super::options::{Common, Demand, USUAL_RATE, pause, spell};
 use super::results::table;
-use crate::cli::Usage;
+use crate::cli::exit::Usage;
 use crate::cli::output::{self, Output};
 use crate::experiment::replay::Replay;
 use crate::experiment::replay::work::Work;
