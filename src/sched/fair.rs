@@ -27,6 +27,9 @@ pub const MAX_CLASSES: usize = 64;
 pub const URGENT_CREDIT: Nanos = 2600 * MILLISECOND;
 /// What an urgent class can save up on an idle GPU, and a background class among its own kind.
 pub const SHORT_CREDIT: Nanos = 50 * MILLISECOND;
+/// What a background class keeps through a pause of up to that length.
+const PAUSE_CREDIT: Nanos = SECOND;
+const LONGEST_PAUSE: Nanos = 50 * MILLISECOND;
 /// The next client starts when this much is left in flight, which covers a wake-up and a launch.
 pub const LOOKAHEAD: Nanos = 250 * MICROSECOND;
 /// A background client that has the GPU may run this far ahead, which saves context switches.
@@ -106,16 +109,31 @@ fn gpu_time(span: i64, weight: u64) -> Nanos {
     (span.max(0) as u64).saturating_mul(weight) >> SCALE_BITS
 }
 
+/// What a class knows of the time for which it was idle.
+#[derive(Clone, Copy, Debug)]
+pub struct Rest {
+    pub length: Nanos,
+    /// How long the whole device has been idle.
+    pub device_idle: Nanos,
+    pub urgent_present: bool,
+}
+
 /// The lead of a class that wakes. A debt stays.
 ///
-/// `idle` is how long the whole device has been idle. Background classes keep credit through their
-/// pauses only where no urgent class could be made to wait for it.
-pub fn lead_on_waking(lead: i64, terms: Terms, idle: Nanos, urgent_present: bool) -> i64 {
+/// A background class keeps credit only where no urgent class could be made to wait for it. After a
+/// mere pause it keeps more, or a rival that slips into each would never have to pay.
+pub fn lead_on_waking(lead: i64, terms: Terms, rest: Rest) -> i64 {
     let short_credit = span(SHORT_CREDIT as i64, terms.weight);
     if !terms.urgent {
-        return lead.max(if urgent_present { 0 } else { -short_credit });
+        return if rest.urgent_present {
+            lead.max(0)
+        } else if rest.length < LONGEST_PAUSE {
+            lead.max(-span(PAUSE_CREDIT as i64, terms.weight))
+        } else {
+            lead.max(-short_credit)
+        };
     }
-    let rested = lead - span(idle.min(LONGEST) as i64, terms.weight);
+    let rested = lead - span(rest.device_idle.min(LONGEST) as i64, terms.weight);
     let lead = lead.min(rested.max(-short_credit));
     lead.max(-span(URGENT_CREDIT as i64, terms.weight))
 }
@@ -203,10 +221,16 @@ fn piece_turn(claims: &[Claim], me: usize, piece: Nanos) -> Turn {
 }
 
 fn background_turn(claims: &[Claim], me: usize) -> Turn {
+    // A turn is measured in the heaviest class's time, so a light one cannot make it wait for long.
+    let heaviest = claims
+        .iter()
+        .map(|claim| claim.terms.weight)
+        .max()
+        .unwrap_or(1);
     let rank = |index: &usize| {
         let claim = &claims[*index];
         let head_start = if claim.incumbent {
-            span(TURN as i64, claim.terms.weight)
+            span(TURN as i64, heaviest)
         } else {
             0
         };

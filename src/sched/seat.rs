@@ -15,7 +15,7 @@ pub use survey::Company;
 use super::bell::Bell;
 use super::board::{LEASE, Slot, TENURE, Table, Uuid, within};
 use super::control::{Class, Control};
-use super::fair::{self, Claim, LONGEST, Turn, URGENT_CREDIT};
+use super::fair::{self, Claim, LONGEST, Rest, Turn, URGENT_CREDIT};
 use super::{MICROSECOND, MILLISECOND, Nanos, key};
 use place::Place;
 use std::sync::atomic::Ordering::Relaxed;
@@ -37,6 +37,7 @@ pub struct Seat<'a> {
     place: Option<Place<'a>>,
     /// Whether we were active when we last showed our activity.
     active: bool,
+    last_active: Nanos,
     /// The answer that `turn` last gave was to go.
     going: bool,
     /// The credit that we have spent while a rival waited, since we last woke with some.
@@ -72,6 +73,7 @@ impl<'a> Seat<'a> {
             owner,
             place: None,
             active: false,
+            last_active: 0,
             going: false,
             borrowed: 0,
             seen: Survey::default(),
@@ -122,6 +124,9 @@ impl<'a> Seat<'a> {
             self.ring();
         }
         self.active = active;
+        if active {
+            self.last_active = now;
+        }
     }
 
     /// Moves the predicted end of our work in flight, which `show` has just shown.
@@ -295,7 +300,12 @@ impl<'a> Seat<'a> {
                 0
             };
             let lead = board.lead(row, terms.weight);
-            let woken = fair::lead_on_waking(lead, terms, idle, self.seen.company.urgent);
+            let rest = Rest {
+                length: now.saturating_sub(self.last_active),
+                device_idle: idle,
+                urgent_present: self.seen.company.urgent,
+            };
+            let woken = fair::lead_on_waking(lead, terms, rest);
             account.start.fetch_add((woken - lead) as u64, Relaxed);
             if woken < 0 {
                 self.borrowed = 0;

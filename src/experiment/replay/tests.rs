@@ -250,7 +250,7 @@ fn backlogged_trainers_get_their_weights_whatever_their_launches_are_like() {
     pausing.calls.insert(0, call(0, Action::SyncDevice));
     pausing.calls[1].gap = 2 * MILLISECOND;
     let pairs = [
-        (&trainer(1), &trainer(2), [10, 1]),
+        (&pausing, &trainer(1), [10, 1]),
         (&pausing, &whole_step, [3, 1]),
         (&whole_step, &trainer(1), [3, 1]),
         (&whole_step, &one_launch(10, 120 * MILLISECOND), [1, 1]),

@@ -248,9 +248,23 @@ fn what_a_class_keeps_when_it_wakes() {
     ];
     for (name, terms, ahead, idle, urgent_present, expected) in cases {
         let lead = span(ahead * MS, terms.weight);
-        let woken = lead_on_waking(lead, terms, idle * MILLISECOND, urgent_present);
+        let rest = Rest {
+            length: LONGEST_PAUSE,
+            device_idle: idle * MILLISECOND,
+            urgent_present,
+        };
+        let woken = lead_on_waking(lead, terms, rest);
         assert_eq!(woken, span(expected * MS, terms.weight), "{name}");
     }
+    let pause = Rest {
+        length: MILLISECOND,
+        device_idle: 0,
+        urgent_present: false,
+    };
+    assert_eq!(
+        lead_on_waking(trainer(-3000 * MS).lead, TRAINER, pause),
+        trainer(-1000 * MS).lead
+    );
 }
 
 #[test]
