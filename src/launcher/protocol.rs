@@ -1,4 +1,7 @@
-//! The socket's messages: a line of JSON, then `payload` raw bytes. `docs/protocol.md` is the reference.
+//! The messages between a client and the server. `docs/protocol.md` is the reference.
+//!
+//! A message is one line of JSON, followed by as many raw bytes as its `payload` field says. The
+//! client chooses each request's `id`, and the responses to that request repeat it.
 
 use super::spec::Spec;
 use anyhow::{Context, Result, ensure};
@@ -11,17 +14,20 @@ const MAX_LINE: u64 = 1 << 20;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-pub enum Ask {
+pub enum Request {
+    /// The first message on a connection, and the only one that the router reads.
     Hello {
         version: u32,
         class: Option<String>,
         #[serde(default)]
         instance: usize,
     },
+    /// Its payload is the code, and then the inputs that all runs share.
     Load {
         id: u64,
         job: Spec,
     },
+    /// Its payload is this run's own inputs. `read` names the buffers to send back.
     Run {
         id: u64,
         job: u64,
@@ -36,7 +42,7 @@ pub enum Ask {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
-pub enum Answer {
+pub enum Response {
     Ready {
         version: u32,
         class: String,
@@ -49,6 +55,7 @@ pub enum Answer {
     Queued {
         id: u64,
     },
+    /// Its payload is the buffers that the run asked to read.
     Done {
         id: u64,
         gpu_us: u64,
@@ -58,12 +65,12 @@ pub enum Answer {
     Unloaded {
         id: u64,
     },
-    /// That request alone.
+    /// One request failed, and the connection goes on.
     Failed {
         id: u64,
         message: String,
     },
-    /// The connection, with all its jobs.
+    /// The connection is over, and all its jobs are gone.
     Closed {
         message: String,
     },
@@ -84,13 +91,21 @@ struct Frame<T> {
     payload: u64,
 }
 
+/// Writes a message's line. The caller then writes `payload` bytes.
 pub fn send(mut to: impl Write, message: &impl Serialize, payload: u64) -> io::Result<()> {
     let mut line = serde_json::to_vec(&Frame { message, payload })?;
     line.push(b'\n');
     to.write_all(&line)
 }
 
-/// The message and the length of its payload, or `None` at the end.
+/// Tells a client why its connection is closed, if it is still there to hear.
+pub fn refuse(client: impl Write, message: &str) {
+    tracing::info!(reason = message, "refused a connection");
+    let message = message.into();
+    _ = send(client, &Response::Closed { message }, 0);
+}
+
+/// Returns the next message and the length of its payload, or `None` at the end of the stream.
 pub fn receive<T: DeserializeOwned>(from: &mut impl BufRead) -> Result<Option<(T, u64)>> {
     let mut line = Vec::new();
     if from.take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {

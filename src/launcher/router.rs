@@ -1,325 +1,290 @@
-//! Takes connections, and hands each to the worker for its class's device, starting one if need be.
+//! Accepts connections, decides each one's class and device, and hands it to that device's worker.
+//!
+//! The router reads a connection's hello and nothing after it. It never starts CUDA, so it outlives
+//! any fault. The policy is read anew for each connection.
 
-use super::protocol::{self, Ask};
-use super::worker::{Handover, Setup, refuse};
-use super::{Mode, lock};
-use crate::gpu::selection::LIST_VARIABLE;
+use super::handover::{Handover, Mode, Setup};
+use super::protocol::{self, Request};
+use super::supervisor::{Supervisor, WorkerKey};
+use super::sync::lock;
 use crate::gpu::visible::{self, Choice};
 use crate::policy::Policy;
 use crate::queue;
 use crate::sched::{board, control};
 use crate::store::Store;
 use anyhow::{Context, Result, bail, ensure};
-use nix::sys::socket::{
-    self, AddressFamily, ControlMessage, MsgFlags, SockFlag, SockType, sockopt,
-};
-use nix::sys::stat::{Mode as Permissions, umask};
-use nix::unistd::{Gid, Uid, User};
-use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{BufReader, IoSlice};
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::{FileTypeExt, PermissionsExt};
+use nix::sys::socket::{UnixCredentials, getsockopt, sockopt};
+use nix::unistd::{Gid, Uid, User, getgrouplist};
+use std::ffi::CString;
+use std::fs::File;
+use std::io::BufReader;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::os::unix::process::CommandExt;
-use std::path::Path;
-use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
+use tracing::{debug, info};
 
-/// Each can be kept waiting by one silent client, for `PATIENCE`.
-const GREETERS: usize = 16;
-const PATIENCE: Duration = Duration::from_secs(5);
-/// Asking NVML is slow, and MIG layouts seldom change but through a new policy.
-const CHOICES_LAST: Duration = Duration::from_secs(10);
+pub use super::listener::listen;
 
-enum Source {
-    Node(Store),
-    /// With a queue of our own, in these two files.
-    Given(
-        Policy,
-        #[allow(dead_code, reason = "held open for the workers")] [File; 2],
-    ),
-}
-
-/// A device as `CUDA_VISIBLE_DEVICES` and an ordinal name it, and the class if it has the process to itself.
-type Place = (Option<String>, usize, Option<String>);
+/// One silent client can keep each of these waiting for `HELLO_TIMEOUT`.
+const ACCEPT_THREADS: usize = 16;
+const HELLO_TIMEOUT: Duration = Duration::from_secs(5);
+const ACCEPT_RETRY: Duration = Duration::from_millis(100);
+/// Asking NVML is slow, and MIG layouts seldom change except through a new policy.
+const DEVICE_CACHE_LIFETIME: Duration = Duration::from_secs(10);
 
 pub struct Router {
-    source: Source,
-    setup: Setup,
-    choices: Mutex<Option<(Policy, Instant, Vec<Choice>)>>,
-    workers: Mutex<HashMap<Place, Worker>>,
+    source: PolicySource,
+    mode: Mode,
+    device_cache: Mutex<Option<DeviceCache>>,
+    supervisor: Supervisor,
 }
 
-struct Worker {
-    socket: Option<OwnedFd>,
-    process: Child,
+enum PolicySource {
+    /// The policy that is applied to the node.
+    Node(Store),
+    /// A policy with a queue of its own, whose two files are held open for the workers.
+    Private {
+        policy: Box<Policy>,
+        _files: [File; 2],
+    },
 }
 
-/// It ends when its socket closes.
-impl Drop for Worker {
-    fn drop(&mut self) {
-        self.socket = None;
-        _ = self.process.wait();
-    }
+struct DeviceCache {
+    policy: Policy,
+    read_at: Instant,
+    by_class: Vec<Choice>,
+}
+
+/// What a client asked for in its hello.
+struct Hello {
+    class: Option<String>,
+    instance: usize,
+}
+
+/// Where a connection goes.
+struct Placement {
+    worker: WorkerKey,
+    /// The indices of all the classes that may use the device.
+    classes: Vec<usize>,
 }
 
 impl Router {
-    /// Under the applied policy, in the node's one queue.
+    /// Makes a router that follows the applied policy, in the node's one queue.
     pub fn for_node(store: Store) -> Result<Self> {
-        let control = store.run_dir.join(control::FILE);
-        let queue = store.run_dir.join(board::FILE);
-        let router = Self::new(
-            Source::Node(store),
-            Setup {
-                control,
-                queue,
-                ordinal: 0,
-                mode: Mode::Fair,
-            },
-        );
-        router.policy().map(|_| router)
+        let setup = Setup {
+            control: store.run_dir.join(control::FILE),
+            queue: store.run_dir.join(board::FILE),
+            ordinal: 0,
+            mode: Mode::Fair,
+        };
+        let router = Self::new(PolicySource::Node(store), setup);
+        // A node with no policy is an error now, and not only at the first connection.
+        router.policy()?;
+        Ok(router)
     }
 
+    /// Makes a router with a queue that no other program shares.
     pub fn private(policy: Policy, mode: Mode) -> Result<Self> {
         let files = queue::private(&policy)?;
         let [control, queue] = files.each_ref().map(queue::path_of);
-        Ok(Self::new(
-            Source::Given(policy, files),
-            Setup {
-                control,
-                queue,
-                ordinal: 0,
-                mode,
-            },
-        ))
+        let setup = Setup {
+            control,
+            queue,
+            ordinal: 0,
+            mode,
+        };
+        let source = PolicySource::Private {
+            policy: Box::new(policy),
+            _files: files,
+        };
+        Ok(Self::new(source, setup))
     }
 
-    fn new(source: Source, setup: Setup) -> Self {
+    fn new(source: PolicySource, setup: Setup) -> Self {
         Self {
             source,
-            setup,
-            choices: Mutex::default(),
-            workers: Mutex::default(),
+            mode: setup.mode,
+            device_cache: Mutex::default(),
+            supervisor: Supervisor::new(setup),
         }
     }
 
     fn policy(&self) -> Result<Policy> {
         match &self.source {
-            Source::Given(policy, _) => Ok(policy.clone()),
-            Source::Node(store) => store
+            PolicySource::Private { policy, .. } => Ok(Policy::clone(policy)),
+            PolicySource::Node(store) => store
                 .state()?
                 .policy()?
                 .context("no policy is applied; run `gpuwfq apply`, or give one with --policy"),
         }
     }
 
-    /// A connection with no socket file, for a client in this process.
-    pub fn connect(&self, hello: &Ask) -> Result<UnixStream> {
-        let (ours, theirs) = UnixStream::pair()?;
-        protocol::send(&theirs, hello, 0)?;
-        self.greet(ours);
-        Ok(theirs)
+    /// Makes a connection with no socket file, for a client in this process.
+    pub fn connect(&self, hello: &Request) -> Result<UnixStream> {
+        let (server_end, client_end) = UnixStream::pair()?;
+        protocol::send(&client_end, hello, 0)?;
+        self.route_or_refuse(server_end);
+        Ok(client_end)
     }
 
-    /// Never returns once it listens.
+    /// Accepts connections until the process ends.
     pub fn serve(&self, listener: &UnixListener) {
         std::thread::scope(|scope| {
-            for _ in 0..GREETERS {
-                scope.spawn(|| {
-                    // Running out of descriptors passes.
-                    listener.incoming().for_each(|it| {
-                        it.map_or_else(|_| std::thread::sleep(PATIENCE / 50), |it| self.greet(it))
-                    });
-                });
+            for _ in 0..ACCEPT_THREADS {
+                scope.spawn(|| self.accept_forever(listener));
             }
         });
     }
 
-    fn greet(&self, socket: UnixStream) {
+    fn accept_forever(&self, listener: &UnixListener) {
+        for connection in listener.incoming() {
+            match connection {
+                Ok(socket) => self.route_or_refuse(socket),
+                // The likely cause is a lack of descriptors, which passes.
+                Err(error) => {
+                    debug!(%error, "could not accept a connection");
+                    std::thread::sleep(ACCEPT_RETRY);
+                }
+            }
+        }
+    }
+
+    fn route_or_refuse(&self, socket: UnixStream) {
         if let Err(error) = self.route(&socket) {
-            refuse(&socket, &format!("{error:#}"));
+            protocol::refuse(&socket, &format!("{error:#}"));
         }
     }
 
     fn route(&self, socket: &UnixStream) -> Result<()> {
-        socket.set_read_timeout(Some(PATIENCE))?;
-        // A byte at a time, since what follows is the worker's to read.
-        let hello = protocol::receive(&mut BufReader::with_capacity(1, socket))
-            .context("read the hello")?;
-        socket.set_read_timeout(None)?;
-        let Some((
-            Ask::Hello {
-                version,
-                class,
-                instance,
-            },
-            0,
-        )) = hello
-        else {
-            bail!("a connection starts with a hello")
-        };
-        ensure!(
-            version == protocol::VERSION,
-            "this server speaks version {} of the protocol, not {version}",
-            protocol::VERSION
-        );
-
+        let hello = read_hello(socket)?;
         let policy = self.policy()?;
-        let peer = socket::getsockopt(socket, sockopt::PeerCredentials)?;
-        let index = class
-            .as_ref()
-            .map_or(Ok(policy.default_class), |name| policy.class_named(name))?;
-        if class.is_some() {
-            policy.classes[index].admit(
-                peer.uid().into(),
-                &groups_of(peer.uid().into(), peer.gid().into()),
-            )?;
-        }
-        let class = policy.classes[index].name.clone();
-        let choice = self.choice(&policy, index);
-        let (visible, ordinal, sharers) = match choice.devices {
-            None => (None, instance, (0..policy.classes.len()).collect()),
-            Some(devices) => {
-                let count = devices.len();
-                let device = devices.into_iter().nth(instance);
-                let device = device.with_context(|| {
-                    format!("class {class} has {count} GPUs or MIG instances, so none is number {instance}")
-                })?;
-                // A UUID means the same device under any order, and under MPS.
-                (
-                    Some(device.uuid),
-                    0,
-                    [device.partition.classes, vec![index]].concat(),
-                )
-            }
+        let peer = getsockopt(socket, sockopt::PeerCredentials)?;
+        let (class, reason) = match &hello.class {
+            Some(name) => (claim_class(&policy, name, &peer)?, "the client named it"),
+            None => (policy.default_class, "it is the default class"),
         };
-        let place = (
-            visible,
-            ordinal,
-            (self.setup.mode == Mode::Processes).then(|| class.clone()),
+        let placement = self.place(&policy, class, hello.instance)?;
+
+        let name_of = |class: usize| policy.classes[class].name.clone();
+        let handover = Handover {
+            uid: peer.uid(),
+            class: name_of(class),
+            device_classes: placement.classes.into_iter().map(name_of).collect(),
+        };
+        info!(
+            pid = peer.pid(),
+            uid = peer.uid(),
+            class = handover.class,
+            reason,
+            device = placement.worker.visible_device,
+            instance = hello.instance,
+            "routing a connection"
         );
-        let sharers = sharers
-            .iter()
-            .map(|index| policy.classes[*index].name.clone())
-            .collect();
-        self.hand_over(
-            place,
-            socket,
-            &serde_json::to_vec(&Handover {
-                uid: peer.uid(),
-                class,
-                sharers,
-            })?,
-        )
+        self.supervisor
+            .hand_over(placement.worker, socket, &handover)
     }
 
-    fn choice(&self, policy: &Policy, class: usize) -> Choice {
-        let mut cached = lock(&self.choices);
-        cached.take_if(|(known, time, _)| known != policy || time.elapsed() > CHOICES_LAST);
-        let (.., choices) = cached.get_or_insert_with(|| {
-            (
-                policy.clone(),
-                Instant::now(),
-                visible::for_each_class(policy, &Store::from_env().readable_ledger()),
-            )
-        });
-        choices[class]
-            .warning
-            .take()
-            .inspect(|warning| eprintln!("warning: {warning}"));
-        choices[class].clone()
-    }
-
-    fn hand_over(&self, place: Place, socket: &UnixStream, message: &[u8]) -> Result<()> {
-        let send = |worker: &Worker| {
-            let to = worker.socket.as_ref().map_or(-1, AsRawFd::as_raw_fd);
-            let rights = [socket.as_raw_fd()];
-            socket::sendmsg::<()>(
-                to,
-                &[IoSlice::new(message)],
-                &[ControlMessage::ScmRights(&rights)],
-                MsgFlags::MSG_NOSIGNAL,
-                None,
-            )
+    /// Finds device number `instance` among those of a class.
+    fn place(&self, policy: &Policy, class: usize, instance: usize) -> Result<Placement> {
+        let name = &policy.classes[class].name;
+        let sole_class = match self.mode {
+            Mode::Processes => Some(name.clone()),
+            _ => None,
         };
-        let mut workers = lock(&self.workers);
-        if workers
-            .get(&place)
-            .is_some_and(|worker| send(worker).is_ok())
-        {
-            return Ok(());
+        let Some(devices) = self.devices_of(policy, class).devices else {
+            // With no partitions, every class may use every device.
+            let worker = WorkerKey {
+                visible_device: None,
+                ordinal: instance,
+                sole_class,
+            };
+            let classes = (0..policy.classes.len()).collect();
+            return Ok(Placement { worker, classes });
+        };
+        let count = devices.len();
+        let Some(device) = devices.into_iter().nth(instance) else {
+            bail!("class {name} has {count} GPUs or MIG instances, so none is number {instance}");
+        };
+        // A UUID means the same device under any order, and under MPS.
+        let worker = WorkerKey {
+            visible_device: Some(device.uuid),
+            ordinal: 0,
+            sole_class,
+        };
+        let mut classes = device.partition.classes;
+        classes.push(class);
+        Ok(Placement { worker, classes })
+    }
+
+    /// Prints the class's warning, if it has one, once for each reading of the GPUs.
+    fn devices_of(&self, policy: &Policy, class: usize) -> Choice {
+        let mut cache = lock(&self.device_cache);
+        if cache.as_ref().is_some_and(|cache| cache.is_stale(policy)) {
+            *cache = None;
         }
-        // The old one must have given its memory back before the new one counts what is free.
-        workers.remove(&place);
-        workers.retain(|_, worker| matches!(worker.process.try_wait(), Ok(None)));
-        let worker = self.start(&place).context("start a worker")?;
-        send(workers.entry(place).or_insert(worker))
-            .map(drop)
-            .context("reach the worker")
-    }
-
-    fn start(&self, (visible, ordinal, _): &Place) -> Result<Worker> {
-        let (ours, theirs) = socket::socketpair(
-            AddressFamily::Unix,
-            SockType::SeqPacket,
-            None,
-            SockFlag::SOCK_CLOEXEC,
-        )?;
-        let setup = serde_json::to_string(&Setup {
-            ordinal: *ordinal,
-            ..self.setup.clone()
-        })?;
-        let mut command = Command::new("/proc/self/exe");
-        command
-            .arg0("gpuwfq")
-            .args(["launch", "--worker", &setup])
-            .stdin(theirs)
-            .stdout(Stdio::null());
-        // By default eight hardware queues serve all streams, and unrelated work waits in line.
-        command.env("CUDA_DEVICE_MAX_CONNECTIONS", "32");
-        // Loading a kernel at its first launch can stall the whole device, and would count as its cost.
-        command
-            .env("CUDA_MODULE_LOADING", "EAGER")
-            .envs(visible.iter().map(|name| (LIST_VARIABLE, name)));
-        Ok(Worker {
-            socket: Some(ours),
-            process: command.spawn()?,
-        })
+        let cache = cache.get_or_insert_with(|| DeviceCache::read(policy));
+        let choice = &mut cache.by_class[class];
+        if let Some(warning) = choice.warning.take() {
+            eprintln!("warning: {warning}");
+        }
+        choice.clone()
     }
 }
 
-fn groups_of(uid: Uid, gid: Gid) -> Vec<Gid> {
-    let name = User::from_uid(uid)
-        .ok()
-        .flatten()
-        .and_then(|user| std::ffi::CString::new(user.name).ok());
-    name.and_then(|name| nix::unistd::getgrouplist(&name, gid).ok())
-        .unwrap_or(vec![gid])
+impl DeviceCache {
+    fn read(policy: &Policy) -> Self {
+        debug!("choosing each class's devices");
+        Self {
+            policy: policy.clone(),
+            read_at: Instant::now(),
+            by_class: visible::for_each_class(policy, &Store::from_env().readable_ledger()),
+        }
+    }
+
+    fn is_stale(&self, policy: &Policy) -> bool {
+        self.policy != *policy || self.read_at.elapsed() > DEVICE_CACHE_LIFETIME
+    }
 }
 
-/// For its owner only, or for `group` too.
-pub fn listen(path: &Path, group: Option<&str>) -> Result<UnixListener> {
-    let gid = group.map(|name| {
-        nix::unistd::Group::from_name(name)?.with_context(|| format!("there is no group {name}"))
-    });
-    let gid = gid.transpose()?.map(|group| group.gid.as_raw());
+fn read_hello(socket: &UnixStream) -> Result<Hello> {
+    socket.set_read_timeout(Some(HELLO_TIMEOUT))?;
+    // It reads a byte at a time, since what follows the hello is the worker's to read.
+    let mut unbuffered = BufReader::with_capacity(1, socket);
+    let first = protocol::receive(&mut unbuffered).context("read the hello")?;
+    socket.set_read_timeout(None)?;
+
+    const NO_HELLO: &str = "a connection starts with a hello";
+    let (request, payload) = first.context(NO_HELLO)?;
+    ensure!(payload == 0, NO_HELLO);
+    let Request::Hello {
+        version,
+        class,
+        instance,
+    } = request
+    else {
+        bail!(NO_HELLO);
+    };
     ensure!(
-        UnixStream::connect(path).is_err(),
-        "{}: another launcher is serving there",
-        path.display()
+        version == protocol::VERSION,
+        "this server speaks version {} of the protocol, not {version}",
+        protocol::VERSION
     );
-    if fs::symlink_metadata(path).is_ok_and(|found| found.file_type().is_socket()) {
-        fs::remove_file(path)?;
-    }
-    let usual = umask(Permissions::from_bits_truncate(0o177));
-    let listener = UnixListener::bind(path)
-        .with_context(|| format!("listen on {} (--socket chooses another)", path.display()));
-    umask(usual);
-    if gid.is_some() && listener.is_ok() {
-        std::os::unix::fs::chown(path, None, gid)?;
-        fs::set_permissions(path, fs::Permissions::from_mode(0o660))?;
-    }
-    listener
+    Ok(Hello { class, instance })
+}
+
+/// Returns the class's index, if the policy lets the peer's user claim it.
+fn claim_class(policy: &Policy, name: &str, peer: &UnixCredentials) -> Result<usize> {
+    let class = policy.class_named(name)?;
+    let uid = Uid::from_raw(peer.uid());
+    let gid = Gid::from_raw(peer.gid());
+    let groups = groups_of(uid, gid).unwrap_or(vec![gid]);
+    policy.classes[class].admit(uid, &groups)?;
+    Ok(class)
+}
+
+/// Returns `None` for a user who has no account on this node.
+fn groups_of(uid: Uid, gid: Gid) -> Option<Vec<Gid>> {
+    let user = User::from_uid(uid).ok().flatten()?;
+    let name = CString::new(user.name).ok()?;
+    getgrouplist(&name, gid).ok()
 }

@@ -1,11 +1,17 @@
 //! A job as the server sees it: buffers, and a graph of kernels.
+//!
+//! Client and server both run `Spec::check`, which bounds every size and count. Later code relies
+//! on those bounds to keep its arithmetic from overflowing.
 
-use anyhow::{Context, Result, bail, ensure};
+use super::graph::{self, Step, Vertex};
+use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
-use std::collections::{BTreeMap, BTreeSet};
 
+/// The argument that tells a divisible kernel at which block its piece starts.
 pub const FIRST_BLOCK: &str = "$first_block";
+/// The argument that tells a kernel how many runs are in its batch.
 pub const BATCH: &str = "$batch";
+const MAX_NAME: usize = 256;
 const MAX_KERNELS: usize = 4096;
 const MAX_BUFFERS: usize = 1024;
 pub const MAX_CODE: u64 = 64 << 20;
@@ -22,10 +28,11 @@ pub struct Spec {
     #[serde(default)]
     pub buffers: Vec<Buffer>,
     pub kernels: Vec<Kernel>,
-    /// Jobs whose earlier runs each of ours waits for.
+    /// The numbers of other jobs. Each run of this one waits for their earlier runs.
     #[serde(default)]
     pub after: Vec<u64>,
     pub batch: Option<Batching>,
+    /// How long each piece of a divisible kernel should take.
     pub micro_step_us: Option<u64>,
 }
 
@@ -71,8 +78,9 @@ pub struct Kernel {
     pub shared_bytes: u32,
     #[serde(default)]
     pub args: Vec<Argument>,
-    /// `None` is the kernel before it.
+    /// The kernels that it waits for. `None` means the one written before it.
     pub after: Option<Vec<String>>,
+    /// Its grid may be launched in pieces along x.
     #[serde(default)]
     pub divisible: bool,
 }
@@ -111,7 +119,8 @@ pub enum Number {
 }
 
 impl Number {
-    /// Its bits and its size. NVIDIA's hosts are little-endian, so a wider integer can hold them.
+    /// Returns its bits and its size in bytes. NVIDIA's hosts are little-endian, so a wider
+    /// integer can hold the bits.
     pub fn bits(self) -> (u64, usize) {
         match self {
             Self::U8(value) => (value.into(), 1),
@@ -127,11 +136,12 @@ impl Number {
 }
 
 impl Size {
+    /// A list of the wrong length gives zeroes, which `Spec::check` refuses.
     pub fn xyz(&self) -> [u32; 3] {
         match self {
             Self::Line(x) => [*x, 1, 1],
             Self::Shape(sides) if (1..=3).contains(&sides.len()) => {
-                [0, 1, 2].map(|at| *sides.get(at).unwrap_or(&1))
+                [0, 1, 2].map(|axis| sides.get(axis).copied().unwrap_or(1))
             }
             Self::Shape(_) => [0; 3],
         }
@@ -150,17 +160,54 @@ impl Kernel {
     }
 }
 
+impl Buffer {
+    /// Whether its contents come with the job, once.
+    pub fn is_sent_at_load(&self) -> bool {
+        self.input && !self.per_request
+    }
+
+    /// Whether its contents come with each run.
+    pub fn is_sent_with_run(&self) -> bool {
+        self.input && self.per_request
+    }
+}
+
 impl Spec {
-    pub fn buffer(&self, name: &str) -> Result<usize> {
+    pub fn buffer_index(&self, name: &str) -> Result<usize> {
         self.buffers
             .iter()
             .position(|buffer| buffer.name == name)
             .with_context(|| format!("there is no buffer {name:?}"))
     }
 
-    /// Everything that can be known with no GPU. Returns the kernels in an order to launch in, each with those it needs.
-    pub fn check(&self) -> Result<Vec<(usize, Vec<usize>)>> {
-        ensure!(self.name.len() <= 256, "the job's name is over 256 bytes");
+    /// The most runs that may go through the graph together.
+    pub fn max_batch(&self) -> u32 {
+        self.batch.map_or(1, |batch| batch.max)
+    }
+
+    /// Checks all that can be known with no GPU, and returns the kernels in launch order.
+    pub fn check(&self) -> Result<Vec<Step>> {
+        self.check_limits()?;
+        for (index, buffer) in self.buffers.iter().enumerate() {
+            self.check_buffer(index, buffer)?;
+        }
+        let mut vertices = Vec::new();
+        for kernel in &self.kernels {
+            self.check_kernel(kernel)
+                .with_context(|| format!("kernel {:?}", kernel.label()))?;
+            vertices.push(Vertex {
+                label: kernel.label(),
+                after: kernel.after.as_deref(),
+            });
+        }
+        graph::launch_order(&vertices)
+    }
+
+    fn check_limits(&self) -> Result<()> {
+        ensure!(
+            self.name.len() <= MAX_NAME,
+            "the job's name is over {MAX_NAME} bytes"
+        );
         ensure!(
             (1..=MAX_CODE).contains(&self.code_bytes),
             "its code must be 1 byte to {} MiB",
@@ -171,59 +218,46 @@ impl Spec {
             "it must have 1 to {MAX_KERNELS} kernels"
         );
         ensure!(
-            self.buffers.len().max(self.after.len()) <= MAX_BUFFERS,
+            self.buffers.len() <= MAX_BUFFERS && self.after.len() <= MAX_BUFFERS,
             "it has over {MAX_BUFFERS} buffers or jobs to wait for"
         );
         ensure!(
-            self.batch
-                .is_none_or(|batch| (1..=MAX_BATCH).contains(&batch.max)),
+            (1..=MAX_BATCH).contains(&self.max_batch()),
             "a batch holds 1 to {MAX_BATCH} runs"
         );
-        let times = self
-            .batch
-            .map(|batch| batch.delay_us)
-            .into_iter()
-            .chain(self.micro_step_us);
+        let delay_us = self.batch.map_or(0, |batch| batch.delay_us);
+        let micro_step_us = self.micro_step_us.unwrap_or(0);
         ensure!(
-            times.max().unwrap_or(0) <= MAX_MICROSECONDS,
+            delay_us <= MAX_MICROSECONDS && micro_step_us <= MAX_MICROSECONDS,
             "a batch's delay and a micro-step are at most a minute"
         );
-        for (
-            index,
-            Buffer {
-                name,
-                bytes,
-                input,
-                per_request,
-                from,
-            },
-        ) in self.buffers.iter().enumerate()
-        {
+        Ok(())
+    }
+
+    fn check_buffer(&self, index: usize, buffer: &Buffer) -> Result<()> {
+        let name = &buffer.name;
+        ensure!(
+            self.buffer_index(name)? == index && !name.starts_with('$'),
+            "buffer {name:?}: the name is taken"
+        );
+        ensure!(
+            (1..=MAX_BUFFER).contains(&buffer.bytes),
+            "buffer {name:?}: its size must be 1 byte to 1 TiB"
+        );
+        if buffer.from.is_some() {
             ensure!(
-                self.buffer(name)? == index && !name.starts_with('$'),
-                "buffer {name:?}: the name is taken"
-            );
-            ensure!(
-                (1..=MAX_BUFFER).contains(bytes),
-                "buffer {name:?}: its size must be 1 byte to 1 TiB"
-            );
-            ensure!(
-                from.is_none() || !(*input || *per_request),
+                !buffer.input && !buffer.per_request,
                 "buffer {name:?}: another job's buffer takes no input and no rows"
             );
         }
-        for kernel in &self.kernels {
-            self.check_kernel(kernel)
-                .with_context(|| format!("kernel {:?}", kernel.label()))?;
-        }
-        self.order()
+        Ok(())
     }
 
     fn check_kernel(&self, kernel: &Kernel) -> Result<()> {
         let [x, y, z] = kernel.grid.xyz();
         let block = kernel.block.xyz();
         ensure!(
-            (1..1 << 31).contains(&x) && [y, z].iter().all(|it| (1..1 << 16).contains(it)),
+            (1..1 << 31).contains(&x) && (1..1 << 16).contains(&y) && (1..1 << 16).contains(&z),
             "its grid is out of CUDA's range"
         );
         let threads: u128 = block.map(u128::from).iter().product();
@@ -239,95 +273,14 @@ impl Spec {
             !kernel.divisible || kernel.takes(FIRST_BLOCK),
             "it is divisible, so it must take {FIRST_BLOCK:?}"
         );
-        kernel.args.iter().try_for_each(|argument| match argument {
-            Argument::Name(name) if name != FIRST_BLOCK && name != BATCH => {
-                self.buffer(name).map(drop)
-            }
-            _ => Ok(()),
-        })
-    }
-
-    /// The earliest written of those that are free goes first.
-    fn order(&self) -> Result<Vec<(usize, Vec<usize>)>> {
-        let mut named = BTreeMap::<&str, Vec<usize>>::new();
-        self.kernels
-            .iter()
-            .enumerate()
-            .for_each(|(index, kernel)| named.entry(kernel.label()).or_default().push(index));
-        let mut needs = Vec::new();
-        let mut followers = vec![Vec::new(); self.kernels.len()];
-        for (index, kernel) in self.kernels.iter().enumerate() {
-            let find = |name: &String| match named.get(name.as_str()).map(Vec::as_slice) {
-                Some([only]) => Ok(*only),
-                Some(_) => {
-                    bail!(
-                        "kernel {:?}: several kernels are called {name:?}; give each a `name`",
-                        kernel.label()
-                    )
-                }
-                None => bail!(
-                    "kernel {:?}: there is no kernel {name:?} to wait for",
-                    kernel.label()
-                ),
-            };
-            let before: BTreeSet<usize> = match &kernel.after {
-                Some(names) => names.iter().map(find).collect::<Result<_>>()?,
-                None => index.checked_sub(1).into_iter().collect(),
-            };
-            before
-                .iter()
-                .for_each(|needed| followers[*needed].push(index));
-            needs.push(before);
-        }
-        let mut unmet: Vec<usize> = needs.iter().map(BTreeSet::len).collect();
-        let mut free = BTreeSet::from_iter((0..unmet.len()).filter(|index| unmet[*index] == 0));
-        let mut order = Vec::new();
-        while let Some(index) = free.pop_first() {
-            order.push((index, needs[index].iter().copied().collect()));
-            for follower in &followers[index] {
-                unmet[*follower] -= 1;
-                free.extend((unmet[*follower] == 0).then_some(*follower));
+        for argument in &kernel.args {
+            if let Argument::Name(name) = argument
+                && name != FIRST_BLOCK
+                && name != BATCH
+            {
+                self.buffer_index(name)?;
             }
         }
-        let stuck: Vec<&str> = self
-            .kernels
-            .iter()
-            .zip(unmet)
-            .filter(|(_, unmet)| *unmet > 0)
-            .map(|(it, _)| it.label())
-            .take(8)
-            .collect();
-        ensure!(
-            stuck.is_empty(),
-            "a cycle keeps these kernels waiting: {}",
-            stuck.join(", ")
-        );
-        Ok(order)
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use proptest::prelude::*;
-
-    proptest! {
-        #[test]
-        fn every_kernel_follows_what_it_needs_or_there_is_a_cycle(
-            needs in prop::collection::vec(prop::collection::vec(0..8usize, 0..2), 8),
-        ) {
-            let kernel = |(index, needs): (usize, &Vec<usize>)| {
-                let after: Vec<String> = needs.iter().map(usize::to_string).collect();
-                serde_json::from_value(serde_json::json!({ "function": index.to_string(), "grid": 1, "block": 1, "after": after })).unwrap()
-            };
-            let spec = Spec { code_bytes: 1, kernels: needs.iter().enumerate().map(kernel).collect(), ..Spec::default() };
-            // A path of eight steps among eight kernels has met one twice.
-            let far = (0..8).fold(Vec::from_iter(0..8), |ends, _| ends.iter().flat_map(|end| needs[*end].clone()).collect());
-            let order: Vec<usize> = spec.check().unwrap_or_default().into_iter().map(|(index, _)| index).collect();
-            prop_assert_eq!(order.len(), if far.is_empty() { 8 } else { 0 });
-            for (position, index) in order.iter().enumerate() {
-                prop_assert!(needs[*index].iter().all(|needed| order[..position].contains(needed)));
-            }
-        }
+        Ok(())
     }
 }
