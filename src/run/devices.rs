@@ -3,27 +3,31 @@
 //! Many programs call `int()` on each name, so whole GPUs go by number, and the order that makes
 //! those numbers right goes with them. Names from the caller's own list stay as they are, under the
 //! caller's order. MIG devices have only UUIDs, and never share a list with whole GPUs.
+//!
+//! `owner` says in messages whose devices they are, as in "class training".
 
-use super::Setting;
+use super::setting::Setting;
 use crate::gpu::selection::{LIST_VARIABLE, ORDER_VARIABLE, Order, Selection};
 use crate::gpu::visible::{Device, Survey};
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
+use tracing::info;
 
-/// Gives the program the devices that the policy chose, or one of them.
+/// Gives the program the devices that the policy chose, or number `instance` of them.
 pub fn give(
     setting: &mut Setting,
     survey: &Survey,
     devices: Vec<Device>,
     instance: Option<usize>,
-    whose: &str,
+    owner: &str,
 ) -> Result<()> {
     ensure!(
         !devices.is_empty(),
-        "the policy leaves {whose} no GPU or MIG instance"
+        "the policy leaves {owner} no GPU or MIG instance"
     );
+    let allowed = devices.len();
     let devices = match instance {
-        Some(instance) => vec![pick(devices, instance, whose)?],
-        None => of_one_kind(devices, whose, &mut setting.warnings),
+        Some(instance) => vec![pick(devices, instance, owner)?],
+        None => of_one_kind(setting, devices, owner),
     };
     let needs_numbers = devices
         .iter()
@@ -36,72 +40,81 @@ pub fn give(
             .map(|device| device.given_name.unwrap_or(device.uuid))
             .collect()
     };
-    setting.environment.insert(LIST_VARIABLE, names.join(","));
+    let list = names.join(",");
+    info!(
+        devices = list,
+        reason = format!("the policy's partitions leave {owner} {allowed} of the caller's devices"),
+        instance,
+        "chose the program's devices"
+    );
+    setting.set(LIST_VARIABLE, list);
     Ok(())
 }
 
 /// Where the policy has no say, only `--instance` changes the caller's devices.
-pub fn keep(setting: &mut Setting, instance: Option<usize>, whose: &str) -> Result<()> {
+pub fn keep(setting: &mut Setting, instance: Option<usize>, owner: &str) -> Result<()> {
     let Some(instance) = instance else {
         return Ok(());
     };
     let given = Selection::from_env();
-    let name = match given.list {
-        None => instance.to_string(),
-        Some(_) => pick(
-            given.names().filter(|name| !name.is_empty()).collect(),
-            instance,
-            whose,
-        )?
-        .into(),
+    let name = if given.list.is_some() {
+        let names = given.names().filter(|name| !name.is_empty()).collect();
+        pick(names, instance, owner)?.into()
+    } else {
+        instance.to_string()
     };
-    setting.environment.insert(LIST_VARIABLE, name);
+    info!(
+        devices = name,
+        reason = "--instance picks it from the caller's devices",
+        instance,
+        "chose the program's devices"
+    );
+    setting.set(LIST_VARIABLE, name);
     Ok(())
 }
 
-fn pick<T>(devices: Vec<T>, instance: usize, whose: &str) -> Result<T> {
+fn pick<T>(devices: Vec<T>, instance: usize, owner: &str) -> Result<T> {
     let count = devices.len();
     let device = devices.into_iter().nth(instance);
-    device.with_context(|| format!("{whose} has {count} devices, so none is number {instance}"))
+    device.with_context(|| format!("{owner} has {count} devices, so none is number {instance}"))
 }
 
-/// CUDA hides every whole GPU from a program that has a MIG device, and whole GPUs are the larger.
-fn of_one_kind(mut devices: Vec<Device>, whose: &str, warnings: &mut Vec<String>) -> Vec<Device> {
-    if devices.iter().all(Device::is_mig) {
-        return devices;
+/// CUDA hides every whole GPU from a program that has a MIG device. Given both, we keep the whole
+/// GPUs, which are the larger.
+fn of_one_kind(setting: &mut Setting, mut devices: Vec<Device>, owner: &str) -> Vec<Device> {
+    let mut mig_instances = Vec::new();
+    for (instance, device) in devices.iter().enumerate() {
+        if device.is_mig() {
+            mig_instances.push(instance.to_string());
+        }
     }
-    let migs = devices
-        .iter()
-        .enumerate()
-        .filter(|(_, device)| device.is_mig());
-    let instances: Vec<String> = migs.map(|(instance, _)| instance.to_string()).collect();
-    if !instances.is_empty() {
-        warnings.push(format!(
-            "{whose} has both whole GPUs and MIG devices, which CUDA cannot use together, so the program gets \
-             the whole GPUs; for a MIG device, pass --instance {}",
-            instances.join(" or ")
+    if !mig_instances.is_empty() && mig_instances.len() < devices.len() {
+        setting.warn(format!(
+            "{owner} has both whole GPUs and MIG devices, which CUDA cannot use together, \
+             so the program gets the whole GPUs; for a MIG device, pass --instance {}",
+            mig_instances.join(" or ")
         ));
+        devices.retain(|device| !device.is_mig());
     }
-    devices.retain(|device| !device.is_mig());
     devices
 }
 
-/// Falls back to UUIDs, which can never mean the wrong GPU.
+/// Names whole GPUs by number. In any doubt it uses UUIDs, which can never mean the wrong GPU.
 fn by_number(setting: &mut Setting, survey: &Survey, devices: &[Device]) -> Vec<String> {
     match numbers(survey, devices) {
         Ok(numbers) => {
             let order = Order::PciBus.as_str();
             let overrides = std::env::var(ORDER_VARIABLE).is_ok_and(|given| given != order);
             if overrides && survey.seen.has_mixed_models() {
-                setting.warnings.push(format!(
+                setting.warn(format!(
                     "{ORDER_VARIABLE} becomes {order}, by which the class's GPUs are named"
                 ));
             }
-            setting.environment.insert(ORDER_VARIABLE, order.into());
+            setting.set(ORDER_VARIABLE, order);
             numbers
         }
         Err(why) => {
-            setting.warnings.push(format!(
+            setting.warn(format!(
                 "{LIST_VARIABLE} holds UUIDs, which some programs cannot read: {why:#}"
             ));
             devices.iter().map(|device| device.uuid.clone()).collect()
@@ -112,13 +125,17 @@ fn by_number(setting: &mut Setting, survey: &Survey, devices: &[Device]) -> Vec<
 fn numbers(survey: &Survey, devices: &[Device]) -> Result<Vec<String>> {
     let numbering = survey.numbering(Order::PciBus);
     if let Some(doubt) = &numbering.doubt {
-        anyhow::bail!("{doubt}");
+        bail!("{doubt}");
     }
-    let number = |device: &Device| {
-        let number = numbering.number_of(&device.uuid).with_context(|| {
-            format!("CUDA does not offer {device}; if an MPS daemon is running, start it with that GPU too")
-        })?;
-        Ok(number.to_string())
-    };
-    devices.iter().map(number).collect()
+    let mut numbers = Vec::new();
+    for device in devices {
+        let Some(number) = numbering.number_of(&device.uuid) else {
+            bail!(
+                "CUDA does not offer {device}; \
+                 if an MPS daemon is running, start it with that GPU too"
+            );
+        };
+        numbers.push(number.to_string());
+    }
+    Ok(numbers)
 }

@@ -1,110 +1,55 @@
 //! The environment that brings an unmodified program under the fair queue.
+//!
+//! `prepare` chooses the program's class, then its devices and MPS limits, and then puts the shim
+//! in front of its libcuda. A program with the shim is *governed*. Only what the policy rules out
+//! is an error. If anything else is missing, the program is left *ungoverned*, with the reason.
 
+mod class;
 mod devices;
 mod mps;
 pub mod programs;
+mod setting;
 mod shim;
+
+pub use setting::Setting;
 
 use crate::gpu::mps::Mps;
 use crate::gpu::selection::Selection;
 use crate::gpu::visible::{Choice, Survey};
-use crate::policy::{Policy, cgroups};
+use crate::policy::Policy;
 use crate::queue;
 use crate::sched::CLASS_VARIABLE;
 use crate::store::Store;
-use crate::workload::Directory;
 use anyhow::{Context, Result};
-use indexmap::IndexMap;
-use nix::unistd::{Gid, getgid, getgroups, getuid};
-use serde::Serialize;
-use std::time::{Duration, Instant};
+use std::ffi::OsStr;
+use tracing::{Level, debug, info};
 
-/// From the downward API, since a container sees only its own part of its cgroup's path.
-const POD_VARIABLE: &str = "GPUWFQ_POD_UID";
-/// A container can start before the agent has heard of its pod.
-const POD_PATIENCE: Duration = Duration::from_secs(3);
+const LOG_VARIABLE: &str = "GPUWFQ_LOG";
 
-#[derive(Debug, Default, Serialize)]
-pub struct Setting {
-    pub class: Option<String>,
-    pub environment: IndexMap<&'static str, String>,
-    /// Why it would run outside the queue.
-    pub ungoverned: Option<String>,
-    pub warnings: Vec<String>,
-}
-
-/// Fails only for what the policy rules out. Anything else that is missing leaves the program ungoverned.
+/// `class` and `instance` are what `--class` and `--instance` gave.
 pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> Result<Setting> {
     let mut setting = Setting::default();
-    let policy = match store
-        .state()
-        .and_then(|state| state.policy()?.context("no policy is applied"))
-    {
-        Ok(policy) => policy,
+    match applied_policy(store) {
+        Ok(policy) => {
+            let index = class::choose(&mut setting, store, &policy, class)?;
+            let name = &policy.classes[index].name;
+            setting.class = Some(name.clone());
+            place(&mut setting, store, &policy, index, instance)?;
+            if let Err(why) = govern(&mut setting, store, name) {
+                setting.ungoverned = Some(format!("{why:#}"));
+            }
+        }
         Err(why) => {
             devices::keep(&mut setting, instance, "this program")?;
-            return Ok(Setting {
-                ungoverned: Some(format!("{why:#}")),
-                ..setting
-            });
+            setting.ungoverned = Some(format!("{why:#}"));
         }
-    };
-    let index = choose_class(store, &policy, class, &mut setting.warnings)?;
-    let name = &policy.classes[index].name;
-    setting.class = Some(name.clone());
-    place(&mut setting, store, &policy, index, instance)?;
-    match governing(store, name) {
-        Ok(variables) => setting.environment.extend(variables),
-        Err(why) => setting.ungoverned = Some(format!("{why:#}")),
     }
+    pass_on_debugging(&mut setting, std::env::var_os(LOG_VARIABLE).as_deref());
     Ok(setting)
 }
 
-fn choose_class(
-    store: &Store,
-    policy: &Policy,
-    named: Option<&str>,
-    warnings: &mut Vec<String>,
-) -> Result<usize> {
-    let cgroup = cgroups::of_process(std::process::id()).unwrap_or_default();
-    let start = Instant::now();
-    let mut directory = Directory::read(store);
-    let uid = std::env::var(POD_VARIABLE)
-        .ok()
-        .filter(|_| policy.classes_pods() && directory.pod_above(&cgroup).is_none());
-    while uid
-        .as_ref()
-        .is_some_and(|uid| directory.pod_with(uid).is_none())
-    {
-        if start.elapsed() > POD_PATIENCE {
-            warnings
-                .push("the agent does not know this pod, so its class does not count; is the agent running?".into());
-            break;
-        }
-        std::thread::sleep(Duration::from_millis(20));
-        directory = Directory::read(store);
-    }
-    let by_uid = uid.and_then(|uid| directory.pod_with(&uid));
-    let own = by_uid.and_then(|pod| policy.class_named(&pod.class).ok());
-    let own = own.unwrap_or_else(|| directory.class_of(policy, &cgroup));
-    let Some(name) = named else { return Ok(own) };
-    // Most containers run as root, whom `users` cannot hold back.
-    if by_uid
-        .or(directory.pod_above(&cgroup))
-        .is_some_and(|pod| pod.claims.iter().all(|it| it != name))
-    {
-        let class = &policy.classes[own].name;
-        warnings.extend(
-            (class != name)
-                .then(|| format!("this pod may not claim class {name}, so it stays in {class}")),
-        );
-        return Ok(own);
-    }
-    let groups: Vec<Gid> = getgroups()?.into_iter().chain([getgid()]).collect();
-    let index = policy.class_named(name)?;
-    policy.classes[index]
-        .admit(getuid(), &groups)
-        .map(|()| index)
+fn applied_policy(store: &Store) -> Result<Policy> {
+    store.state()?.policy()?.context("no policy is applied")
 }
 
 /// Gives the program its class's devices and, under MPS, its limits on them.
@@ -116,63 +61,108 @@ fn place(
     instance: Option<usize>,
 ) -> Result<()> {
     let class = &policy.classes[index];
-    let whose = format!("class {}", class.name);
     let mps = Mps::find();
-    // Starting NVML can take seconds, so it is only done for what needs it.
     let has_partitions = !policy.gpus.is_empty();
     let needs_sizes = mps.is_running() && class.gpu_memory.is_some();
-    let survey = (has_partitions || needs_sizes)
-        .then(|| Survey::take(policy, &store.readable_ledger(), &mps));
 
-    let choice = match &survey {
-        Some(Ok(survey)) if has_partitions => survey.choose(index, &Selection::from_env()),
-        Some(Err(error)) if has_partitions => Choice::ignoring_partitions(error),
-        _ => Choice::default(),
+    let mut survey = None;
+    let mut choice = Choice::default();
+    // Starting NVML can take seconds, so it is only done for what needs it.
+    if has_partitions || needs_sizes {
+        debug!(has_partitions, needs_sizes, "reading the GPUs");
+        match Survey::take(policy, &store.readable_ledger(), &mps) {
+            Ok(taken) => survey = Some(taken),
+            Err(error) if has_partitions => choice = Choice::ignoring_partitions(&error),
+            Err(error) => debug!(error = format!("{error:#}"), "could not read the GPUs"),
+        }
+    }
+    if has_partitions && let Some(survey) = &survey {
+        choice = survey.choose(index, &Selection::from_env());
+    }
+    let reason_to_keep = match &choice.warning {
+        _ if !has_partitions => "the policy has no [[gpu]] entry",
+        Some(_) => "the policy's partitions cannot be followed",
+        None => "the policy's partitions do not narrow them",
     };
     setting.warnings.extend(choice.warning);
-    let survey = survey.and_then(Result::ok);
-    match (&survey, choice.devices) {
-        (Some(survey), Some(chosen)) => devices::give(setting, survey, chosen, instance, &whose)?,
-        _ => devices::keep(setting, instance, &whose)?,
+
+    let owner = format!("class {}", class.name);
+    if let Some(survey) = &survey
+        && let Some(chosen) = choice.devices
+    {
+        devices::give(setting, survey, chosen, instance, &owner)?;
+    } else {
+        info!(
+            reason = reason_to_keep,
+            "the program keeps the caller's devices"
+        );
+        devices::keep(setting, instance, &owner)?;
     }
     mps::configure(setting, policy, class, &mps, survey.as_ref());
     Ok(())
 }
 
-fn governing(store: &Store, class: &str) -> Result<[(&'static str, String); 5]> {
+/// Sets the variables that load the shim and tell it its class. An error sets none of them.
+fn govern(setting: &mut Setting, store: &Store, class: &str) -> Result<()> {
     queue::check_usable(store, class)?;
     let folder = shim::install(&store.state_dir)?;
-    // In front of what is there, less the shim of an outer `run`.
-    let prepend = |name: &'static str, first: String, separators: &[char]| {
-        let old = std::env::var(name).unwrap_or_default();
-        let rest = old
-            .split(separators)
-            .filter(|entry| !old.is_empty() && !entry.contains(shim::FOLDER_PREFIX));
-        (
-            name,
-            [first.as_str()]
-                .into_iter()
-                .chain(rest)
-                .collect::<Vec<_>>()
-                .join(":"),
-        )
-    };
-    Ok([
-        (CLASS_VARIABLE, class.into()),
-        // Or setproctitle would overwrite the variables by which `preempt` knows the program.
-        ("SPT_NOENV", "1".into()),
-        (
-            "GPUWFQ_RUN_DIR",
-            std::path::absolute(&store.run_dir)?
-                .to_str()
-                .context("the run folder's name is not UTF-8")?
-                .into(),
-        ),
-        prepend(
-            "LD_PRELOAD",
-            format!("{folder}/{}", shim::NAME),
-            &[':', ' '],
-        ),
-        prepend("LD_LIBRARY_PATH", folder, &[':']),
-    ])
+    let run_dir = std::path::absolute(&store.run_dir)?;
+    let run_dir = run_dir
+        .to_str()
+        .context("the run folder's name is not UTF-8")?;
+
+    setting.set(CLASS_VARIABLE, class);
+    // Without it, setproctitle would overwrite the variables by which `preempt` knows the program.
+    setting.set("SPT_NOENV", "1");
+    setting.set(programs::RUN_DIR_VARIABLE, run_dir);
+    let library = format!("{folder}/{}", shim::NAME);
+    prepend(setting, "LD_PRELOAD", &library, &[':', ' ']);
+    prepend(setting, "LD_LIBRARY_PATH", &folder, &[':']);
+    Ok(())
+}
+
+/// Puts `first` in front of the caller's list, and takes out the shim of any outer `run`.
+fn prepend(setting: &mut Setting, variable: &'static str, first: &str, separators: &[char]) {
+    let old = std::env::var(variable).unwrap_or_default();
+    let mut entries = vec![first];
+    // An empty list would split into one empty entry, which means the current folder.
+    if !old.is_empty() {
+        let old_entries = old.split(separators);
+        entries.extend(old_entries.filter(|entry| !entry.contains(shim::FOLDER_PREFIX)));
+    }
+    setting.set(variable, entries.join(":"));
+}
+
+/// The shim sees no `-vv`, so it is asked through the environment to say what it hooks. A filter
+/// that the caller gave is inherited as it is.
+fn pass_on_debugging(setting: &mut Setting, given_filter: Option<&OsStr>) {
+    if given_filter.is_none() && tracing::enabled!(Level::DEBUG) {
+        setting.set(LOG_VARIABLE, "shim=debug");
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_shim_is_asked_to_log_only_at_debug_level_and_with_no_filter_given() {
+        let cases = [
+            (Level::DEBUG, None, Some("shim=debug")),
+            (Level::DEBUG, Some("debug"), None),
+            (Level::INFO, None, None),
+        ];
+        for (level, given, expected) in cases {
+            let subscriber = tracing_subscriber::fmt()
+                .with_max_level(level)
+                .with_writer(std::io::sink)
+                .finish();
+            let mut setting = Setting::default();
+            tracing::subscriber::with_default(subscriber, || {
+                pass_on_debugging(&mut setting, given.map(OsStr::new));
+            });
+            let found = setting.environment.get(LOG_VARIABLE).map(String::as_str);
+            assert_eq!(found, expected, "at {level}, given {given:?}");
+        }
+    }
 }

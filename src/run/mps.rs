@@ -2,14 +2,15 @@
 //!
 //! CUDA reads them once, when the client starts. Each only ever tightens what the caller had set.
 
-use super::Setting;
+use super::setting::Setting;
 use crate::gpu::mps::Mps;
 use crate::gpu::probe::Probe;
 use crate::gpu::selection::{Selection, abbreviates};
 use crate::gpu::visible::{Device, Survey};
 use crate::policy::units::{Memory, Percent};
 use crate::policy::{Class, Policy};
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, bail};
+use tracing::{debug, info};
 
 const PRIORITY_VARIABLE: &str = "CUDA_MPS_CLIENT_PRIORITY";
 const THREADS_VARIABLE: &str = "CUDA_MPS_ACTIVE_THREAD_PERCENTAGE";
@@ -20,7 +21,7 @@ const BELOW_NORMAL: &str = "1";
 const MEBIBYTE: u64 = 1 << 20;
 
 /// One of the program's devices, as a memory limit needs it.
-struct Target {
+struct LimitedDevice {
     /// What we call it in the variable: its UUID if NVML gave one, or else its ordinal.
     key: String,
     /// The integers by which the caller's own limits could mean it. NVIDIA does not say whether
@@ -37,163 +38,174 @@ pub fn configure(
     mps: &Mps,
     survey: Option<&Survey>,
 ) {
+    let name = &class.name;
     if let Some(obstacle) = mps.obstacle() {
+        debug!(reason = %obstacle, "the program gets no MPS settings");
         if class.gpu_threads.is_some() {
-            setting.warnings.push(format!(
-                "gpu_threads of class {} has no effect, since {obstacle}; start gpuwfq-mps.service",
-                class.name
+            setting.warn(format!(
+                "gpu_threads of class {name} has no effect, since {obstacle}; \
+                 start gpuwfq-mps.service"
             ));
         }
         return;
     }
-    setting
-        .environment
-        .insert(PRIORITY_VARIABLE, priority(policy, class).into());
+    let (priority, reason) = priority(policy, class);
+    info!(priority, reason, "chose the program's MPS priority");
+    setting.set(PRIORITY_VARIABLE, priority);
     if let Some(threads) = class.gpu_threads {
-        setting
-            .environment
-            .insert(THREADS_VARIABLE, thread_percentage(threads).to_string());
+        setting.set(THREADS_VARIABLE, thread_percentage(threads).to_string());
     }
-    if let Some(memory) = class.gpu_memory {
-        match targets(setting, survey).and_then(|targets| memory_limits(memory, &targets)) {
-            Ok(limits) if limits.is_empty() => {}
-            Ok(limits) => _ = setting.environment.insert(MEMORY_VARIABLE, limits),
-            Err(why) => setting.warnings.push(format!(
-                "MPS is not told gpu_memory of class {}: {why:#}",
-                class.name
-            )),
-        }
+    if let Some(memory) = class.gpu_memory
+        && let Err(why) = limit_memory(setting, memory, survey)
+    {
+        setting.warn(format!(
+            "MPS is not told gpu_memory of class {name}: {why:#}"
+        ));
     }
 }
 
-/// Latency-sensitive classes come first. In a policy that has none, the heaviest do.
-fn priority(policy: &Policy, class: &Class) -> &'static str {
-    let comes_first = if policy
-        .classes
-        .iter()
-        .any(|other| other.latency_slo.is_some())
-    {
-        class.latency_slo.is_some()
+/// Latency-sensitive classes come first. In a policy that has none, the heaviest do. It returns
+/// the reason too.
+fn priority(policy: &Policy, class: &Class) -> (&'static str, &'static str) {
+    let is_sensitive = |class: &Class| class.latency_slo.is_some();
+    let is_heavier = |other: &Class| other.written_weight.get() > class.written_weight.get();
+    if std::env::var(PRIORITY_VARIABLE).is_ok_and(|given| given.trim() == BELOW_NORMAL) {
+        (BELOW_NORMAL, "the caller had lowered it")
+    } else if is_sensitive(class) {
+        (NORMAL, "the class has a latency_slo")
+    } else if policy.classes.iter().any(is_sensitive) {
+        (BELOW_NORMAL, "another class has a latency_slo")
+    } else if policy.classes.iter().any(is_heavier) {
+        (BELOW_NORMAL, "another class has more weight")
     } else {
-        policy
-            .classes
-            .iter()
-            .all(|other| other.written_weight.get() <= class.written_weight.get())
-    };
-    let lowered = std::env::var(PRIORITY_VARIABLE).is_ok_and(|given| given.trim() == BELOW_NORMAL);
-    if comes_first && !lowered {
-        NORMAL
-    } else {
-        BELOW_NORMAL
+        (NORMAL, "no class has more weight")
     }
 }
 
 fn thread_percentage(threads: Percent) -> f64 {
     let ours = threads.0 as f64 * 100.0 / Percent::ALL.0 as f64;
-    let given = std::env::var(THREADS_VARIABLE)
-        .ok()
-        .and_then(|given| given.trim().parse::<f64>().ok());
-    given
-        .filter(|given| *given > 0.0)
-        .map_or(ours, |given| given.min(ours))
-}
-
-/// The devices that the program will have, by ordinal.
-fn targets(setting: &Setting, survey: Option<&Survey>) -> Result<Vec<Target>> {
-    let selection = Selection::read(|name| {
-        setting
-            .environment
-            .get(name)
-            .cloned()
-            .or_else(|| std::env::var(name).ok())
-    });
-    let Some(survey) = survey else {
-        let devices = Probe::start(&selection)?.finish()?.into_iter().enumerate();
-        let target = |(ordinal, total_bytes): (usize, _)| {
-            let name = selection.names().nth(ordinal).map(String::from);
-            Target {
-                key: ordinal.to_string(),
-                numbers: numbers_for(ordinal, name),
-                total_bytes,
-            }
-        };
-        return Ok(devices
-            .map(|(ordinal, found)| (ordinal, found.memory_bytes))
-            .map(target)
-            .collect());
-    };
-    let mut devices = survey.selected(&selection);
-    // Left to choose, CUDA takes MIG devices and hides the rest.
-    if devices.iter().any(Device::is_mig) {
-        devices.retain(Device::is_mig);
+    let given = std::env::var(THREADS_VARIABLE).unwrap_or_default();
+    match given.trim().parse::<f64>() {
+        Ok(given) if given > 0.0 => given.min(ours),
+        _ => ours,
     }
-    let target = |(ordinal, device): (usize, Device)| Target {
-        total_bytes: survey.memory_bytes(&device),
-        numbers: numbers_for(ordinal, device.given_name),
-        key: device.uuid,
+}
+
+/// Sets the variable to a list such as `GPU-…=4096M,GPU-…=4096M`.
+fn limit_memory(setting: &mut Setting, memory: Memory, survey: Option<&Survey>) -> Result<()> {
+    // These are the devices that the program will have, which may not be the caller's.
+    let selection = Selection::read(|name| match setting.environment.get(name) {
+        Some(value) => Some(value.clone()),
+        None => std::env::var(name).ok(),
+    });
+    let devices = match survey {
+        Some(survey) => devices_from_nvml(survey, &selection),
+        None => devices_from_cuda(&selection)?,
     };
-    Ok(devices.into_iter().enumerate().map(target).collect())
-}
-
-/// A device's ordinal, its name in the list, and the ordinal that it had in the caller's list.
-fn numbers_for(ordinal: usize, name: Option<String>) -> Vec<String> {
-    let earlier = Selection::from_env()
-        .names()
-        .position(|given| Some(given) == name.as_deref());
-    let ordinals = [Some(ordinal), earlier].into_iter().flatten();
-    ordinals
-        .map(|ordinal| ordinal.to_string())
-        .chain(name)
-        .collect()
-}
-
-/// As `GPU-…=4096M,GPU-…=4096M`.
-fn memory_limits(memory: Memory, targets: &[Target]) -> Result<String> {
     let text = std::env::var(MEMORY_VARIABLE).unwrap_or_default();
-    let given = parse_limits(&text).with_context(|| {
-        format!(
-            "the caller's {MEMORY_VARIABLE} is not a list such as 0=1G,1=512M, so it stays as it is"
-        )
-    })?;
+    let Some(given_limits) = parse_limits(&text) else {
+        bail!(
+            "the caller's {MEMORY_VARIABLE} is not a list such as 0=1G,1=512M, \
+             so it stays as it is"
+        );
+    };
+
     let mut limits = Vec::new();
-    for target in targets {
-        let mut bytes = match memory {
-            Memory::Bytes(bytes) => bytes,
-            Memory::Share(share) => {
-                let total = target
-                    .total_bytes
-                    .context("the driver does not give a device's size; write a size")?;
-                (u128::from(total) * u128::from(share.0) / u128::from(Percent::ALL.0)) as u64
-            }
-        };
-        for (device, limit) in &given {
-            if abbreviates(device, &target.key)
-                || target.numbers.iter().any(|number| number == device)
-            {
-                bytes = bytes.min(*limit);
+    for device in &devices {
+        let mut bytes = device.bytes_for(memory)?;
+        for &(name, given) in &given_limits {
+            if device.is_named(name) {
+                bytes = bytes.min(given);
             }
         }
-        limits.push(format!("{}={}M", target.key, (bytes / MEBIBYTE).max(1)));
+        limits.push(format!("{}={}M", device.key, (bytes / MEBIBYTE).max(1)));
     }
-    Ok(limits.join(","))
+    if !limits.is_empty() {
+        setting.set(MEMORY_VARIABLE, limits.join(","));
+    }
+    Ok(())
 }
 
-/// Reads `0=1G,1=512MB` as devices and bytes. MPS's units are binary.
+impl LimitedDevice {
+    fn bytes_for(&self, memory: Memory) -> Result<u64> {
+        match memory {
+            Memory::Bytes(bytes) => Ok(bytes),
+            Memory::Share(share) => {
+                let total = self
+                    .total_bytes
+                    .context("the driver does not give a device's size; write a size")?;
+                Ok((u128::from(total) * u128::from(share.0) / u128::from(Percent::ALL.0)) as u64)
+            }
+        }
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        abbreviates(name, &self.key) || self.numbers.iter().any(|number| number == name)
+    }
+}
+
+fn devices_from_nvml(survey: &Survey, selection: &Selection) -> Vec<LimitedDevice> {
+    let mut selected = survey.selected(selection);
+    // Left to choose, CUDA takes MIG devices and hides the rest.
+    if selected.iter().any(Device::is_mig) {
+        selected.retain(Device::is_mig);
+    }
+    let mut devices = Vec::new();
+    for (ordinal, device) in selected.into_iter().enumerate() {
+        devices.push(LimitedDevice {
+            total_bytes: survey.memory_bytes(&device),
+            numbers: numbers_for(ordinal, device.given_name.as_deref()),
+            key: device.uuid,
+        });
+    }
+    devices
+}
+
+/// This is for a node where NVML cannot be read. It starts CUDA in a child process.
+fn devices_from_cuda(selection: &Selection) -> Result<Vec<LimitedDevice>> {
+    let probed = Probe::start(selection)?.finish()?;
+    let mut devices = Vec::new();
+    for (ordinal, found) in probed.into_iter().enumerate() {
+        devices.push(LimitedDevice {
+            key: ordinal.to_string(),
+            numbers: numbers_for(ordinal, selection.names().nth(ordinal)),
+            total_bytes: found.memory_bytes,
+        });
+    }
+    Ok(devices)
+}
+
+/// Returns a device's ordinal, the ordinal that it had in the caller's list, and its name there.
+fn numbers_for(ordinal: usize, name: Option<&str>) -> Vec<String> {
+    let mut numbers = vec![ordinal.to_string()];
+    if let Some(name) = name {
+        let callers = Selection::from_env();
+        if let Some(earlier) = callers.names().position(|given| given == name) {
+            numbers.push(earlier.to_string());
+        }
+        numbers.push(name.into());
+    }
+    numbers
+}
+
+/// Reads `0=1G,1=512MB` as devices and bytes.
 fn parse_limits(text: &str) -> Option<Vec<(&str, u64)>> {
     let mut limits = Vec::new();
     for entry in text.split(',').filter(|entry| !entry.trim().is_empty()) {
         let (device, size) = entry.split_once('=')?;
-        let size = size.trim();
-        let (number, unit) = size.split_at(size.find(|c: char| !c.is_ascii_digit())?);
-        let scale = match unit.to_ascii_uppercase().as_str() {
-            "M" | "MB" => MEBIBYTE,
-            "G" | "GB" => 1024 * MEBIBYTE,
-            _ => return None,
-        };
-        limits.push((
-            device.trim(),
-            number.parse::<u64>().ok()?.checked_mul(scale)?,
-        ));
+        limits.push((device.trim(), parse_size(size.trim())?));
     }
     Some(limits)
+}
+
+/// MPS's units are binary.
+fn parse_size(size: &str) -> Option<u64> {
+    let unit_start = size.find(|character: char| !character.is_ascii_digit())?;
+    let (number, unit) = size.split_at(unit_start);
+    let scale = match unit.to_ascii_uppercase().as_str() {
+        "M" | "MB" => MEBIBYTE,
+        "G" | "GB" => 1024 * MEBIBYTE,
+        _ => return None,
+    };
+    number.parse::<u64>().ok()?.checked_mul(scale)
 }

@@ -1,8 +1,9 @@
 //! The processes of a class, as the kernel shows them.
 //!
-//! Root acts on these, so the queue is no witness: anyone can write it. A process belongs to a
-//! class if its own environment names the class and this instance's run folder. A *top-level*
-//! program is one that `run` started, and a *governed* process is any that has the shim loaded.
+//! Root acts on these, so they are not taken from the queue, which anyone can write. A process
+//! belongs to a class if its own environment names the class and this instance's run folder. A
+//! *top-level* program is one that `run` started, and a *governed* process is any that has the shim
+//! loaded. `control` is the path of this instance's control file.
 
 use super::shim::FOLDER_PREFIX;
 use crate::sched::CLASS_VARIABLE;
@@ -15,20 +16,21 @@ use std::path::Path;
 
 /// `run` sets it to its own start time, which an exec keeps and a child does not.
 pub const STARTED_VARIABLE: &str = "GPUWFQ_STARTED";
+pub const RUN_DIR_VARIABLE: &str = "GPUWFQ_RUN_DIR";
 /// Where the shim looks when no variable says.
 const DEFAULT_RUN_DIR: &str = "/run/gpuwfq";
 
-/// Held by a descriptor, so a reused process id cannot pass for it.
+/// A process that is held by a pidfd, so that a reused process id cannot pass for it.
 pub struct Program {
     pub pid: u32,
-    /// In clock ticks since boot. With the id, it names one process of this boot.
+    /// Its start time, in clock ticks since boot. With the id, it names one process of this boot.
     pub started: String,
     handle: OwnedFd,
 }
 
 /// What `run` left in a process's environment.
 #[derive(PartialEq)]
-struct Marks {
+struct RunVariables {
     class: Option<String>,
     run_dir: Option<String>,
     started: Option<String>,
@@ -40,78 +42,101 @@ fn read_proc(pid: u32, file: &str) -> String {
     String::from_utf8_lossy(&bytes).into_owned()
 }
 
-/// Its parent and its start time.
+/// Returns a process's parent and its start time.
 pub fn origin(pid: u32) -> Option<(u32, String)> {
+    // These are fields 4 and 22 of `stat`, counted here from the one after the command's name.
+    const PARENT: usize = 1;
+    const START_TIME: usize = 19;
     let stat = read_proc(pid, "stat");
-    let fields: Vec<&str> = stat.rsplit_once(") ")?.1.split(' ').collect();
-    Some((fields.get(1)?.parse().ok()?, fields.get(19)?.to_string()))
+    // The name may itself hold spaces and brackets.
+    let (_, after_name) = stat.rsplit_once(") ")?;
+    let fields: Vec<&str> = after_name.split(' ').collect();
+    let parent = fields.get(PARENT)?.parse().ok()?;
+    Some((parent, fields.get(START_TIME)?.to_string()))
 }
 
-impl Marks {
+impl RunVariables {
     fn of(pid: u32) -> Self {
         let environment = read_proc(pid, "environ");
-        let value = |name: &str| {
-            let mut pairs = environment.split('\0');
-            pairs.find_map(|pair| Some(pair.strip_prefix(name)?.strip_prefix('=')?.to_owned()))
+        let value = |wanted: &str| {
+            let mut pairs = environment
+                .split('\0')
+                .filter_map(|pair| pair.split_once('='));
+            let (_, value) = pairs.find(|(name, _)| *name == wanted)?;
+            Some(value.to_owned())
         };
         Self {
             class: value(CLASS_VARIABLE),
-            run_dir: value("GPUWFQ_RUN_DIR"),
+            run_dir: value(RUN_DIR_VARIABLE),
             started: value(STARTED_VARIABLE),
         }
     }
 
+    /// Whether they put process `pid` in this instance's `class`.
     fn name_class(&self, pid: u32, class: &str, control: &Path) -> bool {
         if self.class.as_deref() != Some(class) {
             return false;
         }
-        // Through its own root, since a container may mount the run folder anywhere.
-        let folder = format!(
-            "/proc/{pid}/root{}",
-            self.run_dir.as_deref().unwrap_or(DEFAULT_RUN_DIR)
-        );
+        // We look through the process's own root, since a container may mount the folder anywhere.
+        let run_dir = self.run_dir.as_deref().unwrap_or(DEFAULT_RUN_DIR);
+        let folder = format!("/proc/{pid}/root{run_dir}");
         let its_control = Path::new(&folder).join(control.file_name().unwrap_or_default());
-        let identity = |path: &Path| {
-            fs::metadata(path)
-                .ok()
-                .map(|found| (found.dev(), found.ino()))
-        };
-        identity(&its_control).is_some_and(|file| Some(file) == identity(control))
+        is_same_file(&its_control, control)
+    }
+}
+
+fn is_same_file(one: &Path, other: &Path) -> bool {
+    match (fs::metadata(one), fs::metadata(other)) {
+        (Ok(one), Ok(other)) => one.dev() == other.dev() && one.ino() == other.ino(),
+        _ => false,
     }
 }
 
 fn is_top_level(pid: u32, class: &str, control: &Path) -> bool {
-    let marks = Marks::of(pid);
+    let variables = RunVariables::of(pid);
     let Some((parent, started)) = origin(pid) else {
         return false;
     };
-    marks.name_class(pid, class, control)
-        && marks.started.as_ref().is_none_or(|mark| *mark == started)
-        && Marks::of(parent) != marks
+    if !variables.name_class(pid, class, control) {
+        return false;
+    }
+    if variables
+        .started
+        .as_ref()
+        .is_some_and(|set| *set != started)
+    {
+        return false;
+    }
+    // `--print-env` sets no start time, so there a child is known by having its parent's variables.
+    RunVariables::of(parent) != variables
 }
 
 fn is_governed(pid: u32, class: &str, control: &Path) -> bool {
-    Marks::of(pid).name_class(pid, class, control) && read_proc(pid, "maps").contains(FOLDER_PREFIX)
+    RunVariables::of(pid).name_class(pid, class, control)
+        && read_proc(pid, "maps").contains(FOLDER_PREFIX)
 }
 
 pub fn top_level(class: &str, control: &Path) -> Vec<Program> {
     find(|pid| is_top_level(pid, class, control)).collect()
 }
 
-/// Children and ranks too, whether or not they use CUDA. Each is opened as it is reached, since
-/// a class may have more processes than we may have descriptors.
+/// This includes children and ranks, whether or not they use CUDA. Each is opened as it is reached,
+/// since a class may have more processes than we may have descriptors.
 pub fn governed(class: &str, control: &Path) -> impl Iterator<Item = Program> {
     find(move |pid| is_governed(pid, class, control))
 }
 
-fn find(is_wanted: impl Fn(u32) -> bool + Copy) -> impl Iterator<Item = Program> {
-    let entries = fs::read_dir("/proc").into_iter().flatten().flatten();
-    entries
-        .filter_map(|entry| entry.file_name().to_str()?.parse().ok())
-        .filter(move |pid| *pid != std::process::id() && is_wanted(*pid))
-        .filter_map(Program::open)
-        // Again, in case the id changed hands before it was opened.
-        .filter(move |program| is_wanted(program.pid))
+fn find(is_wanted: impl Fn(u32) -> bool) -> impl Iterator<Item = Program> {
+    let entries = fs::read_dir("/proc").into_iter().flatten();
+    entries.filter_map(move |entry| {
+        let pid = entry.ok()?.file_name().to_str()?.parse().ok()?;
+        if pid == std::process::id() || !is_wanted(pid) {
+            return None;
+        }
+        let program = Program::open(pid)?;
+        // The id may have passed to another process before it was opened.
+        if is_wanted(pid) { Some(program) } else { None }
+    })
 }
 
 impl Program {
@@ -131,7 +156,7 @@ impl Program {
         })
     }
 
-    /// `None` if that process has ended, even when another has its id now.
+    /// Returns `None` if that process has ended, even when another has its id now.
     pub fn reopen(pid: u32, started: &str) -> Option<Self> {
         Self::open(pid).filter(|program| program.started == started && !program.has_ended())
     }
@@ -140,23 +165,28 @@ impl Program {
         read_proc(self.pid, "comm").trim_end().into()
     }
 
+    /// Returns whether the signal was sent.
     pub fn signal(&self, signal: Signal) -> bool {
+        let pidfd = self.handle.as_raw_fd();
+        let no_info = std::ptr::null::<libc::siginfo_t>();
         // SAFETY: the descriptor is open, and a null siginfo is allowed.
-        unsafe {
+        let status = unsafe {
             libc::syscall(
                 libc::SYS_pidfd_send_signal,
-                self.handle.as_raw_fd(),
+                pidfd,
                 signal as i32,
-                0usize,
+                no_info,
                 0,
-            ) == 0
-        }
+            )
+        };
+        let sent = status == 0;
+        tracing::debug!(pid = self.pid, %signal, sent, "signalling a program");
+        sent
     }
 
+    /// A pidfd becomes readable when its process ends.
     pub fn has_ended(&self) -> bool {
-        poll(
-            &mut [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)],
-            0u8,
-        ) == Ok(1)
+        let mut pidfd = [PollFd::new(self.handle.as_fd(), PollFlags::POLLIN)];
+        poll(&mut pidfd, 0u8) == Ok(1)
     }
 }
