@@ -1,160 +1,236 @@
-//! When requests arrive: at random, or as a CSV says.
+//! When requests arrive: at random, or as a CSV file says.
+//!
+//! Both fill in each class's `requests`, in order of arrival.
 
 use super::{Class, Request};
-use crate::policy::{Invalid, Place};
+use crate::policy::{Fault, Invalid, Place, fault};
 use crate::sched::{Nanos, SECOND};
-use std::io::Read;
+use csv::StringRecord;
+use std::fs::File;
+use std::io::{self, Read};
 use std::path::Path;
 
+/// The most arrivals that one experiment may have.
 pub const MOST: usize = 5_000_000;
+/// The longest that one experiment may be.
 pub const LONGEST: Nanos = 3600 * SECOND;
 const MAX_BYTES: u64 = 256 << 20;
 
-/// The urgent classes share `rate` equally.
+/// Gives the urgent classes Poisson arrivals. They share `rate`, in requests a second, equally.
 pub fn poisson(classes: &mut [Class], rate: f64, cost: Nanos, duration: Nanos, seed: u64) {
     let mut random = fastrand::Rng::with_seed(seed);
-    let streams = classes.iter().filter(|class| class.urgent).count();
+    let urgent_classes = classes.iter().filter(|class| class.urgent).count();
     for class in classes.iter_mut().filter(|class| class.urgent) {
-        let mut time = 0.0;
-        let times = std::iter::repeat_with(|| {
-            time -= (1.0 - random.f64()).ln() * streams as f64 / rate;
-            (time * SECOND as f64) as Nanos
-        });
-        class.requests = Some(
-            times
-                .take_while(|time| *time < duration)
-                .map(|arrival| Request { arrival, cost })
-                .collect(),
-        );
+        let mut requests = Vec::new();
+        let mut seconds = 0.0;
+        loop {
+            // The gaps of a Poisson process are exponential.
+            let gap = -(1.0 - random.f64()).ln();
+            seconds += gap * urgent_classes as f64 / rate;
+            let arrival = (seconds * SECOND as f64) as Nanos;
+            if arrival >= duration {
+                break;
+            }
+            requests.push(Request { arrival, cost });
+        }
+        class.requests = Some(requests);
     }
 }
 
-/// Columns are seconds, then optionally a class and a cost in milliseconds. A header may name them in another order.
-/// Time starts at the first arrival. Returns the last.
+/// One line of the file.
+struct Row {
+    seconds: f64,
+    class: usize,
+    cost: Nanos,
+}
+
+/// Which column holds each field.
+struct Columns {
+    time: usize,
+    class: Option<usize>,
+    cost_ms: Option<usize>,
+}
+
+/// Reads arrivals from a CSV file, and returns the time of the last. Time starts at the first.
+///
+/// The columns are seconds, then optionally a class and a cost in milliseconds. A header may name
+/// them in another order. A row with no cost gets `cost`.
 pub fn replay(classes: &mut [Class], path: &Path, cost: Nanos) -> Result<Nanos, Invalid> {
-    let at = |line: u64| Place {
-        file: path.display().to_string().into(),
-        line: line as usize,
-        key: String::new(),
-    };
-    let mut bytes = Vec::new();
-    let mut slurp = |input: &mut dyn Read| input.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-    let read = if path == Path::new("-") {
-        slurp(&mut std::io::stdin())
-    } else {
-        std::fs::File::open(path).and_then(|mut it| slurp(&mut it))
-    };
-    read.map_err(|error| {
-        at(1).invalid(
+    let whole_file = place(path, None);
+    let bytes = read(path).map_err(|error| {
+        whole_file.invalid(
             format!("cannot read it: {error}"),
             "give the path of a CSV file",
         )
     })?;
-    let first_line = bytes
-        .split(|byte| *byte == b'\n')
-        .find(|line| !line.starts_with(b"#"))
-        .unwrap_or_default();
-    let delimiter = [b'\t', b';']
-        .into_iter()
-        .find(|it| first_line.contains(it))
-        .unwrap_or(b',');
-    let mut builder = csv::ReaderBuilder::new();
-    builder
+    let mut rows = parse(&bytes, path, classes, cost)?;
+    rows.sort_by(|one, other| one.seconds.total_cmp(&other.seconds));
+    let Some(first) = rows.first() else {
+        return Err(whole_file.invalid("it has no arrivals", "write one time in seconds a line"));
+    };
+
+    let mut arrival = 0;
+    for row in &rows {
+        arrival = ((row.seconds - first.seconds) * SECOND as f64).round() as Nanos;
+        let requests = classes[row.class].requests.get_or_insert_default();
+        requests.push(Request {
+            arrival,
+            cost: row.cost,
+        });
+    }
+    if arrival > LONGEST {
+        let remedy = "write times in seconds, or replay a part";
+        return Err(whole_file.invalid("it spans over an hour", remedy));
+    }
+    tracing::info!(path = %path.display(), arrivals = rows.len(), "read the arrivals to replay");
+    Ok(arrival)
+}
+
+/// With no position it is the first line.
+fn place(path: &Path, position: Option<&csv::Position>) -> Place {
+    Place {
+        file: path.display().to_string().into(),
+        line: position.map_or(1, |position| position.line() as usize),
+        key: String::new(),
+    }
+}
+
+/// Reads one byte more than is allowed, so that a file that is too large shows.
+fn read(path: &Path) -> io::Result<Vec<u8>> {
+    let input: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+fn parse(
+    bytes: &[u8],
+    path: &Path,
+    classes: &[Class],
+    default_cost: Nanos,
+) -> Result<Vec<Row>, Invalid> {
+    let reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
         .trim(csv::Trim::All)
-        .delimiter(delimiter);
-
-    let mut columns = [Some(0), Some(1), Some(2)];
+        .delimiter(guess_delimiter(bytes))
+        .from_reader(bytes);
+    let mut header = None;
     let mut rows = Vec::new();
-    let mut first = true;
-    for record in builder.from_reader(&bytes[..]).into_records() {
+    for record in reader.into_records() {
         let record = record.map_err(|error| {
-            at(error.position().map_or(1, |it| it.line()))
-                .invalid("this is not UTF-8 text", "save it as UTF-8")
+            place(path, error.position()).invalid("this is not UTF-8 text", "save it as UTF-8")
         })?;
-        let line = record.position().map_or(1, |position| position.line());
-        // Not any `#`, with which a spreadsheet's errors start too.
-        if record.iter().all(str::is_empty) || record[0].split(' ').next() == Some("#") {
+        if is_blank_or_comment(&record) {
             continue;
         }
-        let named = |name: &str| {
+        let is_first = header.is_none() && rows.is_empty();
+        if is_first && let Some(named) = Columns::from_header(&record) {
+            header = Some(named);
+            continue;
+        }
+        let here = || place(path, record.position());
+        if rows.len() == MOST || bytes.len() as u64 > MAX_BYTES {
+            let cause = format!("more than {MOST} arrivals or {} MiB", MAX_BYTES >> 20);
+            return Err(here().invalid(cause, "replay a part"));
+        }
+        let columns = header.as_ref().unwrap_or(&Columns::DEFAULT);
+        match columns.read_row(&record, classes, default_cost) {
+            Ok(row) => rows.push(row),
+            Err(fault) => return Err(here().invalid(fault.cause, fault.remedy)),
+        }
+    }
+    Ok(rows)
+}
+
+/// A comma is the last choice, since it may also be a decimal mark.
+fn guess_delimiter(bytes: &[u8]) -> u8 {
+    let mut lines = bytes.split(|byte| *byte == b'\n');
+    let first_line = lines
+        .find(|line| !line.starts_with(b"#"))
+        .unwrap_or_default();
+    if first_line.contains(&b'\t') {
+        b'\t'
+    } else if first_line.contains(&b';') {
+        b';'
+    } else {
+        b','
+    }
+}
+
+/// A comment starts with `#` as a word of its own, since a spreadsheet's errors start with `#` too.
+fn is_blank_or_comment(record: &StringRecord) -> bool {
+    record.iter().all(str::is_empty) || record[0].split(' ').next() == Some("#")
+}
+
+impl Columns {
+    const DEFAULT: Self = Self {
+        time: 0,
+        class: Some(1),
+        cost_ms: Some(2),
+    };
+
+    /// A record is a header if it has a field called `time`.
+    fn from_header(record: &StringRecord) -> Option<Self> {
+        let column = |name| {
             record
                 .iter()
                 .position(|field| field.eq_ignore_ascii_case(name))
         };
-        if std::mem::take(&mut first) && named("time").is_some() {
-            columns = ["time", "class", "cost_ms"].map(named);
-            continue;
-        }
-        if rows.len() == MOST || bytes.len() as u64 > MAX_BYTES {
-            return Err(at(line).invalid(
-                format!("more than {MOST} arrivals or {} MiB", MAX_BYTES >> 20),
-                "replay a part",
-            ));
-        }
-        let fields = columns.map(|column| record.get(column?).filter(|field| !field.is_empty()));
-        rows.push(
-            row(classes, fields, cost)
-                .map_err(|(cause, remedy)| at(line).invalid(cause, remedy))?,
-        );
+        Some(Self {
+            time: column("time")?,
+            class: column("class"),
+            cost_ms: column("cost_ms"),
+        })
     }
-    rows.sort_by(|a, b| a.0.total_cmp(&b.0));
-    let origin = rows
-        .first()
-        .ok_or_else(|| at(1).invalid("it has no arrivals", "write one time in seconds a line"))?
-        .0;
-    let mut arrival = 0;
-    for (seconds, class, cost) in rows {
-        arrival = ((seconds - origin) * SECOND as f64).round() as Nanos;
-        classes[class]
-            .requests
-            .get_or_insert_default()
-            .push(Request { arrival, cost });
-    }
-    if arrival > LONGEST {
-        Err(at(1).invalid(
-            "it spans over an hour",
-            "write times in seconds, or replay a part",
-        ))
-    } else {
-        Ok(arrival)
+
+    fn read_row(
+        &self,
+        record: &StringRecord,
+        classes: &[Class],
+        default_cost: Nanos,
+    ) -> Result<Row, Fault> {
+        let field = |column: Option<usize>| record.get(column?).filter(|field| !field.is_empty());
+        let Some(seconds) = field(Some(self.time)).and_then(parse_number) else {
+            let remedy = "write seconds, under a header such as time,class,cost_ms";
+            return Err(fault("the time is not a number", remedy));
+        };
+        let class = match field(self.class) {
+            Some(name) => classes.iter().position(|class| class.name == name),
+            None => classes.iter().position(|class| class.urgent),
+        };
+        let Some(class) = class else {
+            let remedy = "name one of its classes, or give one a latency_slo";
+            return Err(fault("the policy has no such class", remedy));
+        };
+        let cost = match field(self.cost_ms) {
+            Some(text) => parse_cost(text)?,
+            None => default_cost,
+        };
+        Ok(Row {
+            seconds,
+            class,
+            cost,
+        })
     }
 }
 
-fn row(
-    classes: &[Class],
-    [time, class, cost]: [Option<&str>; 3],
-    usual: Nanos,
-) -> Result<(f64, usize, Nanos), (&'static str, &'static str)> {
-    let number = |text: &str| {
-        text.replace(',', ".")
-            .parse::<f64>()
-            .ok()
-            .filter(|number| number.is_finite())
-    };
-    let time = time.and_then(number).ok_or((
-        "the time is not a number",
-        "write seconds, under a header such as time,class,cost_ms",
-    ))?;
-    let class = classes
-        .iter()
-        .position(|known| class.map_or(known.urgent, |name| name == known.name));
-    let class = class.ok_or((
-        "the policy has no such class",
-        "name one of its classes, or give one a latency_slo",
-    ))?;
-    let cost = cost.map_or(Some(usual), |cost| {
-        number(cost)
-            .filter(|ms| (0.001..=60_000.0).contains(ms))
-            .map(|ms| (ms * 1e6) as Nanos)
-    });
-    Ok((
-        time,
-        class,
-        cost.ok_or((
+fn parse_cost(text: &str) -> Result<Nanos, Fault> {
+    match parse_number(text) {
+        Some(ms) if (0.001..=60_000.0).contains(&ms) => Ok((ms * 1e6) as Nanos),
+        _ => Err(fault(
             "the cost is out of range",
             "write 0.001 to 60000 milliseconds",
-        ))?,
-    ))
+        )),
+    }
+}
+
+/// The decimal mark may be a comma.
+fn parse_number(text: &str) -> Option<f64> {
+    let number = text.replace(',', ".").parse::<f64>().ok();
+    number.filter(|number| number.is_finite())
 }
