@@ -1,8 +1,25 @@
-//! Memory and activity. Each figure is a constant of its own, so that a test can tell which one it was shown.
+//! Memory and activity.
+//!
+//! Each figure is a constant of its own, so that a test can tell which one it was shown.
 
-use crate::devices::{EITHER, processes_on};
-use crate::*;
+use crate::abi::{put, require_version_2};
+use crate::devices::{ANY_DEVICE, processes_on};
+use crate::handle::{Handle, Kind};
+use crate::session::{nvml, require_root};
+use crate::state::*;
+use std::ffi::c_char;
 use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The memory of a board with no MIG profiles.
+const PLAIN_BOARD_MEBIBYTES: u64 = 23_034;
+/// The ids of two fields, the scope that means every link, and the type of their values.
+const NVLINK_SENT: u32 = 138;
+const NVLINK_RECEIVED: u32 = 139;
+const ALL_LINKS: u32 = u32::MAX;
+const UNSIGNED_LONG_LONG: u32 = 3;
+const NVLINKS: u64 = 4;
+/// Two GPM samples must be more than this many milliseconds apart.
+const MIN_SAMPLE_GAP: u128 = 100;
 
 #[repr(C)]
 pub struct Memory {
@@ -40,10 +57,17 @@ pub struct Metrics {
     metrics: [Metric; 0],
 }
 
-/// When it was taken, and whether anything ran there.
-type Sample = Option<(SystemTime, bool)>;
+/// It is `None` from its allocation until it is taken.
+type Sample = Option<Reading>;
 
-unsafe fn sample(
+#[derive(Clone, Copy)]
+pub struct Reading {
+    time: SystemTime,
+    is_busy: bool,
+}
+
+/// Samples a whole GPU, or the GPU instance with that id.
+unsafe fn take_sample(
     state: &mut State,
     device: Handle,
     instance: Option<u32>,
@@ -51,29 +75,64 @@ unsafe fn sample(
 ) -> Result<(), Code> {
     let gpu = device.gpu(state, &[Kind::Gpu])?;
     require(gpu.architecture >= HOPPER, NOT_SUPPORTED)?;
-    instance.map(|id| gpu.instance(id)).transpose()?;
-    let busy = gpu
-        .processes
-        .iter()
-        .any(|it| instance.is_none() || it.place.map(|(id, _)| id) == instance);
-    put(to, Some((SystemTime::now(), busy)))
+    let is_busy = match instance {
+        None => !gpu.processes.is_empty(),
+        Some(id) => {
+            gpu.instance(id)?;
+            let mut places = gpu.processes.iter().filter_map(|process| process.place);
+            places.any(|(gpu_instance, _)| gpu_instance == id)
+        }
+    };
+    let time = SystemTime::now();
+    put(to, Some(Reading { time, is_busy }))
+}
+
+/// What a busy GPU reports for a GPM metric, by the metric's id.
+fn busy_figure(metric: u32) -> Option<f64> {
+    match metric {
+        1 => Some(86.0),
+        2 => Some(64.0),
+        10 => Some(42.0),
+        20 => Some(3.0),
+        21 => Some(5.0),
+        _ => None,
+    }
+}
+
+/// Each link sends 1 KiB a microsecond, and receives twice that.
+fn fill_field(gpu: &Gpu, field: &mut Field, micros: u64) {
+    let has_nvlink = !gpu.mode && !gpu.profiles.is_empty();
+    field.result = match field.id {
+        NVLINK_SENT | NVLINK_RECEIVED if has_nvlink => SUCCESS,
+        _ => NOT_SUPPORTED,
+    };
+    let links = if field.scope == ALL_LINKS { NVLINKS } else { 1 };
+    let per_microsecond = if field.id == NVLINK_SENT { 1 } else { 2 };
+    field.kind = UNSIGNED_LONG_LONG;
+    field.timestamp = micros as i64;
+    field.latency = 0;
+    field.value = micros % (1 << 40) * links * per_microsecond;
 }
 
 nvml! {
     fn nvmlDeviceGetMemoryInfo_v2(state, device: Handle, to: *mut Memory) {
-        let gpu = &*device.gpu(state, EITHER)?;
-        let version = version_2(to, VERSION_MISMATCH)?;
+        let gpu = &*device.gpu(state, ANY_DEVICE)?;
+        let version = require_version_2(to, VERSION_MISMATCH)?;
         if gpu.mode && device.is(Kind::Gpu) {
-            privileged()?;
+            require_root()?;
         }
-        let whole = gpu.profiles.iter().map(|profile| profile.mebibytes).max().unwrap_or(23_034);
-        let total = device.part(gpu).map_or(whole, |(instance, _)| instance.profile.mebibytes) << 20;
+        let largest_profile = gpu.profiles.iter().map(|profile| profile.mebibytes).max();
+        let mebibytes = match device.instances(gpu) {
+            Some((instance, _)) => instance.profile.mebibytes,
+            None => largest_profile.unwrap_or(PLAIN_BOARD_MEBIBYTES),
+        };
+        let total = mebibytes << 20;
         let used = processes_on(device, gpu).map(|process| process.memory).sum();
         put(to, Memory { version, total, reserved: 0, free: total - used, used })
     }
 
     fn nvmlDeviceGetUtilizationRates(state, device: Handle, to: *mut [u32; 2]) {
-        let gpu = device.gpu(state, EITHER)?;
+        let gpu = device.gpu(state, ANY_DEVICE)?;
         require(!gpu.mode, NOT_SUPPORTED)?;
         put(to, if gpu.processes.is_empty() { [0, 0] } else { [87, 31] })
     }
@@ -87,19 +146,16 @@ nvml! {
         let gpu = device.gpu(state, &[Kind::Gpu])?;
         let micros = SystemTime::now().duration_since(UNIX_EPOCH).unwrap().as_micros() as u64;
         for field in std::slice::from_raw_parts_mut(fields, count as usize) {
-            // NVLink's counters are in KiB. Each of 4 links sends 1 a microsecond, and receives twice that.
-            let known = matches!(field.id, 138 | 139) && !gpu.mode && !gpu.profiles.is_empty();
-            field.result = if known { 0 } else { NOT_SUPPORTED };
-            let links = if field.scope == u32::MAX { 4 } else { 1 };
-            (field.kind, field.timestamp, field.latency) = (3, micros as i64, 0);
-            field.value = micros % (1 << 40) * links * if field.id == 138 { 1 } else { 2 };
+            fill_field(gpu, field, micros);
         }
         Ok(())
     }
 
+    // The struct is a version, and then the answer.
     fn nvmlGpmQueryDeviceSupport(state, device: Handle, to: *mut [u32; 2]) {
-        require(to.as_ref().is_some_and(|to| to[0] == 1), VERSION_MISMATCH)?;
-        put(to, [1, (device.gpu(state, &[Kind::Gpu])?.architecture >= HOPPER).into()])
+        require(matches!(to.as_ref(), Some([1, _])), VERSION_MISMATCH)?;
+        let is_supported = device.gpu(state, &[Kind::Gpu])?.architecture >= HOPPER;
+        put(to, [1, is_supported.into()])
     }
 
     fn nvmlGpmSampleAlloc(_state, to: *mut *mut Sample) {
@@ -107,28 +163,35 @@ nvml! {
     }
 
     fn nvmlGpmSampleFree(_state, sample: *mut Sample) {
-        require(!sample.is_null(), INVALID_ARGUMENT).map(|()| drop(Box::from_raw(sample)))
+        require(!sample.is_null(), INVALID_ARGUMENT)?;
+        drop(Box::from_raw(sample));
+        Ok(())
     }
 
     fn nvmlGpmSampleGet(state, device: Handle, to: *mut Sample) {
-        sample(state, device, None, to)
+        take_sample(state, device, None, to)
     }
 
     fn nvmlGpmMigSampleGet(state, device: Handle, instance: u32, to: *mut Sample) {
-        sample(state, device, Some(instance), to)
+        take_sample(state, device, Some(instance), to)
     }
 
     fn nvmlGpmMetricsGet(_state, request: *mut Metrics) {
         let Metrics { version, count, samples, .. } = *request;
         require(version == 1, VERSION_MISMATCH)?;
-        let [Some((first, _)), Some((second, busy))] = samples.map(|sample| *sample) else { return Err(INVALID_ARGUMENT) };
-        let apart = second.duration_since(first).is_ok_and(|time| time.as_millis() > 100);
-        for metric in std::slice::from_raw_parts_mut((&raw mut (*request).metrics).cast::<Metric>(), count as usize) {
-            let figures = [(1, 86.0), (2, 64.0), (10, 42.0), (20, 3.0), (21, 5.0)];
-            let figure = figures.iter().find(|(id, _)| *id == metric.id).filter(|_| apart);
-            metric.result = if figure.is_some() { 0 } else { NOT_SUPPORTED };
-            metric.value = figure.filter(|_| busy).map_or(0.0, |(_, value)| *value);
+        let [Some(first), Some(second)] = samples.map(|sample| *sample) else {
+            return Err(INVALID_ARGUMENT);
+        };
+        let gap = second.time.duration_since(first.time).unwrap_or_default();
+        let metrics = (&raw mut (*request).metrics).cast::<Metric>();
+        for metric in std::slice::from_raw_parts_mut(metrics, count as usize) {
             metric.names = [c"fake".as_ptr(); 3];
+            metric.result = NOT_SUPPORTED;
+            metric.value = 0.0;
+            if gap.as_millis() > MIN_SAMPLE_GAP && let Some(figure) = busy_figure(metric.id) {
+                metric.result = SUCCESS;
+                metric.value = if second.is_busy { figure } else { 0.0 };
+            }
         }
         Ok(())
     }

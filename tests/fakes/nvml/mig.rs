@@ -1,7 +1,11 @@
-//! MIG's mode, GPU instances and compute instances.
+//! The calls for MIG's mode, GPU instances and compute instances. The rules are in `state`.
 
-use crate::*;
+use crate::abi::{padded, put, put_all, put_all_or_count, require_version_2};
+use crate::handle::{Handle, Kind};
+use crate::session::{nvml, require_root};
+use crate::state::*;
 
+/// How many numbers NVML has for GPU instance profiles.
 const INSTANCE_PROFILES: u32 = 0x12;
 
 #[repr(C)]
@@ -24,7 +28,7 @@ pub struct ProfileInfo {
 }
 
 #[repr(C)]
-pub struct PartProfileInfo {
+pub struct ComputeProfileInfo {
     version: u32,
     id: u32,
     slices: u32,
@@ -43,7 +47,7 @@ pub struct InstanceInfo {
 }
 
 #[repr(C)]
-pub struct PartInfo {
+pub struct ComputeInstanceInfo {
     device: Handle,
     instance: Handle,
     id: u32,
@@ -51,142 +55,240 @@ pub struct PartInfo {
     placement: Placement,
 }
 
-/// Logs the request before judging it, so that a refused write shows too.
-fn write<'a>(
+/// Logs a write before judging it, so that a refused one shows too.
+fn begin_write<'a>(
     state: &'a mut State,
     handle: Handle,
     kind: Kind,
     what: &str,
 ) -> Result<&'a mut Gpu, Code> {
-    state.log.push(format!("GPU {}: {what}", handle.index()));
-    privileged().and_then(|()| handle.gpu(state, &[kind]))
+    state
+        .log
+        .push(format!("GPU {}: {what}", handle.gpu_index()));
+    require_root()?;
+    handle.gpu(state, &[kind])
 }
 
-fn instance(state: &mut State, handle: Handle) -> Result<&mut Instance, Code> {
-    privileged().and_then(|()| {
-        handle
-            .gpu(state, &[Kind::Instance])?
-            .instance(handle.ids().0)
-    })
+fn gpu_instance(state: &mut State, handle: Handle) -> Result<&mut Instance, Code> {
+    require_root()?;
+    let gpu = handle.gpu(state, &[Kind::GpuInstance])?;
+    gpu.instance(handle.gpu_instance_id())
 }
 
-unsafe fn create_part(
+unsafe fn create_compute_instance(
     state: &mut State,
     handle: Handle,
     profile: u32,
-    at: Option<&Placement>,
+    placement: Option<&Placement>,
     to: *mut Handle,
 ) -> Result<(), Code> {
     state.made += 1;
     let serial = state.made;
-    let instance = write(state, handle, Kind::Instance, "create part")?.instance(handle.ids().0)?;
+    let gpu = begin_write(state, handle, Kind::GpuInstance, "create part")?;
+    let instance = gpu.instance(handle.gpu_instance_id())?;
     let slices = instance.part_slices(profile)?;
-    require(at.is_none_or(|at| at.size == slices), INVALID_ARGUMENT)?;
-    put(
-        to,
-        handle.to(
-            Kind::Part,
-            instance.id,
-            instance.create_part(profile, at.map(|at| at.start), serial)?,
-        ),
-    )
+    let mut start = None;
+    if let Some(placement) = placement {
+        require(placement.size == slices, INVALID_ARGUMENT)?;
+        start = Some(placement.start);
+    }
+    let id = instance.create_part(profile, start, serial)?;
+    put(to, handle.related(Kind::ComputeInstance, instance.id, id))
+}
+
+fn placements(starts: &[u32], size: u32) -> Vec<Placement> {
+    starts
+        .iter()
+        .map(|&start| Placement { start, size })
+        .collect()
 }
 
 nvml! {
     fn nvmlDeviceGetMigMode(state, device: Handle, current: *mut u32, pending: *mut u32) {
         let gpu = device.gpu(state, &[Kind::Gpu])?;
         require(!gpu.profiles.is_empty(), NOT_SUPPORTED)?;
-        put(current, gpu.mode.into()).and(put(pending, gpu.pending.into()))
+        put(current, gpu.mode.into())?;
+        put(pending, gpu.pending.into())
     }
 
     fn nvmlDeviceSetMigMode(state, device: Handle, mode: u32, activation: *mut Code) {
         require(mode <= 1, INVALID_ARGUMENT)?;
-        put(activation, write(state, device, Kind::Gpu, &format!("mode {mode}"))?.set_mode(mode == 1)?)
+        let gpu = begin_write(state, device, Kind::Gpu, &format!("mode {mode}"))?;
+        put(activation, gpu.set_mode(mode == 1)?)
     }
 
-    fn nvmlDeviceGetGpuInstanceProfileInfoV(state, device: Handle, number: u32, to: *mut ProfileInfo) {
+    fn nvmlDeviceGetGpuInstanceProfileInfoV(
+        state,
+        device: Handle,
+        number: u32,
+        to: *mut ProfileInfo,
+    ) {
         let gpu = device.gpu(state, &[Kind::Gpu])?;
-        let version = version_2(to, INVALID_ARGUMENT)?;
+        let version = require_version_2(to, INVALID_ARGUMENT)?;
         require(number < INSTANCE_PROFILES, INVALID_ARGUMENT)?;
-        let profile = gpu.profiles.iter().find(|profile| gpu.mode && profile.number == number).ok_or(NOT_SUPPORTED)?;
-        let Profile { id, slices, max, multiprocessors, mebibytes, .. } = *profile;
-        let name = text(&format!("MIG {}", profile.name));
-        put(to, ProfileInfo { version, id, peer_to_peer: 0, slices, max, multiprocessors, engines: [0; 5], mebibytes, name })
+        require(gpu.mode, NOT_SUPPORTED)?;
+        let profile = gpu.profiles.iter().find(|profile| profile.number == number);
+        let profile = profile.ok_or(NOT_SUPPORTED)?;
+        let info = ProfileInfo {
+            version,
+            id: profile.id,
+            peer_to_peer: 0,
+            slices: profile.slices,
+            max: profile.max,
+            multiprocessors: profile.multiprocessors,
+            engines: [0; 5],
+            mebibytes: profile.mebibytes,
+            name: padded(&format!("MIG {}", profile.name)),
+        };
+        put(to, info)
     }
 
-    fn nvmlDeviceGetGpuInstancePossiblePlacements_v2(state, device: Handle, id: u32, to: *mut Placement, count: *mut u32) {
-        privileged()?;
-        let profile = device.gpu(state, &[Kind::Gpu])?.profile(id)?;
-        let all: Vec<_> = profile.starts.iter().map(|start| Placement { start: *start, size: profile.size }).collect();
-        if to.is_null() { put(count, all.len() as u32) } else { put_all(to, count, all) }
+    fn nvmlDeviceGetGpuInstancePossiblePlacements_v2(
+        state,
+        device: Handle,
+        profile: u32,
+        to: *mut Placement,
+        count: *mut u32,
+    ) {
+        require_root()?;
+        let profile = device.gpu(state, &[Kind::Gpu])?.profile(profile)?;
+        put_all_or_count(to, count, placements(&profile.starts, profile.size))
     }
 
-    fn nvmlDeviceGetGpuInstances(state, device: Handle, id: u32, to: *mut Handle, count: *mut u32) {
-        privileged()?;
+    fn nvmlDeviceGetGpuInstances(
+        state,
+        device: Handle,
+        profile: u32,
+        to: *mut Handle,
+        count: *mut u32,
+    ) {
+        require_root()?;
         let gpu = device.gpu(state, &[Kind::Gpu])?;
-        require(gpu.mode, NOT_SUPPORTED).and(gpu.profile(id))?;
-        let alike = gpu.instances.iter().filter(|instance| instance.profile.id == id);
-        put_all(to, count, alike.map(|instance| device.to(Kind::Instance, instance.id, 0)).collect())
+        require(gpu.mode, NOT_SUPPORTED)?;
+        gpu.profile(profile)?;
+        let alike = gpu.instances.iter().filter(|instance| instance.profile.id == profile);
+        let handles = alike.map(|instance| device.related(Kind::GpuInstance, instance.id, 0));
+        put_all(to, count, handles.collect())
     }
 
-    fn nvmlDeviceCreateGpuInstanceWithPlacement(state, device: Handle, id: u32, at: *const Placement, to: *mut Handle) {
-        let at = at.as_ref().ok_or(INVALID_ARGUMENT)?;
-        let gpu = write(state, device, Kind::Gpu, &format!("create at {}", at.start))?;
-        put(to, device.to(Kind::Instance, gpu.create(id, (at.start, at.size))?, 0))
+    fn nvmlDeviceCreateGpuInstanceWithPlacement(
+        state,
+        device: Handle,
+        profile: u32,
+        placement: *const Placement,
+        to: *mut Handle,
+    ) {
+        let &Placement { start, size } = placement.as_ref().ok_or(INVALID_ARGUMENT)?;
+        let gpu = begin_write(state, device, Kind::Gpu, &format!("create at {start}"))?;
+        let id = gpu.create(profile, (start, size))?;
+        put(to, device.related(Kind::GpuInstance, id, 0))
     }
 
     fn nvmlGpuInstanceDestroy(state, handle: Handle) {
-        write(state, handle, Kind::Instance, "destroy")?.destroy(handle.ids().0)
+        let gpu = begin_write(state, handle, Kind::GpuInstance, "destroy")?;
+        gpu.destroy(handle.gpu_instance_id())
     }
 
     fn nvmlGpuInstanceGetInfo(state, handle: Handle, to: *mut InstanceInfo) {
-        let Instance { id, profile, start, .. } = instance(state, handle)?;
-        let placement = Placement { start: *start, size: profile.size };
-        put(to, InstanceInfo { device: handle.to(Kind::Gpu, 0, 0), id: *id, profile: profile.id, placement })
+        let instance = gpu_instance(state, handle)?;
+        let info = InstanceInfo {
+            device: handle.related(Kind::Gpu, 0, 0),
+            id: instance.id,
+            profile: instance.profile.id,
+            placement: Placement { start: instance.start, size: instance.profile.size },
+        };
+        put(to, info)
     }
 
-    fn nvmlGpuInstanceGetComputeInstanceProfileInfoV(state, handle: Handle, id: u32, engines: u32, to: *mut PartProfileInfo) {
-        let instance = instance(state, handle)?;
-        let version = version_2(to, INVALID_ARGUMENT)?;
-        let slices = require(engines == 0, INVALID_ARGUMENT).and(instance.part_slices(id))?;
-        let max = instance.part_starts(slices).len() as u32;
-        let name = text(&format!("MIG {}", instance.part_name(slices)));
-        let all = instance.profile.multiprocessors * slices / instance.profile.slices;
-        let multiprocessors = if id == 0 && instance.part_slices(7).is_ok() { 16 } else { all };
-        put(to, PartProfileInfo { version, id, slices, max, multiprocessors, engines: [0; 5], name })
+    fn nvmlGpuInstanceGetComputeInstanceProfileInfoV(
+        state,
+        handle: Handle,
+        profile: u32,
+        engines: u32,
+        to: *mut ComputeProfileInfo,
+    ) {
+        let instance = gpu_instance(state, handle)?;
+        let version = require_version_2(to, INVALID_ARGUMENT)?;
+        require(engines == 0, INVALID_ARGUMENT)?;
+        let slices = instance.part_slices(profile)?;
+        // Where the wider one-slice profile is offered, the plain one leaves multiprocessors out.
+        let multiprocessors = if profile == 0 && instance.part_slices(WIDE_ONE_SLICE).is_ok() {
+            16
+        } else {
+            instance.profile.multiprocessors * slices / instance.profile.slices
+        };
+        let info = ComputeProfileInfo {
+            version,
+            id: profile,
+            slices,
+            max: instance.part_starts(slices).len() as u32,
+            multiprocessors,
+            engines: [0; 5],
+            name: padded(&format!("MIG {}", instance.part_name(slices))),
+        };
+        put(to, info)
     }
 
-    fn nvmlGpuInstanceGetComputeInstancePossiblePlacements(state, handle: Handle, id: u32, to: *mut Placement, count: *mut u32) {
-        let instance = instance(state, handle)?;
-        let size = instance.part_slices(id)?;
-        let all: Vec<_> = instance.part_starts(size).into_iter().map(|start| Placement { start, size }).collect();
-        if to.is_null() { put(count, all.len() as u32) } else { put_all(to, count, all) }
+    fn nvmlGpuInstanceGetComputeInstancePossiblePlacements(
+        state,
+        handle: Handle,
+        profile: u32,
+        to: *mut Placement,
+        count: *mut u32,
+    ) {
+        let instance = gpu_instance(state, handle)?;
+        let slices = instance.part_slices(profile)?;
+        put_all_or_count(to, count, placements(&instance.part_starts(slices), slices))
     }
 
-    fn nvmlGpuInstanceGetComputeInstances(state, handle: Handle, id: u32, to: *mut Handle, count: *mut u32) {
-        let instance = instance(state, handle)?;
-        instance.part_slices(id)?;
-        let alike = instance.parts.iter().filter(|part| part.profile == id);
-        put_all(to, count, alike.map(|part| handle.to(Kind::Part, instance.id, part.id)).collect())
+    fn nvmlGpuInstanceGetComputeInstances(
+        state,
+        handle: Handle,
+        profile: u32,
+        to: *mut Handle,
+        count: *mut u32,
+    ) {
+        let instance = gpu_instance(state, handle)?;
+        instance.part_slices(profile)?;
+        let mut handles = Vec::new();
+        for compute in &instance.parts {
+            if compute.profile == profile {
+                handles.push(handle.related(Kind::ComputeInstance, instance.id, compute.id));
+            }
+        }
+        put_all(to, count, handles)
     }
 
-    fn nvmlGpuInstanceCreateComputeInstance(state, handle: Handle, id: u32, to: *mut Handle) {
-        create_part(state, handle, id, None, to)
+    fn nvmlGpuInstanceCreateComputeInstance(state, handle: Handle, profile: u32, to: *mut Handle) {
+        create_compute_instance(state, handle, profile, None, to)
     }
 
-    fn nvmlGpuInstanceCreateComputeInstanceWithPlacement(state, handle: Handle, id: u32, at: *const Placement, to: *mut Handle) {
-        create_part(state, handle, id, Some(at.as_ref().ok_or(INVALID_ARGUMENT)?), to)
+    fn nvmlGpuInstanceCreateComputeInstanceWithPlacement(
+        state,
+        handle: Handle,
+        profile: u32,
+        placement: *const Placement,
+        to: *mut Handle,
+    ) {
+        let placement = placement.as_ref().ok_or(INVALID_ARGUMENT)?;
+        create_compute_instance(state, handle, profile, Some(placement), to)
     }
 
-    fn nvmlComputeInstanceGetInfo_v2(state, handle: Handle, to: *mut PartInfo) {
-        let (instance, part) = handle.part(handle.gpu(state, &[Kind::Part])?).ok_or(INVALID_ARGUMENT)?;
-        let profile = part.profile;
-        let device = handle.to(Kind::Gpu, 0, 0);
-        let instance = handle.to(Kind::Instance, instance.id, 0);
-        put(to, PartInfo { device, instance, id: part.id, profile, placement: Placement { start: part.start, size: part.slices } })
+    fn nvmlComputeInstanceGetInfo_v2(state, handle: Handle, to: *mut ComputeInstanceInfo) {
+        let gpu = handle.gpu(state, &[Kind::ComputeInstance])?;
+        let (instance, compute) = handle.instances(gpu).ok_or(INVALID_ARGUMENT)?;
+        let info = ComputeInstanceInfo {
+            device: handle.related(Kind::Gpu, 0, 0),
+            instance: handle.related(Kind::GpuInstance, instance.id, 0),
+            id: compute.id,
+            profile: compute.profile,
+            placement: Placement { start: compute.start, size: compute.slices },
+        };
+        put(to, info)
     }
 
     fn nvmlComputeInstanceDestroy(state, handle: Handle) {
-        write(state, handle, Kind::Part, "destroy part")?.destroy_part(handle.ids().0, handle.ids().1)
+        let gpu = begin_write(state, handle, Kind::ComputeInstance, "destroy part")?;
+        gpu.destroy_part(handle.gpu_instance_id(), handle.compute_instance_id())
     }
 }

@@ -1,9 +1,14 @@
-//! The fake node's GPUs and MIG's rules. Tests write this state as JSON, and read it back as their witness.
+//! The fake node's GPUs, and MIG's rules.
+//!
+//! Tests write this state as JSON, and read it back to see what the product did. An `Instance` is a
+//! GPU instance, and its *parts* are its compute instances. A *span* is a start and a size, in
+//! slices.
 
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
 pub type Code = u32;
+pub const SUCCESS: Code = 0;
 pub const UNINITIALIZED: Code = 1;
 pub const INVALID_ARGUMENT: Code = 2;
 pub const NOT_SUPPORTED: Code = 3;
@@ -17,11 +22,13 @@ pub const INSUFFICIENT_RESOURCES: Code = 23;
 pub const VERSION_MISMATCH: Code = 25;
 #[allow(dead_code, reason = "tests inject it")]
 pub const UNKNOWN: Code = 999;
-/// Not NVML's: the calling process dies on the spot.
+/// This one is not NVML's: the calling process dies on the spot.
 pub const KILL: Code = 9999;
 
-/// Compute slices by compute profile, whose id is its number.
+/// The slices of each compute profile, by its id.
 pub const PART_SLICES: [u32; 8] = [1, 2, 3, 4, 7, 8, 6, 1];
+/// The compute profile of one slice with the extra multiprocessors of Hopper's larger 1g instance.
+pub const WIDE_ONE_SLICE: u32 = 7;
 pub const FIRST_BUS: u32 = 16;
 pub const AMPERE: u32 = 7;
 pub const HOPPER: u32 = 9;
@@ -38,6 +45,7 @@ pub struct State {
     pub log: Vec<String>,
     /// The calls of the last process, in order.
     pub calls: Vec<String>,
+    /// How many compute instances were asked for, which numbers their UUIDs.
     pub made: u32,
 }
 
@@ -51,6 +59,7 @@ pub struct Gpu {
     pub bus: Option<u32>,
     pub architecture: u32,
     pub profiles: Vec<Profile>,
+    /// Whether MIG is on now, and whether it will be after a reset.
     pub mode: bool,
     pub pending: bool,
     /// A client such as DCGM has it open, and shows in no process list.
@@ -69,12 +78,14 @@ pub struct Gpu {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
+    /// Its value in NVML's enum, which is the same on every model. The id is not.
     pub number: u32,
     pub id: u32,
     pub slices: u32,
     pub mebibytes: u64,
     pub multiprocessors: u32,
     pub max: u32,
+    /// Its memory slices, and where they may start.
     pub size: u32,
     pub starts: Vec<u32>,
 }
@@ -84,16 +95,16 @@ pub struct Instance {
     pub id: u32,
     pub profile: Profile,
     pub start: u32,
-    pub parts: Vec<Part>,
+    pub parts: Vec<ComputeInstance>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Part {
+pub struct ComputeInstance {
     pub id: u32,
     pub slices: u32,
     pub profile: u32,
     pub start: u32,
-    /// New each time. A real one follows from the ids, which can also change.
+    /// It is new each time. A real one follows from the ids, which can also change.
     pub uuid: String,
 }
 
@@ -103,7 +114,7 @@ pub struct Process {
     pub memory: u64,
     /// Compute, graphics or MPS.
     pub kind: u32,
-    /// The ids of its instance and part.
+    /// The ids of its GPU instance and compute instance.
     pub place: Option<(u32, u32)>,
 }
 
@@ -111,8 +122,8 @@ pub fn require(condition: bool, otherwise: Code) -> Result<(), Code> {
     if condition { Ok(()) } else { Err(otherwise) }
 }
 
-fn overlap(a: (u32, u32), b: (u32, u32)) -> bool {
-    a.0 < b.0 + b.1 && b.0 < a.0 + a.1
+fn overlap((start, size): (u32, u32), (other_start, other_size): (u32, u32)) -> bool {
+    start < other_start + other_size && other_start < start + size
 }
 
 impl Gpu {
@@ -134,44 +145,51 @@ impl Gpu {
     pub fn set_mode(&mut self, on: bool) -> Result<Code, Code> {
         require(!self.profiles.is_empty(), NOT_SUPPORTED)?;
         require(on || self.instances.is_empty(), IN_USE)?;
-        let open = self.held || !self.processes.is_empty();
-        require(
-            on == self.mode || !open || self.architecture == AMPERE,
-            IN_USE,
-        )?;
+        if on == self.mode {
+            self.pending = on;
+            return Ok(SUCCESS);
+        }
+        let is_open = self.held || !self.processes.is_empty();
+        // Ampere changes mode through a reset, which waits until nobody has the GPU open.
+        let needs_reset = self.architecture == AMPERE;
+        require(needs_reset || !is_open, IN_USE)?;
         self.pending = on;
-        if on != self.mode && open {
+        if is_open {
             return Ok(IN_USE);
         }
-        self.resets += u32::from(on != self.mode && self.architecture == AMPERE);
+        if needs_reset {
+            self.resets += 1;
+        }
         self.mode = on;
-        Ok(0)
+        Ok(SUCCESS)
     }
 
-    pub fn create(&mut self, profile: u32, run: (u32, u32)) -> Result<u32, Code> {
+    /// Makes a GPU instance, and returns its id.
+    pub fn create(&mut self, profile: u32, span: (u32, u32)) -> Result<u32, Code> {
         require(self.mode, NOT_SUPPORTED)?;
         let profile = self.profile(profile)?.clone();
+        let (start, size) = span;
         require(
-            profile.starts.contains(&run.0) && profile.size == run.1,
+            profile.starts.contains(&start) && profile.size == size,
             INVALID_ARGUMENT,
         )?;
-        let alike = self
-            .instances
-            .iter()
-            .filter(|it| it.profile.id == profile.id)
-            .count();
-        let free = self
-            .instances
-            .iter()
-            .all(|it| !overlap((it.start, it.profile.size), run));
-        require(free && alike < profile.max as usize, INSUFFICIENT_RESOURCES)?;
-        let id = (1..)
-            .find(|id| self.instances.iter().all(|it| it.id != *id))
-            .unwrap();
+        let mut alike = 0;
+        for other in &self.instances {
+            let other_span = (other.start, other.profile.size);
+            require(!overlap(other_span, span), INSUFFICIENT_RESOURCES)?;
+            if other.profile.id == profile.id {
+                alike += 1;
+            }
+        }
+        require(alike < profile.max, INSUFFICIENT_RESOURCES)?;
+        let mut id = 1;
+        while self.instances.iter().any(|other| other.id == id) {
+            id += 1;
+        }
         self.instances.push(Instance {
             id,
             profile,
-            start: run.0,
+            start,
             parts: Vec::new(),
         });
         Ok(id)
@@ -184,21 +202,18 @@ impl Gpu {
     }
 
     pub fn destroy_part(&mut self, instance: u32, part: u32) -> Result<(), Code> {
-        require(
-            !self.held
-                && self
-                    .processes
-                    .iter()
-                    .all(|it| it.place != Some((instance, part))),
-            IN_USE,
-        )?;
-        self.instance(instance)?.parts.retain(|it| it.id != part);
+        let place = Some((instance, part));
+        let is_busy = self.processes.iter().any(|process| process.place == place);
+        require(!self.held && !is_busy, IN_USE)?;
+        self.instance(instance)?
+            .parts
+            .retain(|other| other.id != part);
         Ok(())
     }
 }
 
 impl Instance {
-    /// Empty for a size that it cannot be divided into.
+    /// Where a part of that size may start. It is empty for a size that does not fit.
     pub fn part_starts(&self, slices: u32) -> Vec<u32> {
         match (self.profile.slices, slices) {
             (whole, _) if whole == slices => vec![0],
@@ -211,25 +226,21 @@ impl Instance {
         }
     }
 
-    /// Profile 7 is one slice with the extra multiprocessors that Hopper's larger 1g instance has.
+    /// The size of a compute profile, if this instance offers it.
     pub fn part_slices(&self, profile: u32) -> Result<u32, Code> {
-        require(
-            profile <= PART_SLICES.len() as u32,
-            if profile == 8 {
-                NOT_SUPPORTED
-            } else {
-                INVALID_ARGUMENT
-            },
-        )?;
-        let offered = profile != 7 || self.profile.slices == 1 && self.profile.multiprocessors > 20;
-        let slices = PART_SLICES
-            .get(profile as usize)
-            .copied()
-            .filter(|it| !self.part_starts(*it).is_empty());
-        slices.filter(|_| offered).ok_or(NOT_SUPPORTED)
+        // NVML has one more profile than the table, and none of our boards offers it.
+        require(profile as usize <= PART_SLICES.len(), INVALID_ARGUMENT)?;
+        let slices = *PART_SLICES.get(profile as usize).ok_or(NOT_SUPPORTED)?;
+        if profile == WIDE_ONE_SLICE {
+            let is_wide = self.profile.slices == 1 && self.profile.multiprocessors > 20;
+            require(is_wide, NOT_SUPPORTED)?;
+        }
+        require(!self.part_starts(slices).is_empty(), NOT_SUPPORTED)?;
+        Ok(slices)
     }
 
-    /// With no `start`, takes the first that is free, whatever that blocks.
+    /// Makes a part, and returns its id. With no `start` it takes the first place that is free,
+    /// whatever that blocks.
     pub fn create_part(
         &mut self,
         profile: u32,
@@ -237,26 +248,20 @@ impl Instance {
         serial: u32,
     ) -> Result<u32, Code> {
         let slices = self.part_slices(profile)?;
-        let starts = self.part_starts(slices);
-        require(!starts.is_empty(), NOT_SUPPORTED)?;
-        require(
-            start.is_none_or(|start| starts.contains(&start)),
-            INVALID_ARGUMENT,
-        )?;
-        let free = |at: &u32| {
-            self.parts
-                .iter()
-                .all(|part| !overlap((part.start, part.slices), (*at, slices)))
-        };
-        let start = start
-            .map_or(starts, |start| vec![start])
-            .into_iter()
-            .find(free)
-            .ok_or(INSUFFICIENT_RESOURCES)?;
-        let id = (0..)
-            .find(|id| self.parts.iter().all(|it| it.id != *id))
-            .unwrap();
-        self.parts.push(Part {
+        let mut starts = self.part_starts(slices);
+        if let Some(start) = start {
+            require(starts.contains(&start), INVALID_ARGUMENT)?;
+            starts = vec![start];
+        }
+        for other in &self.parts {
+            starts.retain(|&start| !overlap((other.start, other.slices), (start, slices)));
+        }
+        let start = *starts.first().ok_or(INSUFFICIENT_RESOURCES)?;
+        let mut id = 0;
+        while self.parts.iter().any(|other| other.id == id) {
+            id += 1;
+        }
+        self.parts.push(ComputeInstance {
             id,
             slices,
             profile,
