@@ -55,9 +55,9 @@ impl Limits {
         } else if company.urgent {
             limits(500 * MICROSECOND, 200 * MICROSECOND, 1)
         } else if company.wants {
-            limits(4 * MILLISECOND, MILLISECOND, 4)
+            limits(4 * MILLISECOND, MILLISECOND, 1)
         } else {
-            limits(20 * MILLISECOND, MILLISECOND, 4)
+            limits(20 * MILLISECOND, MILLISECOND, 1)
         }
     }
 
