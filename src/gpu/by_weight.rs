@@ -1,118 +1,135 @@
-//! `mig = "by-weight"`: the layout closest to the weights.
+//! `mig = "by-weight"`: the instances that come closest to the classes' weights.
 //!
-//! Of the layouts that give every class an instance we take, in this order, the most compute slices in use, the least
-//! squared distance from the weights' shares, the fewest instances (a CUDA process can use only one), the most memory,
-//! and the most for the heavier class.
+//! The search tries every way to give each class at least one instance, and takes the best by
+//! [`Rank`] that fits the GPU. Only plain profiles are used, not those with a suffix such as `+me`.
 
 use super::layout::fits;
-use super::{Gpu, Profile};
+use super::state::{Gpu, Profile};
 use crate::policy::gpus::Request;
 use crate::policy::{Fault, fault};
 use std::cmp::Reverse;
 
-/// `classes` are names and weights, in the policy's order.
+/// `classes` holds each class's name and weight, in the policy's order.
 pub fn requests(gpu: &Gpu, classes: &[(String, u64)]) -> Result<Vec<Request>, Fault> {
     let mut classes = classes.to_vec();
     classes.sort_by_key(|(_, weight)| Reverse(*weight));
-    let plain: Vec<&Profile> = gpu
-        .profiles
-        .iter()
-        .filter(|profile| profile.name.ends_with("gb"))
-        .collect();
     let mut search = Search {
         gpu,
-        plain,
-        classes: &classes,
+        profiles: gpu
+            .profiles
+            .iter()
+            .filter(|profile| profile.name.ends_with("gb"))
+            .collect(),
+        weights: classes.iter().map(|(_, weight)| *weight).collect(),
         chosen: Vec::new(),
         best: None,
     };
     search.extend(0, 0, gpu.compute_slices());
-    let (_, chosen) = search.best.ok_or_else(|| {
+
+    let Some((_, chosen)) = search.best else {
         let cause = format!(
             "has {} compute slices, too few for {} classes",
             gpu.compute_slices(),
             classes.len()
         );
-        fault(
-            cause,
-            "`reserve` it for fewer classes, or write the instances out",
-        )
-    })?;
-    let request = |(class, profile): (usize, &Profile)| Request {
-        profile: profile.name.clone(),
-        slices: profile.slices,
-        class: classes[class].0.clone(),
+        let remedy = "`reserve` it for fewer classes, or write the instances out";
+        return Err(fault(cause, remedy));
     };
-    Ok(chosen.into_iter().map(request).collect())
+    let mut requests = Vec::new();
+    for (class, profile) in chosen {
+        let (name, _) = &classes[class];
+        requests.push(Request {
+            profile: profile.name.clone(),
+            slices: profile.slices,
+            class: name.clone(),
+        });
+    }
+    Ok(requests)
 }
 
+/// Instances, each with the position of its class in `Search::weights`.
 type Choice<'a> = Vec<(usize, &'a Profile)>;
-/// Less is better.
-type Rank = (u32, u64, usize, Reverse<(u32, Vec<u32>, Vec<u32>, u32)>);
+
+/// The least rank is the best. Each field only settles ties in those above it.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Rank {
+    unused_slices: u32,
+    /// The squared distance of the classes' compute slices from their weights' shares.
+    distance: u64,
+    /// Fewer is better, since a CUDA process can use only one.
+    instances: usize,
+    memory: Reverse<u32>,
+    /// These two list the heaviest class first, so that it gets the most.
+    slices_by_class: Reverse<Vec<u32>>,
+    memory_by_class: Reverse<Vec<u32>>,
+    largest_instance: Reverse<u32>,
+}
 
 struct Search<'a> {
     gpu: &'a Gpu,
-    plain: Vec<&'a Profile>,
-    classes: &'a [(String, u64)],
+    profiles: Vec<&'a Profile>,
+    /// The classes' weights, heaviest first.
+    weights: Vec<u64>,
     chosen: Choice<'a>,
     best: Option<(Rank, Choice<'a>)>,
 }
 
 impl Search<'_> {
-    /// Gives `class` one more instance, of profile `from` or later, so that each multiset comes up once.
-    fn extend(&mut self, class: usize, from: usize, free: u32) {
-        if class == self.classes.len() {
-            let rank = self.rank(free);
-            let profiles: Vec<&Profile> = self.chosen.iter().map(|(_, profile)| *profile).collect();
-            if self.best.as_ref().is_none_or(|(best, _)| rank < *best) && fits(self.gpu, &profiles)
-            {
-                self.best = Some((rank, self.chosen.clone()));
-            }
+    /// Gives `class` one more instance. Profiles before `first_profile` are skipped, so that each
+    /// multiset comes up once.
+    fn extend(&mut self, class: usize, first_profile: usize, free_slices: u32) {
+        if class == self.weights.len() {
+            self.keep_if_best(free_slices);
             return;
         }
-        for index in from..self.plain.len() {
-            let Some(free) = free.checked_sub(self.plain[index].slices) else {
+        for index in first_profile..self.profiles.len() {
+            let profile = self.profiles[index];
+            let Some(free_slices) = free_slices.checked_sub(profile.slices) else {
                 continue;
             };
-            self.chosen.push((class, self.plain[index]));
-            self.extend(class + 1, 0, free);
-            self.extend(class, index, free);
+            self.chosen.push((class, profile));
+            self.extend(class + 1, 0, free_slices);
+            self.extend(class, index, free_slices);
             self.chosen.pop();
         }
     }
 
-    fn rank(&self, free: u32) -> Rank {
-        let by_class = |of: fn(&Profile) -> u32| {
-            let mut sums = vec![0; self.classes.len()];
-            self.chosen
-                .iter()
-                .for_each(|(class, profile)| sums[*class] += of(profile));
-            sums
-        };
-        let slices = by_class(|profile| profile.slices);
-        let memory = by_class(|profile| profile.size);
-        let total = self.classes.iter().map(|(_, weight)| weight).sum::<u64>();
-        let whole = self.gpu.compute_slices();
-        let distance = self
-            .classes
-            .iter()
-            .zip(&slices)
-            .map(|((_, weight), slices)| {
-                (u64::from(*slices) * total)
-                    .abs_diff(weight * u64::from(whole))
-                    .pow(2)
-            });
-        let largest = self
-            .chosen
-            .iter()
-            .map(|(_, profile)| profile.slices)
-            .max()
-            .unwrap_or(0);
-        (
-            free,
-            distance.sum(),
-            self.chosen.len(),
-            Reverse((memory.iter().sum(), slices, memory, largest)),
-        )
+    fn keep_if_best(&mut self, unused_slices: u32) {
+        let rank = self.rank(unused_slices);
+        let is_better = self.best.as_ref().is_none_or(|(best, _)| rank < *best);
+        let profiles: Vec<&Profile> = self.chosen.iter().map(|(_, profile)| *profile).collect();
+        if is_better && fits(self.gpu, &profiles) {
+            self.best = Some((rank, self.chosen.clone()));
+        }
+    }
+
+    fn rank(&self, unused_slices: u32) -> Rank {
+        let mut slices = vec![0; self.weights.len()];
+        let mut memory = vec![0; self.weights.len()];
+        let mut largest_instance = 0;
+        for (class, profile) in &self.chosen {
+            slices[*class] += profile.slices;
+            memory[*class] += profile.size;
+            largest_instance = profile.slices.max(largest_instance);
+        }
+
+        // The two shares are cross-multiplied, which keeps the arithmetic in integers.
+        let total_weight: u64 = self.weights.iter().sum();
+        let total_slices = u64::from(self.gpu.compute_slices());
+        let mut distance = 0;
+        for (weight, slices) in self.weights.iter().zip(&slices) {
+            let given = u64::from(*slices) * total_weight;
+            let due = weight * total_slices;
+            distance += given.abs_diff(due).pow(2);
+        }
+        Rank {
+            unused_slices,
+            distance,
+            instances: self.chosen.len(),
+            memory: Reverse(memory.iter().sum()),
+            slices_by_class: Reverse(slices),
+            memory_by_class: Reverse(memory),
+            largest_instance: Reverse(largest_instance),
+        }
     }
 }

@@ -1,153 +1,209 @@
 //! Carries out one step through NVML.
+//!
+//! The plan may be stale, so each step finds its GPU and instance afresh, and looks for processes
+//! again before it destroys anything or changes the mode.
 
-use super::layout::{self, Share};
-use super::nvml::{self, GpuInstance, Kind, supported};
-use super::plan::{Action, Spot, Step};
-use super::{Gpu, listed, observe};
+use super::action::{Action, Placement, Step};
+use super::layout::PlannedDevice;
+use super::nvml::{self, supported};
+use super::nvml_mig::{self, InstanceHandle, ProfileInfo, SliceRange};
+use super::observe;
+use super::solver::{self, Item};
+use super::state::Gpu;
+use super::text::listed;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use std::cmp::Reverse;
 
+pub use StepOutcome as Done; // ALIAS
+
 #[derive(Debug, PartialEq)]
-pub enum Done {
-    Fully,
+pub enum StepOutcome {
+    Complete,
     /// The mode is stored but not in effect, so this GPU's later steps must wait.
     UntilReset,
 }
 
-pub fn execute(nvml: &Nvml, step: &Step) -> Result<Done> {
-    // A reset may renumber the GPUs and voids their handles.
-    let find = || nvml::find(nvml, &step.uuid);
-    let device = find()?;
+pub fn execute(nvml: &Nvml, step: &Step) -> Result<StepOutcome> {
+    // The span names the GPU and the action in the log line of each write.
+    let _span = tracing::debug_span!("nvml", gpu = step.index, action = %step.action).entered();
+    let device = nvml::find(nvml, &step.uuid)?;
     match &step.action {
-        Action::SetMode { on, .. } => {
-            ensure_idle(&device, None, None)?;
-            let activation = nvml::set_mode(&device, *on)?;
-            return match (
-                observe::mode(&find()?)?.context("the GPU has no MIG")?,
-                activation,
-            ) {
-                (mode, _) if mode.on == *on => Ok(Done::Fully),
-                (mode, _) if mode.pending == *on => Ok(Done::UntilReset),
-                (_, Err(error)) => Err(Error::new(error).context("nvmlDeviceSetMigMode")),
-                _ => bail!("the driver accepted the mode and did not take it"),
-            };
-        }
-        Action::AwaitReset { .. } => return Ok(Done::UntilReset),
+        Action::SetMode { on, .. } => return set_mode(&device, &step.uuid, *on),
+        Action::AwaitReset { .. } => return Ok(StepOutcome::UntilReset),
         Action::PlanAgain | Action::Assign { .. } => {}
-        Action::Destroy { spot, .. } => destroy(&device, spot, None)?,
-        Action::DestroyPart { spot, id, .. } => destroy(&device, spot, Some(*id))?,
-        Action::Create { spot, parts } => {
-            create_parts(
-                &GpuInstance::create(&device, &kind(&device, spot)?, (spot.start, spot.size))?,
-                parts,
-            )?;
+        Action::Destroy { placement, .. } => destroy(&device, placement, None)?,
+        Action::DestroyComputeInstance { placement, id, .. } => {
+            destroy(&device, placement, Some(*id))?;
         }
-        Action::CreateParts { spot, parts } => create_parts(&instance(&device, spot)?.0, parts)?,
+        Action::Create { placement, devices } => {
+            let profile = find_profile(&device, placement)?;
+            let memory = SliceRange {
+                start: placement.start,
+                size: placement.size,
+            };
+            let instance = InstanceHandle::create(&device, &profile, memory)?;
+            create_compute_instances(&instance, devices)?;
+        }
+        Action::CreateComputeInstances { placement, devices } => {
+            let (instance, _) = find_instance(&device, placement)?;
+            create_compute_instances(&instance, devices)?;
+        }
     }
-    Ok(Done::Fully)
+    Ok(StepOutcome::Complete)
 }
 
-fn kind(device: &Device, spot: &Spot) -> Result<Kind> {
-    let kinds = nvml::kinds(device)?;
-    let found = kinds.iter().find(|kind| kind.name == spot.profile).cloned();
-    found.with_context(|| {
-        format!(
-            "the driver has no such profile; it offers {}",
-            listed(kinds.iter().map(|it| &it.name))
-        )
-    })
+fn set_mode(device: &Device, uuid: &str, on: bool) -> Result<StepOutcome> {
+    ensure_idle(device, None, None)?;
+    let activation = nvml_mig::set_mode(device, on)?;
+    // A reset may renumber the GPUs, and it voids their handles.
+    let device = nvml::find(device.nvml(), uuid)?;
+    let mode = observe::mode(&device)?.context("the GPU has no MIG")?;
+    if mode.on == on {
+        Ok(StepOutcome::Complete)
+    } else if mode.pending == on {
+        Ok(StepOutcome::UntilReset)
+    } else if let Err(error) = activation {
+        Err(Error::new(error).context("nvmlDeviceSetMigMode"))
+    } else {
+        bail!("the driver accepted the mode and did not take it")
+    }
 }
 
-fn instance<'a>(device: &Device<'a>, spot: &Spot) -> Result<(GpuInstance<'a>, u32)> {
-    for live in GpuInstance::list(device, &kind(device, spot)?)? {
-        let (id, (start, _)) = live.info()?;
-        if start == spot.start {
-            return Ok((live, id));
+fn find_profile(device: &Device, placement: &Placement) -> Result<ProfileInfo> {
+    let profiles = nvml_mig::profiles(device)?;
+    if let Some(profile) = profiles
+        .iter()
+        .find(|profile| profile.name == placement.profile)
+    {
+        return Ok(profile.clone());
+    }
+    let offered = listed(profiles.iter().map(|profile| &profile.name));
+    bail!("the driver has no such profile; it offers {offered}")
+}
+
+/// Returns the instance at a placement, and its id.
+fn find_instance<'a>(
+    device: &Device<'a>,
+    placement: &Placement,
+) -> Result<(InstanceHandle<'a>, u32)> {
+    let profile = find_profile(device, placement)?;
+    for instance in InstanceHandle::list(device, &profile)? {
+        let (id, memory) = instance.info()?;
+        if memory.start == placement.start {
+            return Ok((instance, id));
         }
     }
     bail!("the instance is gone; is something else managing this GPU?")
 }
 
-/// A process may have started since the plan was made.
-fn ensure_idle(device: &Device, instance: Option<u32>, part: Option<u32>) -> Result<()> {
+/// Fails if a process uses the GPU, or the instance or compute instance that the ids narrow it to.
+fn ensure_idle(
+    device: &Device,
+    instance: Option<u32>,
+    compute_instance: Option<u32>,
+) -> Result<()> {
     let gpu = Gpu {
         processes: observe::processes(device)?,
         ..Gpu::default()
     };
-    let users: Vec<_> = instance.map_or(gpu.processes.iter().collect(), |id| {
-        gpu.processes_on(id, part).collect()
-    });
+    let users: Vec<_> = match instance {
+        Some(id) => gpu.processes_on(id, compute_instance).collect(),
+        None => gpu.processes.iter().collect(),
+    };
     ensure!(users.is_empty(), "it is in use by {}", listed(users));
     Ok(())
 }
 
-/// One part, or all of them and then the instance.
-fn destroy(device: &Device, spot: &Spot, part: Option<u32>) -> Result<()> {
-    let (live, id) = instance(device, spot)?;
-    ensure_idle(device, Some(id), part)?;
-    let mut parts = live
-        .parts()?
-        .into_iter()
-        .filter(|found| part.is_none_or(|part| part == found.id));
-    let mut result = parts.try_for_each(nvml::ComputeInstance::destroy);
-    if part.is_none() {
-        result = result.and_then(|()| live.destroy());
+/// Destroys one compute instance or, with `None`, all of them and then the GPU instance.
+fn destroy(device: &Device, placement: &Placement, compute_instance: Option<u32>) -> Result<()> {
+    let (instance, id) = find_instance(device, placement)?;
+    ensure_idle(device, Some(id), compute_instance)?;
+    for compute in instance.compute_instances()? {
+        if compute_instance.is_none_or(|id| id == compute.id) {
+            compute.destroy().map_err(explain_in_use)?;
+        }
     }
-    result.map_err(|error| match nvml::cause(&error) {
+    if compute_instance.is_none() {
+        instance.destroy().map_err(explain_in_use)?;
+    }
+    Ok(())
+}
+
+fn explain_in_use(error: Error) -> Error {
+    match nvml::cause(&error) {
         Some(NvmlError::InUse) => {
             anyhow!("it is in use, by a new process or by a client such as DCGM or nvidia_drm")
         }
         _ => error,
-    })
+    }
 }
 
-fn create_parts(instance: &GpuInstance, parts: &[Share]) -> Result<()> {
-    let kinds = instance.part_kinds()?;
-    let whole = kinds.iter().map(|kind| kind.slices).max();
-    let mut wanted = Vec::new();
-    for part in parts {
-        // One size can have several profiles. A part that is the whole instance should get all its multiprocessors.
-        let alike = kinds.iter().filter(|kind| kind.slices == part.slices);
-        let kind = alike.min_by_key(|kind| {
-            Reverse(if Some(kind.slices) == whole {
-                kind.multiprocessors
-            } else {
-                kind.max
-            })
-        });
-        wanted.push(kind.with_context(|| {
-            format!(
-                "the driver offers no {}c compute instance in it",
-                part.slices
-            )
-        })?);
+fn create_compute_instances(instance: &InstanceHandle, devices: &[PlannedDevice]) -> Result<()> {
+    let offered = instance.compute_profiles()?;
+    let mut profiles = Vec::new();
+    for device in devices {
+        profiles.push(choose_compute_profile(&offered, device.slices)?);
     }
-    wanted.sort_by_key(|kind| Reverse(kind.slices));
+    profiles.sort_by_key(|profile| Reverse(profile.slices));
 
-    // Left to itself the driver may put one where it blocks the next. Drivers before 525 can only be left to it.
-    let mut options = Vec::new();
-    for kind in wanted.iter().filter(|_| wanted.len() > 1) {
-        let runs = supported(instance.part_placements(kind))?.unwrap_or_default();
-        options.extend(
-            runs.first()
-                .map(|(_, size)| (*size, runs.iter().map(|(start, _)| *start).collect())),
-        );
+    let placements = place_compute_instances(instance, &profiles)?;
+    for (index, profile) in profiles.iter().enumerate() {
+        let placement = placements.as_ref().map(|placements| placements[index]);
+        instance.create_compute_instance(profile, placement)?;
     }
-    if options.len() < wanted.len() {
-        return wanted
-            .iter()
-            .try_for_each(|kind| instance.create_part(kind, None));
+    Ok(())
+}
+
+/// One size can have several profiles. A compute instance that fills its GPU instance takes the one
+/// with the most multiprocessors, and any other takes the one that allows the most siblings.
+fn choose_compute_profile(offered: &[ProfileInfo], slices: u32) -> Result<&ProfileInfo> {
+    let fills_instance = offered.iter().all(|profile| profile.slices <= slices);
+    let same_size = offered.iter().filter(|profile| profile.slices == slices);
+    let best = if fills_instance {
+        same_size.min_by_key(|profile| Reverse(profile.multiprocessors))
+    } else {
+        same_size.min_by_key(|profile| Reverse(profile.max))
+    };
+    best.with_context(|| format!("the driver offers no {slices}c compute instance in it"))
+}
+
+/// Finds a placement for each profile, since the driver may put one where it blocks the next.
+/// `None` leaves it to the driver, which is safe for one and is all that drivers before 525 allow.
+fn place_compute_instances(
+    instance: &InstanceHandle,
+    profiles: &[&ProfileInfo],
+) -> Result<Option<Vec<SliceRange>>> {
+    if profiles.len() == 1 {
+        return Ok(None);
     }
-    let taken: Vec<_> = instance.parts()?.iter().map(|part| part.run).collect();
-    let starts = layout::place_around(&taken, &options)
-        .context("the driver's placements leave no room for them")?;
-    let runs = starts
-        .into_iter()
-        .zip(options.iter().map(|(size, _)| *size));
-    wanted
-        .iter()
-        .zip(runs)
-        .try_for_each(|(kind, run)| instance.create_part(kind, Some(run)))
+    let mut items = Vec::new();
+    for profile in profiles {
+        let possible = supported(instance.compute_placements(profile))?.unwrap_or_default();
+        if let Some(first) = possible.first() {
+            let starts: Vec<u32> = possible.iter().map(|range| range.start).collect();
+            items.push(Item::unscored(first.size, &starts));
+        }
+    }
+    if items.len() < profiles.len() {
+        return Ok(None);
+    }
+
+    for existing in instance.compute_instances()? {
+        items.push(Item::unscored(
+            existing.placement.size,
+            &[existing.placement.start],
+        ));
+    }
+    let solution =
+        solver::place(&items).context("the driver's placements leave no room for them")?;
+    let mut placements = Vec::new();
+    for (item, start) in items[..profiles.len()].iter().zip(solution.starts) {
+        placements.push(SliceRange {
+            start,
+            size: item.size,
+        });
+    }
+    Ok(Some(placements))
 }

@@ -1,20 +1,27 @@
-//! What each GPU should become. A GPU with no goal gets no write.
+//! What each GPU should become, and whether the node has the GPUs that a policy needs.
+//!
+//! A GPU gets a *goal* from the one `[[gpu]]` entry that selects it, if that entry has a `mig` key.
+//! A GPU with no goal gets no write.
 
-use super::{Gpu, Instance, Observed, listed};
+use super::state::{Gpu, Instance, Observed};
+use super::text::listed;
 use crate::policy::gpus::{self, Entry, Mig, Request, Selector};
 use crate::policy::{Invalid, Place, Policy};
 use anyhow::{Error, anyhow};
+use indexmap::IndexMap;
 use std::collections::BTreeMap;
 
 #[derive(Clone, Debug)]
 pub enum Goal {
+    /// MIG is off.
     Off,
+    /// MIG is on, with exactly these devices.
     Instances(Vec<Request>, Place),
-    /// Names and weights.
+    /// MIG is on, and divided by these classes' names and weights.
     ByWeight(Vec<(String, u64)>, Place),
-    /// Without what we put there.
+    /// What gpuwfq put there is gone, and the rest stays.
     Released,
-    /// Just as it was seen before a change.
+    /// The GPU is back as it was seen before a change, for a rollback.
     AsSeen {
         on: bool,
         pending: bool,
@@ -24,9 +31,9 @@ pub enum Goal {
 
 #[derive(Clone, Debug, Default)]
 pub struct Wanted {
-    /// By UUID.
+    /// Each GPU's goal, by UUID.
     pub goals: BTreeMap<String, Goal>,
-    /// Leave to destroy other people's idle instances, and to reset a GPU.
+    /// The plan may destroy other people's idle instances, and reset a GPU.
     pub disruptive: bool,
 }
 
@@ -47,13 +54,13 @@ pub fn entry_for<'a>(policy: &'a Policy, gpu: &Gpu) -> Option<&'a Entry> {
 
 /// The classes that may use a GPU: those that it is reserved for, or else all.
 pub fn users(policy: &Policy, entry: Option<&Entry>) -> Vec<usize> {
-    let reserved = entry
-        .map(|entry| entry.reserve.clone())
-        .filter(|classes| !classes.is_empty());
-    reserved.unwrap_or_else(|| (0..policy.classes.len()).collect())
+    match entry {
+        Some(entry) if !entry.reserve.is_empty() => entry.reserve.clone(),
+        _ => (0..policy.classes.len()).collect(),
+    }
 }
 
-/// The goals, and why the policy does not suit this node.
+/// Returns the goals by UUID, and each way in which the policy does not suit this node.
 pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<Error>) {
     let mut goals = BTreeMap::new();
     let mut refusals = Vec::new();
@@ -63,98 +70,110 @@ pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<E
             continue;
         };
         if let Some(second) = entries.next() {
-            refusals.push(
-                Invalid(vec![
-                    second
-                        .place
-                        .problem(gpus::claimed_twice(gpu.id.index, entry)),
-                ])
-                .into(),
-            );
+            let fault = gpus::claimed_twice(gpu.id.index, entry);
+            refusals.push(Invalid(vec![second.place.problem(fault)]).into());
         }
-        let Some((mig, place)) = &entry.mig else {
-            continue;
-        };
-        let goal = match mig {
-            Mig::Off => Goal::Off,
-            Mig::Instances(requests) => Goal::Instances(requests.clone(), place.clone()),
-            Mig::ByWeight => {
-                let classes = users(policy, Some(entry))
-                    .into_iter()
-                    .map(|index| &policy.classes[index]);
-                Goal::ByWeight(
-                    classes
-                        .map(|class| (class.name.clone(), class.written_weight.get()))
-                        .collect(),
-                    place.clone(),
-                )
-            }
-        };
-        goals.insert(gpu.id.uuid.clone(), goal);
+        if let Some(goal) = goal_of(policy, entry) {
+            goals.insert(gpu.id.uuid.clone(), goal);
+        }
     }
-    for entry in policy.gpus.iter().filter(|entry| !entry.optional) {
-        let Place { file, line, key } = &entry.place;
-        refusals.extend(
-            missing(entry, seen)
-                .map(|cause| anyhow!("{file}:{line}: {key}: {cause}, or set `optional = true`")),
-        );
+    for entry in &policy.gpus {
+        if !entry.optional
+            && let Some(cause) = missing(entry, seen)
+        {
+            let Place { file, line, key } = &entry.place;
+            refusals.push(anyhow!(
+                "{file}:{line}: {key}: {cause}, or set `optional = true`"
+            ));
+        }
     }
     (goals, refusals)
 }
 
-/// The cause and a remedy, if the node lacks a GPU that the entry needs.
+fn goal_of(policy: &Policy, entry: &Entry) -> Option<Goal> {
+    let (mig, place) = entry.mig.as_ref()?;
+    Some(match mig {
+        Mig::Off => Goal::Off,
+        Mig::Instances(requests) => Goal::Instances(requests.clone(), place.clone()),
+        Mig::ByWeight => {
+            // The written weights are used, so that a runtime weight never repartitions a GPU.
+            let mut weights = Vec::new();
+            for index in users(policy, Some(entry)) {
+                let class = &policy.classes[index];
+                weights.push((class.name.clone(), class.written_weight.get()));
+            }
+            Goal::ByWeight(weights, place.clone())
+        }
+    })
+}
+
+/// Gives the cause and a remedy, if the node lacks a GPU that the entry needs.
 pub fn missing(entry: &Entry, seen: &Observed) -> Option<String> {
     if let Some(why) = &seen.absent {
         return Some(format!(
             "this needs a GPU, but {why}; install or load the NVIDIA driver"
         ));
     }
-    let wanted = |(index, _): &&(u32, String)| {
-        let index = Selector::Index(*index);
-        entry
-            .devices
-            .as_ref()
-            .is_none_or(|devices| devices.contains(&index))
-            && !entry.exclude.contains(&index)
-    };
-    if let Some((index, why)) = seen.unreadable.iter().find(wanted) {
-        return Some(format!(
-            "GPU {index} cannot be read ({why}); mend it, `exclude` it"
-        ));
+    for (index, why) in &seen.unreadable {
+        if may_select_index(entry, *index) {
+            return Some(format!(
+                "GPU {index} cannot be read ({why}); mend it, `exclude` it"
+            ));
+        }
     }
-    let found = |device: &Selector| {
-        let excluded = |gpu: &Gpu| entry.exclude.iter().any(|other| other.names(&gpu.id));
-        seen.gpus
-            .iter()
-            .any(|gpu| device.names(&gpu.id) && (entry.selects(&gpu.id) || excluded(gpu)))
-    };
-    let filtered = if entry.model.is_empty() && entry.pci_ids.is_empty() {
-        ""
-    } else {
-        " of that model"
-    };
-    let cause = match &entry.devices {
-        Some(devices) => format!(
-            "there is no GPU {}{filtered}",
-            devices.iter().find(|device| !found(device))?
-        ),
+
+    let mut cause = match &entry.devices {
+        Some(devices) => {
+            let absent = devices
+                .iter()
+                .find(|device| !is_present(entry, device, seen))?;
+            format!("there is no GPU {absent}")
+        }
         None if seen.gpus.iter().any(|gpu| entry.selects(&gpu.id)) => return None,
-        None => format!("there is no GPU{filtered}"),
+        None => "there is no GPU".to_owned(),
     };
-    let mut kinds = indexmap::IndexMap::<&str, Vec<u32>>::new();
-    seen.gpus
-        .iter()
-        .for_each(|gpu| kinds.entry(&gpu.id.name).or_default().push(gpu.id.index));
-    let kinds: Vec<String> = kinds
-        .iter()
-        .map(|(name, indices)| format!("{name} at {}", listed(indices)))
-        .collect();
+    if !entry.model.is_empty() || !entry.pci_ids.is_empty() {
+        cause += " of that model";
+    }
     Some(format!(
         "{cause} (the node has {}); correct the entry",
-        if kinds.is_empty() {
-            "none".into()
-        } else {
-            kinds.join("; ")
-        }
+        inventory(seen)
     ))
+}
+
+/// Only the index of an unreadable GPU is known.
+fn may_select_index(entry: &Entry, index: u32) -> bool {
+    let index = Selector::Index(index);
+    let is_listed = entry
+        .devices
+        .as_ref()
+        .is_none_or(|devices| devices.contains(&index));
+    is_listed && !entry.exclude.contains(&index)
+}
+
+/// Whether `device` names a GPU that the entry either selects or leaves out on purpose.
+fn is_present(entry: &Entry, device: &Selector, seen: &Observed) -> bool {
+    seen.gpus
+        .iter()
+        .filter(|gpu| device.names(&gpu.id))
+        .any(|gpu| entry.selects(&gpu.id) || entry.excludes(&gpu.id))
+}
+
+/// Lists the node's GPUs by model, as in `NVIDIA A30 at 0, 1`.
+fn inventory(seen: &Observed) -> String {
+    if seen.gpus.is_empty() {
+        return "none".into();
+    }
+    let mut indices_by_model = IndexMap::<&str, Vec<u32>>::new();
+    for gpu in &seen.gpus {
+        indices_by_model
+            .entry(&gpu.id.name)
+            .or_default()
+            .push(gpu.id.index);
+    }
+    let models: Vec<String> = indices_by_model
+        .iter()
+        .map(|(model, indices)| format!("{model} at {}", listed(indices)))
+        .collect();
+    models.join("; ")
 }

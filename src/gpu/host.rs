@@ -6,11 +6,12 @@
 //! devices, and the container runtime's variable.
 
 use super::ledger::Ledger;
-use super::{Gpu, Observed, View};
+use super::state::{Gpu, Observed, View};
 use crate::policy::Policy;
 use crate::policy::gpus::{Entry, Selector};
+use tracing::debug;
 
-/// Lists the whole host's GPUs, in a container too.
+/// This folder lists the whole host's GPUs, in a container too.
 const DRIVER_FOLDER: &str = "/sys/bus/pci/drivers/nvidia";
 /// What NVIDIA's container runtime was asked for: `all`, host indices or UUIDs.
 const RUNTIME_VARIABLE: &str = "NVIDIA_VISIBLE_DEVICES";
@@ -39,7 +40,7 @@ pub fn renumber(seen: &mut Observed, policy: &Policy, ledger: &Ledger) {
     if let Some(host) = recorded(seen, ledger).or_else(|| by_pci_address(seen)) {
         assign(seen, &host.indices);
         seen.view = if confined || host.count > in_sight {
-            View::Part
+            View::Subset
         } else {
             View::Whole
         };
@@ -48,17 +49,22 @@ pub fn renumber(seen: &mut Observed, policy: &Policy, ledger: &Ledger) {
         .and_then(|list| requested_indices(seen, list))
     {
         assign(seen, &indices);
-        seen.view = View::Part;
+        seen.view = View::Subset;
     } else if requested.is_some() || needs_more_than(policy, in_sight) {
         let uses_indices = policy.gpus.iter().any(names_an_index);
         seen.view = if uses_indices {
-            View::Unplaced
+            View::UnknownIndices
         } else {
-            View::Part
+            View::Subset
         };
     } else {
-        seen.view = if confined { View::Part } else { View::Assumed };
+        seen.view = if confined {
+            View::Subset
+        } else {
+            View::Assumed
+        };
     }
+    debug!(view = ?seen.view, in_sight, "related the GPUs in sight to the host's");
 }
 
 fn assign(seen: &mut Observed, indices: &[u32]) {
@@ -78,17 +84,17 @@ fn recorded(seen: &Observed, ledger: &Ledger) -> Option<HostIndices> {
 
 /// NVML numbers a host's GPUs in the order of their addresses.
 fn by_pci_address(seen: &Observed) -> Option<HostIndices> {
-    let entries = std::fs::read_dir(DRIVER_FOLDER).ok()?.flatten();
-    let names = entries.filter_map(|entry| entry.file_name().into_string().ok());
-    let mut addresses: Vec<_> = names.filter_map(|name| parse_address(&name)).collect();
+    let mut addresses = Vec::new();
+    for entry in std::fs::read_dir(DRIVER_FOLDER).ok()?.flatten() {
+        if let Some(address) = entry.file_name().to_str().and_then(parse_address) {
+            addresses.push(address);
+        }
+    }
     addresses.sort();
-    let index_of = |gpu: &Gpu| {
-        addresses
-            .binary_search(&gpu.pci_address)
-            .ok()
-            .map(|index| index as u32)
-    };
-    let indices = seen.gpus.iter().map(index_of).collect::<Option<_>>()?;
+    let mut indices = Vec::new();
+    for gpu in &seen.gpus {
+        indices.push(addresses.binary_search(&gpu.pci_address).ok()? as u32);
+    }
     Some(HostIndices {
         indices,
         count: addresses.len(),

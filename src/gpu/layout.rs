@@ -1,330 +1,426 @@
-//! From the MIG devices that a policy asks for to instances with places, keeping what is there.
+//! From the MIG devices that a policy asks for to placed instances, keeping what is there.
+//!
+//! A *layout* is a GPU's instances, each with a placement and its compute instances. Finding one
+//! has two levels. A *packing* gathers the requested compute instances into GPU instances, and the
+//! solver then places those. Every packing is tried, and a placement scores for each existing
+//! thing that it keeps, so the winner destroys as little as possible. The order of the requests
+//! never changes the result.
 
 use super::solver::{self, Item};
-use super::{Gpu, Instance, Part, Profile, listed};
+use super::state::{ComputeInstance, Gpu, Instance, Profile};
+use super::text::listed;
 use crate::policy::gpus::Request;
 use crate::policy::{Fault, fault};
+use std::cmp::Reverse;
 
-// What keeping something is worth. Each outweighs any number of those below it.
+// These are the scores for keeping something. Each outweighs any number of those below it.
 const BUSY: u64 = 1 << 48;
 const PROTECTED: u64 = 1 << 40;
 const INSTANCE: u64 = 1 << 32;
-const PART: u64 = 1 << 24;
+const COMPUTE_INSTANCE: u64 = 1 << 24;
 const FOREIGN: u64 = 1 << 16;
 const BUSY_IN_SAME_CLASS: u64 = 1 << 8;
 const SAME_CLASS: u64 = 1;
 
-/// An instance of the wanted layout.
+/// A GPU instance of the wanted layout.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Placed {
+pub struct PlannedInstance {
     pub profile: String,
     pub start: u32,
     pub size: u32,
-    /// The id of the instance that is already there.
+    /// The id of the existing instance that serves as this one.
     pub kept: Option<u32>,
-    pub parts: Vec<Share>,
+    pub devices: Vec<PlannedDevice>,
 }
 
-/// A part of the wanted layout.
+/// A compute instance of the wanted layout.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Share {
+pub struct PlannedDevice {
     pub slices: u32,
     pub class: Option<String>,
+    /// The id of the existing compute instance that serves as this one.
     pub kept: Option<u32>,
 }
 
-/// An instance that has its parts but no place yet.
-#[derive(Clone)]
-struct Bin<'a> {
-    profile: &'a Profile,
-    parts: Vec<Share>,
+/// How hard to try to keep the instances that gpuwfq did not make.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ForeignInstances {
+    /// One of them counts for more than any number of our idle ones.
+    Protected,
+    /// They only win ties.
+    Expendable,
 }
 
-/// With `protect`, other people's instances count for more than any number of ours.
-pub fn solve(gpu: &Gpu, requests: &[Request], protect: bool) -> Result<Vec<Placed>, Fault> {
-    let mut parts = Vec::new();
-    for Request {
-        profile,
-        slices,
-        class,
-    } in requests
-    {
-        let offered = || {
-            format!(
-                "use one of {}",
-                listed(gpu.profiles.iter().map(|profile| &profile.name))
-            )
-        };
-        let profile = gpu
-            .profile(profile)
-            .ok_or_else(|| fault(format!("has no profile {profile}"), offered()))?;
-        parts.push((
-            profile,
-            Share {
-                slices: *slices,
-                class: Some(class.clone()),
-                kept: None,
-            },
+/// An instance that has its compute instances but no placement yet.
+#[derive(Clone)]
+struct Unplaced<'a> {
+    profile: &'a Profile,
+    devices: Vec<PlannedDevice>,
+}
+
+type Packing<'a> = Vec<Unplaced<'a>>;
+
+/// Returns the best layout for the requests, sorted by start, or why there is none.
+pub fn solve(
+    gpu: &Gpu,
+    requests: &[Request],
+    foreign: ForeignInstances,
+) -> Result<Vec<PlannedInstance>, Fault> {
+    let devices = resolve_profiles(gpu, requests)?;
+    let mut packings = Vec::new();
+    pack(&devices, &mut Vec::new(), &mut packings);
+
+    let mut candidates = Vec::new();
+    for packing in &packings {
+        if exceeded_limit(gpu, &profiles_of(packing)).is_some() {
+            continue;
+        }
+        let items: Vec<Item> = packing
+            .iter()
+            .map(|instance| scored_item(gpu, instance, foreign))
+            .collect();
+        if let Some(solution) = solver::place(&items) {
+            candidates.push((packing, solution));
+        }
+    }
+    // Equal scores go to the packing that keeps classes apart, then to the fewest instances.
+    let best = candidates.into_iter().max_by_key(|(packing, solution)| {
+        let mixed = packing
+            .iter()
+            .filter(|instance| mixes_classes(&instance.devices));
+        (
+            solution.score,
+            Reverse(mixed.count()),
+            Reverse(packing.len()),
+        )
+    });
+    let Some((packing, solution)) = best else {
+        return Err(why_nothing_fits(gpu, &packings));
+    };
+
+    let mut layout = Vec::new();
+    for (instance, start) in packing.iter().zip(solution.starts) {
+        layout.push(place_at(
+            gpu,
+            instance.profile,
+            start,
+            instance.devices.clone(),
         ));
     }
-    parts.sort_by_key(|(profile, part)| (profile.name.clone(), !part.slices, part.class.clone()));
-
-    let mut packings = Vec::new();
-    pack(&parts, &mut Vec::new(), &mut packings);
-    let mixed = |bins: &[Bin]| bins.iter().filter(|bin| mixes_classes(&bin.parts)).count();
-    let solved = packings
-        .iter()
-        .filter(|bins| exceeded_limit(gpu, bins).is_none())
-        .filter_map(|bins| {
-            let (worth, starts) = solver::place(
-                &bins
-                    .iter()
-                    .map(|bin| item(gpu, bin, protect))
-                    .collect::<Vec<_>>(),
-            )?;
-            Some(((worth, !mixed(bins), !bins.len()), bins, starts))
-        });
-    let Some((_, bins, starts)) = solved.max_by_key(|(rank, ..)| *rank) else {
-        let tightest = packings
-            .iter()
-            .min_by_key(|bins| bins.len())
-            .map_or(&[][..], |bins| bins);
-        let why = exceeded_limit(gpu, tightest).unwrap_or_else(|| clash(tightest));
-        return Err(fault(
-            format!("cannot fit this layout: {why}"),
-            "ask for fewer or smaller instances",
-        ));
-    };
-    let mut layout: Vec<Placed> = bins
-        .iter()
-        .zip(starts)
-        .map(|(bin, start)| at(gpu, bin.profile, start, bin.parts.clone()))
-        .collect();
-    layout.sort_by_key(|placed| placed.start);
+    layout.sort_by_key(|instance| instance.start);
     Ok(layout)
 }
 
-/// One instance at a known place, matched against what is there.
-pub fn at(gpu: &Gpu, profile: &Profile, start: u32, mut parts: Vec<Share>) -> Placed {
-    let there = existing(gpu, profile, start);
-    let kept = there.map_or_else(
-        || vec![None; parts.len()],
-        |there| keep_parts(gpu, there, profile, &parts).1,
-    );
-    parts
-        .iter_mut()
-        .zip(kept)
-        .for_each(|(part, kept)| part.kept = kept);
-    Placed {
+/// Pairs each request with the GPU's profile of that name, in a canonical order.
+fn resolve_profiles<'a>(
+    gpu: &'a Gpu,
+    requests: &[Request],
+) -> Result<Vec<(&'a Profile, PlannedDevice)>, Fault> {
+    let mut devices = Vec::new();
+    for request in requests {
+        let Some(profile) = gpu.profile(&request.profile) else {
+            let offered = listed(gpu.profiles.iter().map(|profile| &profile.name));
+            let cause = format!("has no profile {}", request.profile);
+            return Err(fault(cause, format!("use one of {offered}")));
+        };
+        let device = PlannedDevice {
+            slices: request.slices,
+            class: Some(request.class.clone()),
+            kept: None,
+        };
+        devices.push((profile, device));
+    }
+    devices.sort_by_key(|(profile, device)| {
+        (
+            profile.name.clone(),
+            Reverse(device.slices),
+            device.class.clone(),
+        )
+    });
+    Ok(devices)
+}
+
+/// Plans one instance at a known start, and matches it against what is there.
+pub fn place_at(
+    gpu: &Gpu,
+    profile: &Profile,
+    start: u32,
+    mut devices: Vec<PlannedDevice>,
+) -> PlannedInstance {
+    let existing = gpu.instance_at(&profile.name, start);
+    let kept = match existing {
+        Some(existing) => reuse_devices(gpu, existing, profile, &devices).ids,
+        None => vec![None; devices.len()],
+    };
+    for (device, kept) in devices.iter_mut().zip(kept) {
+        device.kept = kept;
+    }
+    PlannedInstance {
         profile: profile.name.clone(),
         start,
         size: profile.size,
-        kept: there.map(|there| there.id),
-        parts,
+        kept: existing.map(|instance| instance.id),
+        devices,
     }
 }
 
-pub fn mixes_classes(parts: &[Share]) -> bool {
-    parts.iter().any(|part| part.class != parts[0].class)
+impl PlannedInstance {
+    /// The instance on `gpu` that this one keeps.
+    pub fn existing<'a>(&self, gpu: &'a Gpu) -> Option<&'a Instance> {
+        gpu.instances
+            .iter()
+            .find(|instance| self.kept == Some(instance.id))
+    }
 }
 
-/// Whether whole instances of these profiles fit an empty GPU.
-pub fn fits(gpu: &Gpu, profiles: &[&Profile]) -> bool {
-    let bins: Vec<Bin> = profiles
+impl PlannedDevice {
+    /// The compute instance in `instance` that this one keeps.
+    pub fn existing<'a>(&self, instance: &'a Instance) -> Option<&'a ComputeInstance> {
+        instance
+            .parts
+            .iter()
+            .find(|compute| self.kept == Some(compute.id))
+    }
+}
+
+pub fn mixes_classes(devices: &[PlannedDevice]) -> bool {
+    devices
         .iter()
-        .map(|profile| Bin {
-            profile,
-            parts: Vec::new(),
-        })
-        .collect();
+        .any(|device| device.class != devices[0].class)
+}
+
+/// Whether one instance of each of these profiles fits an empty GPU.
+pub fn fits(gpu: &Gpu, profiles: &[&Profile]) -> bool {
     let items: Vec<Item> = profiles
         .iter()
-        .map(|profile| worthless(profile.size, &profile.starts))
+        .map(|profile| Item::unscored(profile.size, &profile.starts))
         .collect();
-    exceeded_limit(gpu, &bins).is_none() && solver::place(&items).is_some()
+    exceeded_limit(gpu, profiles).is_none() && solver::place(&items).is_some()
 }
 
-/// Starts for new parts, each given as its size and possible starts, around the runs that are `taken`.
-pub fn place_around(taken: &[(u32, u32)], new: &[(u32, Vec<u32>)]) -> Option<Vec<u32>> {
-    let fixed = taken
-        .iter()
-        .map(|(start, size)| worthless(*size, &[*start]));
-    let items: Vec<Item> = new
-        .iter()
-        .map(|(size, starts)| worthless(*size, starts))
-        .chain(fixed)
-        .collect();
-    solver::place(&items).map(|(_, starts)| starts[..new.len()].to_vec())
-}
-
-fn worthless(size: u32, starts: &[u32]) -> Item {
-    Item {
-        size,
-        starts: starts.iter().map(|start| (*start, 0)).collect(),
-    }
-}
-
-/// Every way to gather the parts into instances.
+/// Adds to `found` every packing that extends `packing` with `devices`.
 fn pack<'a>(
-    parts: &[(&'a Profile, Share)],
-    bins: &mut Vec<Bin<'a>>,
-    found: &mut Vec<Vec<Bin<'a>>>,
+    devices: &[(&'a Profile, PlannedDevice)],
+    packing: &mut Packing<'a>,
+    found: &mut Vec<Packing<'a>>,
 ) {
-    let Some(((profile, part), rest)) = parts.split_first() else {
-        return found.push(bins.clone());
+    let Some(((profile, device), rest)) = devices.split_first() else {
+        found.push(packing.clone());
+        return;
     };
-    for index in 0..bins.len() {
-        bins[index].parts.push(part.clone());
-        let items = bins[index]
-            .parts
-            .iter()
-            .map(|part| worthless(part.slices, &part_starts(profile, part.slices)));
-        if bins[index].profile == *profile && solver::place(&items.collect::<Vec<_>>()).is_some() {
-            pack(rest, bins, found);
+    // The device either joins an instance of its profile, or gets a new one.
+    for index in 0..packing.len() {
+        if packing[index].profile != *profile {
+            continue;
         }
-        bins[index].parts.pop();
+        packing[index].devices.push(device.clone());
+        if devices_fit(&packing[index]) {
+            pack(rest, packing, found);
+        }
+        packing[index].devices.pop();
     }
-    bins.push(Bin {
+    packing.push(Unplaced {
         profile,
-        parts: vec![part.clone()],
+        devices: vec![device.clone()],
     });
-    pack(rest, bins, found);
-    bins.pop();
+    pack(rest, packing, found);
+    packing.pop();
 }
 
-/// Parts align as instances do. The driver has the last word once the instance exists.
-fn part_starts(profile: &Profile, slices: u32) -> Vec<u32> {
-    (0..=profile.slices.saturating_sub(slices))
-        .step_by(slices.next_power_of_two() as usize)
-        .collect()
+fn devices_fit(instance: &Unplaced) -> bool {
+    let mut items = Vec::new();
+    for device in &instance.devices {
+        let starts = device_starts(instance.profile, device.slices);
+        items.push(Item::unscored(device.slices, &starts));
+    }
+    solver::place(&items).is_some()
 }
 
-fn existing<'a>(gpu: &'a Gpu, profile: &Profile, start: u32) -> Option<&'a Instance> {
-    gpu.instances
-        .iter()
-        .find(|instance| instance.profile == profile.name && instance.start == start)
+/// Compute instances align as GPU instances do. The driver has the last word once the GPU instance
+/// exists.
+fn device_starts(profile: &Profile, slices: u32) -> Vec<u32> {
+    let last = profile.slices.saturating_sub(slices);
+    let alignment = slices.next_power_of_two() as usize;
+    (0..=last).step_by(alignment).collect()
 }
 
-fn item(gpu: &Gpu, bin: &Bin, protect: bool) -> Item {
-    let worth = |there: &Instance| {
-        let busy = gpu.processes_on(there.id, None).next().is_some();
-        let foreign = FOREIGN + if protect { PROTECTED } else { 0 };
-        INSTANCE
-            + u64::from(busy) * BUSY
-            + u64::from(!there.ours) * foreign
-            + keep_parts(gpu, there, bin.profile, &bin.parts).0
-    };
-    let starts = bin
-        .profile
-        .starts
-        .iter()
-        .map(|start| (*start, existing(gpu, bin.profile, *start).map_or(0, worth)));
+/// Scores each start of an instance by what it would keep there.
+fn scored_item(gpu: &Gpu, instance: &Unplaced, foreign: ForeignInstances) -> Item {
+    let mut starts = Vec::new();
+    for &start in &instance.profile.starts {
+        let mut score = 0;
+        if let Some(existing) = gpu.instance_at(&instance.profile.name, start) {
+            score += instance_score(gpu, existing, foreign);
+            score += reuse_devices(gpu, existing, instance.profile, &instance.devices).score;
+        }
+        starts.push((start, score));
+    }
     Item {
-        size: bin.profile.size,
-        starts: starts.collect(),
+        size: instance.profile.size,
+        starts,
     }
 }
 
-/// The worth of the parts that can stay, and for each wanted part the id of the one that serves it.
-fn keep_parts(
+fn instance_score(gpu: &Gpu, instance: &Instance, foreign: ForeignInstances) -> u64 {
+    let mut score = INSTANCE;
+    if gpu.is_busy(instance.id, None) {
+        score += BUSY;
+    }
+    if !instance.ours {
+        score += FOREIGN;
+        if foreign == ForeignInstances::Protected {
+            score += PROTECTED;
+        }
+    }
+    score
+}
+
+fn device_score(
     gpu: &Gpu,
-    there: &Instance,
-    profile: &Profile,
-    wanted: &[Share],
-) -> (u64, Vec<Option<u32>>) {
-    let worth = |part: &Part, share: &Share| {
-        let busy = gpu.processes_on(there.id, Some(part.id)).next().is_some();
-        let same = part.class == share.class;
-        PART + u64::from(busy) * BUSY
-            + u64::from(same) * if busy { BUSY_IN_SAME_CLASS } else { SAME_CLASS }
-    };
-    // If all stay, it does not matter where they are, so they are only matched.
-    let matching = wanted.iter().map(|share| {
-        let alike = (0..)
-            .zip(&there.parts)
-            .filter(|(_, part)| part.slices == share.slices);
-        Item {
-            size: 1,
-            starts: alike
-                .map(|(index, part)| (index, worth(part, share)))
-                .collect(),
-        }
-    });
-    if let Some((worth, indices)) = solver::place(&matching.collect::<Vec<_>>()) {
-        return (
-            worth,
-            indices
-                .iter()
-                .map(|index| Some(there.parts[*index as usize].id))
-                .collect(),
-        );
+    instance: &Instance,
+    existing: &ComputeInstance,
+    wanted: &PlannedDevice,
+) -> u64 {
+    let busy = gpu.is_busy(instance.id, Some(existing.id));
+    let mut score = COMPUTE_INSTANCE;
+    if busy {
+        score += BUSY;
     }
-    let serving = |share: &Share, start| {
-        there
-            .parts
-            .iter()
-            .find(|part| (part.slices, part.start) == (share.slices, start))
-    };
-    let items = wanted.iter().map(|share| {
-        // Hopper has places that our rule does not foresee.
-        let taken = there
-            .parts
-            .iter()
-            .filter(|part| part.slices == share.slices)
-            .map(|part| (part.start, worth(part, share)));
-        let free = part_starts(profile, share.slices)
-            .into_iter()
-            .map(|start| (start, 0));
-        Item {
-            size: share.slices,
-            starts: free.chain(taken).collect(),
-        }
-    });
-    match solver::place(&items.collect::<Vec<_>>()) {
-        Some((worth, starts)) => (
-            worth,
-            wanted
-                .iter()
-                .zip(starts)
-                .map(|(share, start)| serving(share, start).map(|part| part.id))
-                .collect(),
-        ),
-        None => (0, vec![None; wanted.len()]),
+    if existing.class == wanted.class {
+        score += if busy { BUSY_IN_SAME_CLASS } else { SAME_CLASS };
     }
+    score
 }
 
-fn exceeded_limit(gpu: &Gpu, bins: &[Bin]) -> Option<String> {
-    let sum = |of: fn(&Profile) -> u32| bins.iter().map(|bin| of(bin.profile)).sum::<u32>();
-    let totals = [
-        ("compute", sum(|it| it.slices), gpu.compute_slices()),
-        ("memory", sum(|it| it.size), gpu.memory_slices()),
-    ];
-    if let Some((kind, needed, had)) = totals.into_iter().find(|(_, needed, had)| needed > had) {
-        return Some(format!(
-            "it needs {needed} {kind} slices, and the GPU has {had}"
-        ));
+/// The compute instances that can stay in a kept GPU instance.
+struct Reuse {
+    score: u64,
+    /// For each wanted device, the id of the compute instance that serves as it.
+    ids: Vec<Option<u32>>,
+}
+
+fn reuse_devices(
+    gpu: &Gpu,
+    instance: &Instance,
+    profile: &Profile,
+    wanted: &[PlannedDevice],
+) -> Reuse {
+    if let Some(reuse) = reuse_for_all(gpu, instance, wanted) {
+        return reuse;
     }
-    bins.iter().find_map(|Bin { profile, .. }| {
-        let count = bins.iter().filter(|bin| bin.profile == *profile).count();
-        (count > profile.max as usize).then(|| {
-            format!(
-                "it has {count} of {}, and the GPU allows {}",
-                profile.name, profile.max
-            )
-        })
+    reuse_for_some(gpu, instance, profile, wanted).unwrap_or_else(|| Reuse {
+        score: 0,
+        ids: vec![None; wanted.len()],
     })
 }
 
-fn clash(bins: &[Bin]) -> String {
-    let describe = |Bin { profile, .. }: &Bin| {
-        format!(
-            "{} takes {} from {}",
-            profile.name,
-            profile.size,
-            listed(&profile.starts)
-        )
-    };
-    let mut rules: Vec<String> = bins.iter().map(describe).collect();
+/// If nothing has to be made, placements do not matter. The solver then only matches wanted to
+/// existing, with each existing compute instance standing as one slice.
+fn reuse_for_all(gpu: &Gpu, instance: &Instance, wanted: &[PlannedDevice]) -> Option<Reuse> {
+    let mut items = Vec::new();
+    for device in wanted {
+        let mut starts = Vec::new();
+        for (index, existing) in (0..).zip(&instance.parts) {
+            if existing.slices == device.slices {
+                starts.push((index, device_score(gpu, instance, existing, device)));
+            }
+        }
+        items.push(Item { size: 1, starts });
+    }
+    let solution = solver::place(&items)?;
+    let id_at = |index: &u32| Some(instance.parts[*index as usize].id);
+    Some(Reuse {
+        score: solution.score,
+        ids: solution.starts.iter().map(id_at).collect(),
+    })
+}
+
+/// Keeps the compute instances that leave room for those that have to be made.
+fn reuse_for_some(
+    gpu: &Gpu,
+    instance: &Instance,
+    profile: &Profile,
+    wanted: &[PlannedDevice],
+) -> Option<Reuse> {
+    let mut items = Vec::new();
+    for device in wanted {
+        let mut item = Item::unscored(device.slices, &device_starts(profile, device.slices));
+        // An existing start is always allowed, since Hopper has some that our rule does not give.
+        for existing in &instance.parts {
+            if existing.slices == device.slices {
+                let score = device_score(gpu, instance, existing, device);
+                item.starts.push((existing.start, score));
+            }
+        }
+        items.push(item);
+    }
+    let solution = solver::place(&items)?;
+
+    let mut ids = Vec::new();
+    for (device, start) in wanted.iter().zip(solution.starts) {
+        let existing = instance
+            .parts
+            .iter()
+            .find(|existing| existing.slices == device.slices && existing.start == start);
+        ids.push(existing.map(|existing| existing.id));
+    }
+    Some(Reuse {
+        score: solution.score,
+        ids,
+    })
+}
+
+fn profiles_of<'a>(packing: &Packing<'a>) -> Vec<&'a Profile> {
+    packing.iter().map(|instance| instance.profile).collect()
+}
+
+/// Explains the failure of the packing with the fewest instances, which came closest.
+fn why_nothing_fits(gpu: &Gpu, packings: &[Packing]) -> Fault {
+    let tightest = packings.iter().min_by_key(|packing| packing.len());
+    let profiles = tightest.map(profiles_of).unwrap_or_default();
+    let why = exceeded_limit(gpu, &profiles).unwrap_or_else(|| describe_overlap(&profiles));
+    fault(
+        format!("cannot fit this layout: {why}"),
+        "ask for fewer or smaller instances",
+    )
+}
+
+/// Names the first of the GPU's totals that these instances exceed.
+fn exceeded_limit(gpu: &Gpu, profiles: &[&Profile]) -> Option<String> {
+    let compute: u32 = profiles.iter().map(|profile| profile.slices).sum();
+    let memory: u32 = profiles.iter().map(|profile| profile.size).sum();
+    let totals = [
+        ("compute", compute, gpu.compute_slices()),
+        ("memory", memory, gpu.memory_slices()),
+    ];
+    for (kind, needed, available) in totals {
+        if needed > available {
+            return Some(format!(
+                "it needs {needed} {kind} slices, and the GPU has {available}"
+            ));
+        }
+    }
+    for profile in profiles {
+        let count = profiles.iter().filter(|other| *other == profile).count();
+        if count > profile.max as usize {
+            let Profile { name, max, .. } = profile;
+            return Some(format!(
+                "it has {count} of {name}, and the GPU allows {max}"
+            ));
+        }
+    }
+    None
+}
+
+fn describe_overlap(profiles: &[&Profile]) -> String {
+    let mut rules = Vec::new();
+    for profile in profiles {
+        let starts = listed(&profile.starts);
+        rules.push(format!(
+            "{} takes {} from {starts}",
+            profile.name, profile.size
+        ));
+    }
     rules.dedup();
     format!(
         "the instances' memory slices would overlap wherever they start ({})",

@@ -1,6 +1,10 @@
-//! How busy the GPUs are. What a GPU cannot measure is `None`, never 0.
+//! How busy the GPUs and their buses are.
+//!
+//! Rates come from two samples of NVML's performance counters (GPM), which Hopper and later have.
+//! Older GPUs give only NVML's own averages. What a GPU cannot measure is `None`, never 0.
 
-use super::{Gpu, nvml, observe};
+use super::state::Gpu;
+use super::{nvml, nvml_mig, observe};
 use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper::enums::gpm::GpmMetricId as Metric;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
@@ -10,7 +14,7 @@ use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// The performance counters refresh every 100 ms.
-const SAMPLE: Duration = Duration::from_millis(200);
+const SAMPLING_TIME: Duration = Duration::from_millis(200);
 
 #[derive(Clone, Debug, Default, Serialize)]
 pub struct Load {
@@ -34,51 +38,68 @@ pub struct Buses {
 pub struct Reading {
     pub load: Load,
     pub buses: Buses,
-    /// By instance id.
+    /// The load of each GPU instance, by its id.
     pub instances: BTreeMap<u32, Load>,
+}
+
+/// Whose counters they are.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Scope {
+    WholeGpu,
+    Instance(u32),
 }
 
 struct Sample<'a> {
     taken: Instant,
+    /// The bytes sent and received so far.
     nvlink: Option<[u64; 2]>,
-    /// The GPU's own counters are under `None`.
-    counters: BTreeMap<Option<u32>, GpmSample<'a>>,
+    counters: BTreeMap<Scope, GpmSample<'a>>,
 }
 
-/// A reading for each GPU.
+/// Returns a reading for each GPU. They all share one wait between their two samples.
 pub fn measure(nvml: &Nvml, gpus: &[Gpu]) -> Vec<Reading> {
-    let start = |gpu: &Gpu| {
-        nvml::find(nvml, &gpu.id.uuid)
-            .ok()
-            .map(|device| (sample(&device, gpu), device))
-    };
-    let started: Vec<_> = gpus.iter().map(start).collect();
-    if started
-        .iter()
-        .flatten()
-        .any(|(first, _)| first.nvlink.is_some() || !first.counters.is_empty())
-    {
-        std::thread::sleep(SAMPLE);
+    let mut started = Vec::new();
+    let mut has_counters = false;
+    for (position, gpu) in gpus.iter().enumerate() {
+        if let Ok(device) = nvml::find(nvml, &gpu.id.uuid) {
+            let first = sample(&device, gpu);
+            has_counters |= first.nvlink.is_some() || !first.counters.is_empty();
+            started.push((position, device, first));
+        }
     }
-    let finish = |(gpu, started): (_, Option<(Sample, Device)>)| {
-        started.map(|(first, device)| read(&device, gpu, &first))
-    };
-    gpus.iter()
-        .zip(started)
-        .map(finish)
-        .map(Option::unwrap_or_default)
-        .collect()
+    if has_counters {
+        std::thread::sleep(SAMPLING_TIME);
+    }
+
+    let mut readings: Vec<Reading> = gpus.iter().map(|_| Reading::default()).collect();
+    for (position, device, first) in started {
+        let gpu = &gpus[position];
+        let second = sample(&device, gpu);
+        let interval = Interval {
+            device,
+            first,
+            second,
+        };
+        readings[position] = Reading {
+            load: interval.gpu_load(),
+            instances: interval.instance_loads(gpu),
+            buses: interval.buses(),
+        };
+    }
+    readings
 }
 
 fn sample<'a>(device: &Device<'a>, gpu: &Gpu) -> Sample<'a> {
     let mut counters = BTreeMap::new();
     if device.gpm_support().unwrap_or(false) {
-        counters.extend(device.gpm_sample().map(|sample| (None, sample)));
-        counters.extend(
-            gpu.instances
-                .iter()
-                .filter_map(|it| Some((Some(it.id), device.gpm_mig_sample(it.id).ok()?))),
-        );
+        if let Ok(sample) = device.gpm_sample() {
+            counters.insert(Scope::WholeGpu, sample);
+        }
+        for instance in &gpu.instances {
+            if let Ok(sample) = device.gpm_mig_sample(instance.id) {
+                counters.insert(Scope::Instance(instance.id), sample);
+            }
+        }
     }
     Sample {
         taken: Instant::now(),
@@ -87,74 +108,89 @@ fn sample<'a>(device: &Device<'a>, gpu: &Gpu) -> Sample<'a> {
     }
 }
 
-fn read(device: &Device, gpu: &Gpu, first: &Sample) -> Reading {
-    let second = sample(device, gpu);
-    let metric = |of: Option<u32>, metric| {
-        let found = gpm_metrics_get(
-            device.nvml(),
-            first.counters.get(&of)?,
-            second.counters.get(&of)?,
-            &[metric],
-        );
-        found
-            .ok()?
-            .pop()?
-            .ok()
-            .map(|found| found.value)
-            .filter(|value| value.is_finite())
-    };
-    let load = |device: Option<&Device>, of| {
+/// The time between two samples of one GPU.
+struct Interval<'a> {
+    device: Device<'a>,
+    first: Sample<'a>,
+    second: Sample<'a>,
+}
+
+impl Interval<'_> {
+    fn metric(&self, scope: Scope, metric: Metric) -> Option<f64> {
+        let first = self.first.counters.get(&scope)?;
+        let second = self.second.counters.get(&scope)?;
+        let mut results = gpm_metrics_get(self.device.nvml(), first, second, &[metric]).ok()?;
+        let value = results.pop()?.ok()?.value;
+        value.is_finite().then_some(value)
+    }
+
+    /// `device` is the GPU or MIG device that knows the scope's memory.
+    fn load(&self, scope: Scope, device: Option<&Device>) -> Load {
         let memory = device.and_then(|device| device.memory_info().ok());
         Load {
             memory_used_bytes: memory.as_ref().map(|memory| memory.used),
             memory_total_bytes: memory.map(|memory| memory.total),
-            utilization_percent: metric(of, Metric::GraphicsUtil),
-            sm_activity_percent: metric(of, Metric::SmUtil),
-            memory_bandwidth_percent: metric(of, Metric::DramBwUtil),
+            utilization_percent: self.metric(scope, Metric::GraphicsUtil),
+            sm_activity_percent: self.metric(scope, Metric::SmUtil),
+            memory_bandwidth_percent: self.metric(scope, Metric::DramBwUtil),
         }
-    };
-
-    let mut reading = Reading {
-        load: load(Some(device), None),
-        ..Reading::default()
-    };
-    if let Ok(rates) = device.utilization_rates() {
-        reading.load.utilization_percent = Some(rates.gpu.into());
-        reading
-            .load
-            .memory_bandwidth_percent
-            .get_or_insert(rates.memory.into());
-    }
-    let migs = if gpu.mig_on() {
-        observe::mig_devices(device).unwrap_or_default()
-    } else {
-        Vec::new()
-    };
-    for instance in &gpu.instances {
-        let mig = migs
-            .iter()
-            .find(|mig| nvml::ids(mig).is_ok_and(|(id, _)| id == instance.id));
-        reading
-            .instances
-            .insert(instance.id, load(mig, Some(instance.id)));
     }
 
-    let pcie = |counted, counter| {
-        let bytes = metric(None, counted).map(|mebibytes| mebibytes * 1024.0 * 1024.0);
-        Some(
-            (bytes.or_else(|| Some(f64::from(device.pcie_throughput(counter).ok()?) * 1024.0))?
-                * 8.0) as u64,
-        )
-    };
-    let nvlink = |side: usize| {
-        let bytes = second.nvlink?[side].checked_sub(first.nvlink?[side])?;
-        Some((bytes as f64 * 8.0 / (second.taken - first.taken).as_secs_f64()) as u64)
-    };
-    reading.buses = Buses {
-        pcie_tx_bps: pcie(Metric::PcieTxPerSec, PcieUtilCounter::Send),
-        pcie_rx_bps: pcie(Metric::PcieRxPerSec, PcieUtilCounter::Receive),
-        nvlink_tx_bps: nvlink(0),
-        nvlink_rx_bps: nvlink(1),
-    };
-    reading
+    fn gpu_load(&self) -> Load {
+        let mut load = self.load(Scope::WholeGpu, Some(&self.device));
+        if let Ok(rates) = self.device.utilization_rates() {
+            load.utilization_percent = Some(rates.gpu.into());
+            if load.memory_bandwidth_percent.is_none() {
+                load.memory_bandwidth_percent = Some(rates.memory.into());
+            }
+        }
+        load
+    }
+
+    fn instance_loads(&self, gpu: &Gpu) -> BTreeMap<u32, Load> {
+        let mig_devices = if gpu.mig_on() {
+            observe::mig_devices(&self.device).unwrap_or_default()
+        } else {
+            Vec::new()
+        };
+        let mut loads = BTreeMap::new();
+        for instance in &gpu.instances {
+            let mig = mig_devices
+                .iter()
+                .find(|mig| nvml_mig::ids(mig).is_ok_and(|(id, _)| id == instance.id));
+            loads.insert(instance.id, self.load(Scope::Instance(instance.id), mig));
+        }
+        loads
+    }
+
+    fn buses(&self) -> Buses {
+        let [nvlink_tx_bps, nvlink_rx_bps] = self.nvlink_bps();
+        Buses {
+            pcie_tx_bps: self.pcie_bps(Metric::PcieTxPerSec, PcieUtilCounter::Send),
+            pcie_rx_bps: self.pcie_bps(Metric::PcieRxPerSec, PcieUtilCounter::Receive),
+            nvlink_tx_bps,
+            nvlink_rx_bps,
+        }
+    }
+
+    fn pcie_bps(&self, metric: Metric, fallback: PcieUtilCounter) -> Option<u64> {
+        let bytes = match self.metric(Scope::WholeGpu, metric) {
+            Some(mebibytes) => mebibytes * 1024.0 * 1024.0,
+            None => {
+                let kibibytes = self.device.pcie_throughput(fallback).ok()?;
+                f64::from(kibibytes) * 1024.0
+            }
+        };
+        Some((bytes * 8.0) as u64)
+    }
+
+    /// The rates of sending and of receiving.
+    fn nvlink_bps(&self) -> [Option<u64>; 2] {
+        let seconds = (self.second.taken - self.first.taken).as_secs_f64();
+        std::array::from_fn(|direction| {
+            let before = self.first.nvlink?[direction];
+            let bytes = self.second.nvlink?[direction].checked_sub(before)?;
+            Some((bytes as f64 * 8.0 / seconds) as u64)
+        })
+    }
 }

@@ -6,14 +6,15 @@
 //! For the others CUDA is asked, and if it cannot answer the numbering says that it is in doubt.
 
 use super::mps::Mps;
-use super::probe::{Found, Probe};
+use super::probe::{CudaDevice, Probe};
 use super::selection::{Order, Selection, abbreviates};
-use super::{Gpu, Observed, View};
+use super::state::{Gpu, Observed, View};
 use anyhow::{Result, ensure};
+use tracing::debug;
 
 #[derive(Clone, Debug)]
 pub struct Numbering {
-    /// GPUs' UUIDs, by number. `None` is a number that gives no GPU that NVML knows.
+    /// The GPUs' UUIDs, by number. `None` is a number that gives no GPU that NVML knows.
     uuids: Vec<Option<String>>,
     /// Why it is only a guess.
     pub doubt: Option<String>,
@@ -41,7 +42,13 @@ impl Numbering {
         if matches!(trust, Trust::Sure) {
             return expected;
         }
-        match (ask_cuda(seen, order), trust) {
+        let answer = ask_cuda(seen, order);
+        debug!(
+            ?order,
+            ?answer,
+            "asked CUDA for its numbering, since NVML leaves it open"
+        );
+        match (answer, trust) {
             (Ok(uuids), _) => Self { uuids, doubt: None },
             (Err(error), Trust::Guess(why)) => Self {
                 doubt: Some(format!("{why}, and {error:#}")),
@@ -66,7 +73,8 @@ impl Numbering {
     }
 }
 
-/// For a program that is no MPS client. A GPU with MIG on takes one number, as in `nvidia-smi`.
+/// Numbers the GPUs for a program that is no MPS client. A GPU with MIG on takes one number, as in
+/// `nvidia-smi`.
 fn direct(seen: &Observed, order: Order) -> (Vec<&Gpu>, Trust) {
     let mut gpus: Vec<&Gpu> = seen.gpus.iter().collect();
     gpus.sort_by_key(|gpu| gpu.pci_address);
@@ -82,6 +90,7 @@ fn direct(seen: &Observed, order: Order) -> (Vec<&Gpu>, Trust) {
     (gpus, trust)
 }
 
+/// Numbers the GPUs for a client of the MPS daemon.
 fn through_daemon<'a>(seen: &'a Observed, order: Order, mps: &Mps) -> (Vec<&'a Gpu>, Trust) {
     let guess = || {
         (
@@ -98,7 +107,7 @@ fn through_daemon<'a>(seen: &'a Observed, order: Order, mps: &Mps) -> (Vec<&'a G
     });
     // The daemon's numbers are those of its own view and its own order, which need not be ours.
     let same_order = served.order == order || !seen.has_mixed_models();
-    if !same_order || matches!(seen.view, View::Part | View::Unplaced) {
+    if !same_order || matches!(seen.view, View::Subset | View::UnknownIndices) {
         return guess();
     }
     let (all, trust) = direct(seen, order);
@@ -122,24 +131,18 @@ fn ask_cuda(seen: &Observed, order: Order) -> Result<Vec<Option<String>>> {
     let mut uuids = Vec::new();
     if seen.gpus.iter().any(Gpu::mig_on) {
         // One MIG device hides every whole GPU, so each number is asked about alone.
-        let numbers = 0..seen.gpus.len() + seen.unreadable.len();
-        let start = |number: usize| {
-            Probe::start(&Selection {
-                list: Some(number.to_string()),
-                order,
-            })
-        };
-        for probe in numbers.map(start).collect::<Result<Vec<_>>>()? {
-            uuids.push(
-                probe
-                    .finish()?
-                    .first()
-                    .and_then(|found| gpu_behind(seen, found)),
-            );
+        let mut probes = Vec::new();
+        for number in 0..seen.gpus.len() + seen.unreadable.len() {
+            let list = Some(number.to_string());
+            probes.push(Probe::start(&Selection { list, order })?);
+        }
+        for probe in probes {
+            let devices = probe.finish()?;
+            uuids.push(devices.first().and_then(|device| gpu_behind(seen, device)));
         }
     } else {
         let devices = Probe::start(&Selection { list: None, order })?.finish()?;
-        uuids.extend(devices.iter().map(|found| gpu_behind(seen, found)));
+        uuids.extend(devices.iter().map(|device| gpu_behind(seen, device)));
     }
     ensure!(
         uuids.iter().any(Option::is_some),
@@ -149,7 +152,7 @@ fn ask_cuda(seen: &Observed, order: Order) -> Result<Vec<Option<String>>> {
 }
 
 /// The UUID of the GPU that is this device, or has it as a MIG device.
-fn gpu_behind(seen: &Observed, found: &Found) -> Option<String> {
+fn gpu_behind(seen: &Observed, found: &CudaDevice) -> Option<String> {
     let gpu = seen
         .gpus
         .iter()

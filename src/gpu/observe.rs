@@ -1,33 +1,35 @@
-//! One reading of the GPUs through NVML.
+//! One reading of the GPUs through NVML. Nothing is written.
+//!
+//! A GPU that cannot be read does not hide the others. Listing instances needs a privilege that
+//! listing MIG devices does not. Without it a GPU is marked `hidden`, so that "not allowed to see"
+//! never passes for "there are none".
 
 use super::models::Model;
-use super::nvml::{self, GpuInstance, cause, supported};
-use super::{Gpu, Instance, Mode, Observed, Part, Process, Profile};
+use super::nvml::{self, ListedProcess, cause, supported};
+use super::nvml_mig::{self, InstanceHandle, ProfileInfo};
+use super::state::{ComputeInstance, Gpu, Instance, Mode, Observed, Process, Profile};
 use crate::policy::gpus::{Identity, Request};
 use anyhow::{Context, Result, ensure};
 use nvml_wrapper::enums::device::{DeviceArchitecture, UsedGpuMemory};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use nvml_wrapper_sys::bindings::NVML_DEVICE_ARCH_ADA;
 use std::os::unix::fs::MetadataExt;
 
-/// One GPU that has fallen off the bus does not hide the others.
+/// The kernel gives its initial PID namespace this inode number.
+const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
+
 pub fn observe(nvml: &Nvml) -> Result<Observed> {
-    const HOSTS_NAMESPACE: u64 = 0xefff_fffc;
-    let contained =
-        std::fs::metadata("/proc/self/ns/pid").is_ok_and(|found| found.ino() != HOSTS_NAMESPACE);
+    let namespace = std::fs::metadata("/proc/self/ns/pid");
     let mut seen = Observed {
-        contained,
+        contained: namespace.is_ok_and(|namespace| namespace.ino() != HOST_PID_NAMESPACE),
         ..Observed::default()
     };
     for index in 0..nvml.device_count().context("count the GPUs")? {
-        match nvml
-            .device_by_index(index)
-            .context("open it")
-            .and_then(|device| gpu(&device, index))
-        {
+        match read_gpu(nvml, index) {
             Ok(gpu) => seen.gpus.push(gpu),
             Err(error) => {
-                if matches!(cause(&error), Some(NvmlError::NoPermission)) {
+                if is_denied(&error) {
                     seen.denied.push(index);
                 }
                 seen.unreadable.push((index, format!("{error:#}")));
@@ -37,6 +39,7 @@ pub fn observe(nvml: &Nvml) -> Result<Observed> {
     Ok(seen)
 }
 
+/// Gives `None` on a GPU that has no MIG.
 pub fn mode(device: &Device) -> Result<Option<Mode>> {
     let mode = supported(device.mig_mode().context("read its MIG mode"))?;
     Ok(mode.map(|mode| Mode {
@@ -45,95 +48,88 @@ pub fn mode(device: &Device) -> Result<Option<Mode>> {
     }))
 }
 
-/// `None` where we lack the privilege, which must never pass for "there are none".
+fn is_denied(error: &anyhow::Error) -> bool {
+    matches!(cause(error), Some(NvmlError::NoPermission))
+}
+
+/// Gives `None` where we lack the privilege.
 fn permitted<T>(result: Result<T>) -> Result<Option<T>> {
     match result {
-        Err(error) if matches!(cause(&error), Some(NvmlError::NoPermission)) => Ok(None),
+        Err(error) if is_denied(&error) => Ok(None),
         other => other.map(Some),
     }
 }
 
-pub fn gpu(device: &Device, index: u32) -> Result<Gpu> {
+fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu> {
+    let device = nvml.device_by_index(index).context("open it")?;
     let uuid = device.uuid().context("read its UUID")?;
     let name = device.name().context("read its name")?;
     let pci = device.pci_info().context("read its PCI id")?;
-    let id = Identity {
-        index,
-        uuid,
-        name,
-        pci_id: pci.pci_device_id,
-    };
     let mut gpu = Gpu {
-        id,
+        id: Identity {
+            index,
+            uuid,
+            name,
+            pci_id: pci.pci_device_id,
+        },
         pci_address: [pci.domain, pci.bus, pci.device],
-        mode: mode(device)?,
+        mode: mode(&device)?,
         ..Gpu::default()
     };
-    if gpu.mode.is_some() {
-        gpu.resets = match device.architecture() {
-            // Newer than the wrapper.
-            Err(NvmlError::UnexpectedVariant(number)) => {
-                number <= nvml_wrapper_sys::bindings::NVML_DEVICE_ARCH_ADA
-            }
-            known => !matches!(
-                known,
-                Ok(DeviceArchitecture::Hopper | DeviceArchitecture::Blackwell)
-            ),
-        };
-        gpu.hidden = permitted(read_mig(device, &mut gpu))?.is_none() && gpu.mig_on();
-        if let Some(model) = Model::with_pci_id(gpu.id.pci_id).filter(|_| gpu.profiles.is_empty()) {
-            (gpu.profiles, gpu.from_table) = (model.profiles(), true);
+    let has_mig = gpu.mode.is_some();
+    if has_mig {
+        gpu.resets = mode_change_resets(&device);
+        let denied = permitted(read_mig(&device, &mut gpu))?.is_none();
+        gpu.hidden = denied && gpu.mig_on();
+        if gpu.profiles.is_empty()
+            && let Some(model) = Model::with_pci_id(gpu.id.pci_id)
+        {
+            gpu.profiles = model.profiles();
+            gpu.from_table = true;
         }
     }
-    for mig in if gpu.mig_on() {
-        mig_devices(device)?
-    } else {
-        Vec::new()
-    } {
-        add_mig_device(&mut gpu, &mig)?;
+    if gpu.mig_on() {
+        for mig in mig_devices(&device)? {
+            add_mig_device(&mut gpu, &mig)?;
+        }
     }
-    gpu.hidden |= !add_processes(&mut gpu, device, None)? && gpu.mode.is_some();
+    let listing = add_processes(&mut gpu.processes, &device, None)?;
+    if has_mig && listing == Listing::Refused {
+        gpu.hidden = true;
+    }
     gpu.instances
         .sort_by_key(|instance| (instance.start, instance.id));
     Ok(gpu)
 }
 
+/// From Hopper on, the MIG mode changes without a reset. A GPU that will not say may reset.
+fn mode_change_resets(device: &Device) -> bool {
+    match device.architecture() {
+        Ok(DeviceArchitecture::Hopper | DeviceArchitecture::Blackwell) => false,
+        // The wrapper has no name for this architecture.
+        Err(NvmlError::UnexpectedVariant(number)) => number <= NVML_DEVICE_ARCH_ADA,
+        _ => true,
+    }
+}
+
+/// Fills in the profiles and the instances, or on failure neither.
 fn read_mig(device: &Device, gpu: &mut Gpu) -> Result<()> {
     let mut profiles = Vec::new();
     let mut instances = Vec::new();
-    for kind in nvml::kinds(device)? {
-        let runs = supported(nvml::placements(device, &kind))?.unwrap_or_default();
-        for live in if gpu.mig_on() {
-            GpuInstance::list(device, &kind)?
-        } else {
-            Vec::new()
-        } {
-            let (id, (start, size)) = live.info()?;
-            let part = |it: nvml::ComputeInstance| Part {
-                id: it.id,
-                slices: it.slices,
-                start: it.run.0,
-                ..Part::default()
-            };
-            let mut parts: Vec<Part> = live.parts()?.into_iter().map(part).collect();
-            parts.sort_by_key(|part| part.id);
-            instances.push(Instance {
-                id,
-                profile: kind.name.clone(),
-                start,
-                size,
-                ours: false,
-                parts,
-            });
+    for info in nvml_mig::profiles(device)? {
+        let placements = supported(nvml_mig::placements(device, &info))?.unwrap_or_default();
+        if gpu.mig_on() {
+            for handle in InstanceHandle::list(device, &info)? {
+                instances.push(read_instance(&handle, &info)?);
+            }
         }
-        if let Some((_, size)) = runs.first() {
-            let starts = runs.iter().map(|(start, _)| *start).collect();
+        if let Some(first) = placements.first() {
             profiles.push(Profile {
-                name: kind.name,
-                slices: kind.slices,
-                max: kind.max,
-                size: *size,
-                starts,
+                name: info.name,
+                slices: info.slices,
+                max: info.max,
+                size: first.size,
+                starts: placements.iter().map(|range| range.start).collect(),
             });
         }
     }
@@ -142,113 +138,158 @@ fn read_mig(device: &Device, gpu: &mut Gpu) -> Result<()> {
         !profiles.is_empty() || !gpu.mig_on(),
         "MIG is on and the driver lists no profile"
     );
-    (gpu.profiles, gpu.instances) = (profiles, instances);
+    gpu.profiles = profiles;
+    gpu.instances = instances;
     Ok(())
 }
 
-/// Anyone may list these. The count is only the most that there could be.
-pub fn mig_devices<'a>(device: &Device<'a>) -> Result<Vec<Device<'a>>> {
-    let slots = 0..device.mig_device_count().context("count its MIG devices")?;
-    let found = slots.map(|slot| device.mig_device_by_index(slot));
-    let found =
-        found.filter(|found| !matches!(found, Err(NvmlError::NotFound | NvmlError::NoPermission)));
-    found
-        .collect::<Result<_, _>>()
-        .context("list its MIG devices")
+fn read_instance(handle: &InstanceHandle, profile: &ProfileInfo) -> Result<Instance> {
+    let (id, memory) = handle.info()?;
+    let mut instance = Instance {
+        id,
+        profile: profile.name.clone(),
+        start: memory.start,
+        size: memory.size,
+        ..Instance::default()
+    };
+    for compute in handle.compute_instances()? {
+        instance.parts.push(ComputeInstance {
+            id: compute.id,
+            slices: compute.slices,
+            start: compute.placement.start,
+            ..ComputeInstance::default()
+        });
+    }
+    instance.parts.sort_by_key(|compute| compute.id);
+    Ok(instance)
 }
 
+/// Lists the MIG devices that this process may use. That needs no privilege.
+pub fn mig_devices<'a>(device: &Device<'a>) -> Result<Vec<Device<'a>>> {
+    let mut found = Vec::new();
+    // The count is only the most that there could be.
+    for slot in 0..device.mig_device_count().context("count its MIG devices")? {
+        match device.mig_device_by_index(slot) {
+            Err(NvmlError::NotFound | NvmlError::NoPermission) => {}
+            mig => found.push(mig.context("list its MIG devices")?),
+        }
+    }
+    Ok(found)
+}
+
+/// Gives a MIG device's UUID to its compute instance, and adds its processes.
 fn add_mig_device(gpu: &mut Gpu, mig: &Device) -> Result<()> {
-    let (instance, part) = nvml::ids(mig)?;
+    let (instance_id, compute_id) = nvml_mig::ids(mig)?;
     let uuid = mig.uuid().context("read a MIG device's UUID")?;
     if gpu.hidden {
-        // Its name ends in its profile, which is all that we can learn of its instance.
-        let name = mig.name().unwrap_or_default();
-        let request = Request::parse(name.rsplit(' ').next().unwrap_or_default(), "").ok();
-        let (profile, slices) = request.map_or(("unknown".into(), 0), |request| {
-            (request.profile, request.slices)
-        });
-        if gpu.instances.iter().all(|known| known.id != instance) {
-            gpu.instances.push(Instance {
-                id: instance,
-                profile,
-                ..Instance::default()
-            });
-        }
-        let parent = gpu.instances.iter_mut().find(|known| known.id == instance);
-        parent.into_iter().for_each(|parent| {
-            parent.parts.push(Part {
-                id: part,
-                slices,
-                ..Part::default()
-            })
-        });
+        infer_from_name(
+            gpu,
+            &mig.name().unwrap_or_default(),
+            instance_id,
+            compute_id,
+        );
     }
-    let parts = gpu
+    let compute = gpu
         .instances
         .iter_mut()
-        .filter(|known| known.id == instance)
-        .flat_map(|known| &mut known.parts);
-    let known = parts.into_iter().find(|known| known.id == part);
-    known
-        .context("a MIG device belongs to no instance that the driver lists")?
-        .uuid = Some(uuid);
-    add_processes(gpu, mig, Some((instance, part))).map(drop)
+        .filter(|instance| instance.id == instance_id)
+        .flat_map(|instance| &mut instance.parts)
+        .find(|compute| compute.id == compute_id)
+        .context("a MIG device belongs to no instance that the driver lists")?;
+    compute.uuid = Some(uuid);
+    add_processes(&mut gpu.processes, mig, Some((instance_id, compute_id)))?;
+    Ok(())
 }
 
-/// Only the processes of a GPU. Not knowing them is an error.
-pub fn processes(device: &Device) -> Result<Vec<Process>> {
-    let mut gpu = Gpu::default();
-    for mig in if mode(device)?.is_some_and(|mode| mode.on) {
-        mig_devices(device)?
-    } else {
-        Vec::new()
-    } {
-        add_processes(&mut gpu, &mig, Some(nvml::ids(&mig)?))?;
-    }
-    ensure!(
-        add_processes(&mut gpu, device, None)?,
-        "the driver will not list its processes"
-    );
-    Ok(gpu.processes)
-}
-
-/// Whether the driver would say. `place` is the MIG device's, if `device` is one.
-fn add_processes(gpu: &mut Gpu, device: &Device, place: Option<(u32, u32)>) -> Result<bool> {
-    let Some(listed) = permitted(nvml::processes(device))?.flatten() else {
-        return Ok(false);
+/// A MIG device's name ends in its profile, which is all that we can learn of a hidden instance.
+fn infer_from_name(gpu: &mut Gpu, name: &str, instance_id: u32, compute_id: u32) {
+    let last_word = name.rsplit(' ').next().unwrap_or_default();
+    let (profile, slices) = match Request::parse(last_word, "") {
+        Ok(request) => (request.profile, request.slices),
+        Err(_) => ("unknown".into(), 0),
     };
-    for nvml::Listed {
-        info: found,
-        mps_client,
-    } in listed
+    let compute = ComputeInstance {
+        id: compute_id,
+        slices,
+        ..ComputeInstance::default()
+    };
+    match gpu
+        .instances
+        .iter_mut()
+        .find(|instance| instance.id == instance_id)
     {
-        let (instance, part) = match place {
-            Some((instance, part)) => (Some(instance), Some(part)),
-            None => (found.gpu_instance_id, found.compute_instance_id),
-        };
-        let same = |known: &&mut Process| {
-            known.pid == found.pid && instance.is_none_or(|_| known.instance == instance)
-        };
-        if let Some(known) = gpu.processes.iter_mut().find(same) {
-            known.mps_client |= mps_client;
-        } else {
-            let name = std::fs::read_to_string(format!("/proc/{}/comm", found.pid))
-                .ok()
-                .map(|name| name.trim().into());
-            let memory = if let UsedGpuMemory::Used(bytes) = found.used_gpu_memory {
-                Some(bytes)
-            } else {
-                None
-            };
-            gpu.processes.push(Process {
-                pid: found.pid,
-                name,
-                memory,
-                instance,
-                part,
-                mps_client,
-            });
+        Some(instance) => instance.parts.push(compute),
+        None => gpu.instances.push(Instance {
+            id: instance_id,
+            profile,
+            parts: vec![compute],
+            ..Instance::default()
+        }),
+    }
+}
+
+/// Reads only the processes of a GPU. Not knowing them is an error.
+pub fn processes(device: &Device) -> Result<Vec<Process>> {
+    let mut processes = Vec::new();
+    if mode(device)?.is_some_and(|mode| mode.on) {
+        for mig in mig_devices(device)? {
+            add_processes(&mut processes, &mig, Some(nvml_mig::ids(&mig)?))?;
         }
     }
-    Ok(true)
+    let listing = add_processes(&mut processes, device, None)?;
+    ensure!(
+        listing == Listing::Complete,
+        "the driver will not list its processes"
+    );
+    Ok(processes)
+}
+
+/// Whether the driver would list a device's processes.
+#[derive(PartialEq)]
+enum Listing {
+    Complete,
+    Refused,
+}
+
+/// Adds the processes that are not yet known. If `device` is a MIG device, `mig_ids` has the ids of
+/// its instance and compute instance.
+fn add_processes(
+    processes: &mut Vec<Process>,
+    device: &Device,
+    mig_ids: Option<(u32, u32)>,
+) -> Result<Listing> {
+    let Some(listed) = permitted(nvml::processes(device))?.flatten() else {
+        return Ok(Listing::Refused);
+    };
+    for ListedProcess { info, mps_client } in listed {
+        let (instance, compute_instance) = match mig_ids {
+            Some((instance, compute)) => (Some(instance), Some(compute)),
+            None => (info.gpu_instance_id, info.compute_instance_id),
+        };
+        let known = processes.iter_mut().find(|known| {
+            known.pid == info.pid && (instance.is_none() || known.instance == instance)
+        });
+        if let Some(known) = known {
+            known.mps_client |= mps_client;
+            continue;
+        }
+        let memory = match info.used_gpu_memory {
+            UsedGpuMemory::Used(bytes) => Some(bytes),
+            UsedGpuMemory::Unavailable => None,
+        };
+        processes.push(Process {
+            pid: info.pid,
+            name: process_name(info.pid),
+            memory,
+            instance,
+            compute_instance,
+            mps_client,
+        });
+    }
+    Ok(Listing::Complete)
+}
+
+fn process_name(pid: u32) -> Option<String> {
+    let name = std::fs::read_to_string(format!("/proc/{pid}/comm")).ok()?;
+    Some(name.trim().into())
 }

@@ -1,71 +1,68 @@
-//! Which classes may use each CUDA device: a whole GPU, or a part of a MIG instance.
+//! Which classes may use each CUDA device.
+//!
+//! A *partition* is a whole GPU with MIG off, or one compute instance. It is either *reserved* for
+//! some classes or open to all. A class prefers its reserved partitions, and uses the open ones
+//! only if it has none.
 
 use super::goal::{self, Wanted};
 use super::plan::Plan;
-use super::{Gpu, Instance, Observed, Part, Process};
+use super::state::{ComputeInstance, Gpu, Instance, Observed, Process};
 use crate::policy::Policy;
 use crate::policy::gpus::SHARED;
 
 #[derive(Clone, Debug)]
 pub struct Partition {
     pub gpu: u32,
-    /// The ids of its instance and part.
+    /// The ids of its instance and compute instance, if it is a MIG device.
     pub mig: Option<(u32, u32)>,
     pub uuid: Option<String>,
-    /// None, for an instance that the policy's layout does not have.
+    /// The classes that may use it. An instance that the policy's layout lacks has none.
     pub classes: Vec<usize>,
     /// The policy set it aside for those classes.
     pub reserved: bool,
 }
 
 impl Partition {
+    /// Whether a process of `gpu` runs on this partition.
     pub fn holds(&self, gpu: &Gpu, process: &Process) -> bool {
-        self.gpu == gpu.id.index
-            && self.mig.is_none_or(|(instance, part)| {
-                process.instance == Some(instance) && process.part.is_none_or(|it| it == part)
-            })
+        if self.gpu != gpu.id.index {
+            return false;
+        }
+        let Some((instance, compute)) = self.mig else {
+            return true;
+        };
+        process.instance == Some(instance)
+            && process.compute_instance.is_none_or(|id| id == compute)
     }
 }
 
 pub fn all(policy: &Policy, seen: &Observed) -> Vec<Partition> {
+    let (goals, _refusals) = goal::goals(policy, seen);
     let wanted = Wanted {
-        goals: goal::goals(policy, seen).0,
+        goals,
         disruptive: false,
     };
     let plan = Plan::new(&wanted, seen);
+
     let mut partitions = Vec::new();
     for gpu in &seen.gpus {
-        let entry = goal::entry_for(policy, gpu);
-        let classes = goal::users(policy, entry);
-        let reserved = entry.is_some_and(|entry| !entry.reserve.is_empty());
-        let whole = Partition {
-            gpu: gpu.id.index,
-            mig: None,
-            uuid: Some(gpu.id.uuid.clone()),
-            classes,
-            reserved,
-        };
-        for (instance, part) in gpu
-            .instances
-            .iter()
-            .flat_map(|it| it.parts.iter().map(move |part| (it, part)))
-        {
-            let mut partition = Partition {
-                mig: Some((instance.id, part.id)),
-                uuid: part.uuid.clone(),
-                ..whole.clone()
-            };
-            let owner = owner(&plan, gpu, instance, part);
-            if wanted.goals.contains_key(&gpu.id.uuid) && owner != Some(SHARED) {
-                partition.classes = policy
-                    .classes
-                    .iter()
-                    .position(|class| Some(class.name.as_str()) == owner)
-                    .into_iter()
-                    .collect();
-                partition.reserved = true;
+        let whole = whole_gpu(policy, gpu);
+        let has_goal = wanted.goals.contains_key(&gpu.id.uuid);
+        for instance in &gpu.instances {
+            for compute in &instance.parts {
+                let mut partition = Partition {
+                    mig: Some((instance.id, compute.id)),
+                    uuid: compute.uuid.clone(),
+                    ..whole.clone()
+                };
+                let owner = owner(&plan, gpu, instance, compute);
+                if has_goal && owner != Some(SHARED) {
+                    let class = owner.and_then(|name| policy.find_class(name));
+                    partition.classes = Vec::from_iter(class);
+                    partition.reserved = true;
+                }
+                partitions.push(partition);
             }
-            partitions.push(partition);
         }
         if !gpu.mig_on() {
             partitions.push(whole);
@@ -74,24 +71,40 @@ pub fn all(policy: &Policy, seen: &Observed) -> Vec<Partition> {
     partitions
 }
 
-/// As the plan has it, or as last recorded if we may not see enough to plan.
-fn owner<'a>(plan: &'a Plan, gpu: &Gpu, instance: &Instance, part: &'a Part) -> Option<&'a str> {
-    let Some(course) = plan.courses.iter().find(|course| course.gpu.id == gpu.id) else {
-        return part.class.as_deref();
-    };
-    let placed = course
-        .layout
-        .iter()
-        .find(|placed| placed.kept == Some(instance.id))?;
-    placed
-        .parts
-        .iter()
-        .find(|share| share.kept == Some(part.id))?
-        .class
-        .as_deref()
+fn whole_gpu(policy: &Policy, gpu: &Gpu) -> Partition {
+    let entry = goal::entry_for(policy, gpu);
+    Partition {
+        gpu: gpu.id.index,
+        mig: None,
+        uuid: Some(gpu.id.uuid.clone()),
+        classes: goal::users(policy, entry),
+        reserved: entry.is_some_and(|entry| !entry.reserve.is_empty()),
+    }
 }
 
-/// A test for what a class should use: what is set aside for it or, if `among` has none of that, what is open to all.
+/// The class that the plan gives a compute instance, or the recorded one if there is no plan.
+fn owner<'a>(
+    plan: &'a Plan,
+    gpu: &Gpu,
+    instance: &Instance,
+    compute: &'a ComputeInstance,
+) -> Option<&'a str> {
+    let Some(change) = plan.courses.iter().find(|change| change.gpu.id == gpu.id) else {
+        return compute.class.as_deref();
+    };
+    let planned = change
+        .layout
+        .iter()
+        .find(|planned| planned.kept == Some(instance.id))?;
+    let device = planned
+        .devices
+        .iter()
+        .find(|device| device.kept == Some(compute.id))?;
+    device.class.as_deref()
+}
+
+/// Returns a test for the partitions that a class should use. Those are its reserved ones or, if
+/// `among` has none, the open ones.
 pub fn preferred<'a>(
     mut among: impl Iterator<Item = &'a Partition>,
     class: usize,

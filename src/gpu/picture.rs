@@ -1,6 +1,12 @@
-//! A GPU's slices before and after a plan. The fields are the JSON document's.
+//! A GPU's memory slices before and after a plan, ready to be drawn.
+//!
+//! A *block* is one GPU instance. The fields here are those of the JSON document, so their names
+//! must stay.
 
-use super::plan::{Action, Course};
+use super::action::Action;
+use super::layout::PlannedInstance;
+use super::plan::LayoutChange;
+use super::state::{Gpu, Instance};
 use crate::policy::gpus::device_name;
 use serde::Serialize;
 
@@ -10,7 +16,7 @@ pub struct Picture {
     pub uuid: String,
     pub name: String,
     pub memory_slices: u32,
-    /// `None` while MIG is off.
+    /// Each of these is `None` while MIG is off.
     pub before: Option<Vec<Block>>,
     pub after: Option<Vec<Block>>,
 }
@@ -31,66 +37,65 @@ pub struct Device {
 }
 
 impl Picture {
-    /// `None` where there is nothing to draw, or it cannot be known yet.
-    pub fn of(
-        Course {
-            gpu,
-            on,
-            layout,
-            actions,
-            ..
-        }: &Course,
-    ) -> Option<Self> {
-        let block =
-            |profile: &str, start, size, id: Option<u32>, parts: Vec<(u32, Option<String>)>| {
-                let mut devices: Vec<_> = parts
-                    .into_iter()
-                    .map(|(slices, class)| Device {
-                        profile: device_name(profile, slices),
-                        class,
-                    })
-                    .collect();
-                devices.sort();
-                let busy = id.is_some_and(|id| gpu.processes_on(id, None).next().is_some());
-                Block {
-                    profile: profile.into(),
-                    start,
-                    size,
-                    busy,
-                    devices,
-                }
-            };
-        let before = gpu.instances.iter().map(|it| {
-            block(
-                &it.profile,
-                it.start,
-                it.size,
-                Some(it.id),
-                it.parts
-                    .iter()
-                    .map(|it| (it.slices, it.class.clone()))
-                    .collect(),
-            )
-        });
-        let after = layout.iter().map(|it| {
-            block(
-                &it.profile,
-                it.start,
-                it.size,
-                it.kept,
-                it.parts
-                    .iter()
-                    .map(|it| (it.slices, it.class.clone()))
-                    .collect(),
-            )
-        });
-        (gpu.memory_slices() > 0 && !actions.contains(&Action::PlanAgain)).then(|| Self {
+    /// Gives `None` where there is nothing to draw, or the layout cannot be known yet.
+    pub fn of(change: &LayoutChange) -> Option<Self> {
+        let gpu = &change.gpu;
+        if gpu.memory_slices() == 0 || change.actions.contains(&Action::PlanAgain) {
+            return None;
+        }
+        let before = gpu
+            .instances
+            .iter()
+            .map(|instance| Block::observed(gpu, instance));
+        let after = change
+            .layout
+            .iter()
+            .map(|instance| Block::planned(gpu, instance));
+        Some(Self {
             index: gpu.id.index,
             uuid: gpu.id.uuid.clone(),
             name: gpu.id.name.clone(),
             memory_slices: gpu.memory_slices(),
             before: gpu.mig_on().then(|| before.collect()),
-            after: on.then(|| after.collect()),
+            after: change.mig_on.then(|| after.collect()),
         })
+    }
+}
+
+impl Block {
+    fn observed(gpu: &Gpu, instance: &Instance) -> Self {
+        let mut devices = Vec::new();
+        for compute in &instance.parts {
+            devices.push(Device {
+                profile: device_name(&instance.profile, compute.slices),
+                class: compute.class.clone(),
+            });
+        }
+        devices.sort();
+        Self {
+            profile: instance.profile.clone(),
+            start: instance.start,
+            size: instance.size,
+            busy: gpu.is_busy(instance.id, None),
+            devices,
+        }
+    }
+
+    fn planned(gpu: &Gpu, instance: &PlannedInstance) -> Self {
+        let mut devices = Vec::new();
+        for device in &instance.devices {
+            devices.push(Device {
+                profile: device_name(&instance.profile, device.slices),
+                class: device.class.clone(),
+            });
+        }
+        devices.sort();
+        Self {
+            profile: instance.profile.clone(),
+            start: instance.start,
+            size: instance.size,
+            busy: instance.kept.is_some_and(|id| gpu.is_busy(id, None)),
+            devices,
+        }
     }
 }

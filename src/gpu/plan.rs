@@ -1,80 +1,39 @@
-//! The steps from each GPU as it is to its goal, or why there are none.
+//! The actions that take each GPU from its observed state to its goal, or why they are refused.
+//!
+//! A GPU's actions come in the order that the driver needs: destroy, set the MIG mode, create. A
+//! plan is refused if it touches anything that a process uses. An action that resets the GPU or
+//! destroys someone else's instance is *disruptive*: it cannot be undone, and it needs
+//! `--disruptive mig`. Planning reads nothing and writes nothing.
 
+use super::action::Placement;
+pub use super::action::{Action, Step};
+use super::by_weight;
 use super::goal::{Goal, Wanted};
-use super::layout::{self, Placed, Share};
-use super::{Gpu, Instance, Observed, Process, by_weight, listed, span};
-use crate::policy::gpus::device_name;
-use crate::policy::{Invalid, fault};
-use anyhow::{Error, Result, anyhow, bail, ensure};
-use std::fmt;
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Step {
-    pub index: u32,
-    pub uuid: String,
-    pub action: Action,
-}
-
-/// An instance by what it is, since its id is not known until it exists.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Spot {
-    pub profile: String,
-    pub start: u32,
-    pub size: u32,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub enum Action {
-    SetMode {
-        on: bool,
-        resets: bool,
-    },
-    /// The mode is asked for already. Writes nothing.
-    AwaitReset {
-        on: bool,
-    },
-    /// The instances of a board that we do not know are planned once MIG is on. Writes nothing.
-    PlanAgain,
-    Destroy {
-        spot: Spot,
-        class: Option<String>,
-    },
-    DestroyPart {
-        spot: Spot,
-        id: u32,
-        slices: u32,
-    },
-    Create {
-        spot: Spot,
-        parts: Vec<Share>,
-    },
-    CreateParts {
-        spot: Spot,
-        parts: Vec<Share>,
-    },
-    /// Only our record changes.
-    Assign {
-        spot: Spot,
-        slices: u32,
-        from: String,
-        to: String,
-    },
-}
+use super::layout::{self, ForeignInstances, PlannedDevice, PlannedInstance};
+use super::state::{Gpu, Instance, Observed, Process};
+use super::text::listed;
+use crate::policy::gpus::Request;
+use crate::policy::{Fault, Place};
+use anyhow::{Error, Result, bail, ensure};
+use tracing::info;
 
 /// One GPU's part of a plan.
 #[derive(Clone, Debug)]
-pub struct Course {
+pub struct LayoutChange {
+    /// The GPU as it was observed.
     pub gpu: Gpu,
-    pub on: bool,
-    pub layout: Vec<Placed>,
+    /// The MIG mode afterwards.
+    pub mig_on: bool,
+    /// The instances afterwards.
+    pub layout: Vec<PlannedInstance>,
     pub actions: Vec<Action>,
-    /// It resets the GPU or destroys what is someone else's.
+    /// Some action is disruptive.
     pub irreversible: bool,
 }
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub courses: Vec<Course>,
+    pub courses: Vec<LayoutChange>,
     pub warnings: Vec<String>,
     pub refusals: Vec<Error>,
     /// GPUs that have a goal, and that we could not read well enough to plan for.
@@ -84,24 +43,25 @@ pub struct Plan {
 impl Plan {
     pub fn new(wanted: &Wanted, seen: &Observed) -> Self {
         let mut plan = Self::default();
-        let lost = wanted
-            .goals
-            .keys()
-            .filter(|uuid| seen.gpus.iter().all(|gpu| gpu.id.uuid != **uuid));
-        plan.unseen.extend(lost.cloned());
-        for (gpu, goal) in seen
-            .gpus
-            .iter()
-            .filter_map(|gpu| Some((gpu, wanted.goals.get(&gpu.id.uuid)?)))
-        {
+        for uuid in wanted.goals.keys() {
+            if seen.gpu_with_uuid(uuid).is_none() {
+                plan.unseen.push(uuid.clone());
+            }
+        }
+        for gpu in &seen.gpus {
+            let Some(goal) = wanted.goals.get(&gpu.id.uuid) else {
+                continue;
+            };
             if gpu.hidden {
                 plan.unseen.push(gpu.to_string());
                 continue;
             }
-            match course(gpu, goal, wanted.disruptive, &mut plan.warnings) {
-                Ok(course) => {
-                    plan.refusals.extend(course.check(wanted.disruptive).err());
-                    plan.courses.push(course);
+            match LayoutChange::new(gpu, goal, wanted.disruptive, &mut plan.warnings) {
+                Ok(change) => {
+                    if let Err(refusal) = change.check(wanted.disruptive) {
+                        plan.refusals.push(refusal);
+                    }
+                    plan.courses.push(change);
                 }
                 Err(refusal) => plan.refusals.push(refusal),
             }
@@ -109,354 +69,338 @@ impl Plan {
         plan
     }
 
+    /// The steps for the GPUs whose change is irreversible, or for all the others.
     pub fn steps(&self, irreversible: bool) -> impl Iterator<Item = Step> {
-        self.courses
-            .iter()
-            .filter(move |course| course.irreversible == irreversible)
-            .flat_map(|Course { gpu, actions, .. }| {
-                actions.iter().map(|action| Step {
-                    index: gpu.id.index,
-                    uuid: gpu.id.uuid.clone(),
-                    action: action.clone(),
-                })
-            })
+        let mut steps = Vec::new();
+        for change in &self.courses {
+            if change.irreversible != irreversible {
+                continue;
+            }
+            steps.extend(change.actions.iter().map(|action| Step {
+                index: change.gpu.id.index,
+                uuid: change.gpu.id.uuid.clone(),
+                action: action.clone(),
+            }));
+        }
+        steps.into_iter()
     }
 }
 
-fn course(gpu: &Gpu, goal: &Goal, disruptive: bool, warnings: &mut Vec<String>) -> Result<Course> {
-    let (on, layout) = match goal {
-        Goal::Off => (false, Some(Vec::new())),
-        Goal::AsSeen { on, instances, .. } => (*on, Some(pinned(gpu, instances.iter()))),
-        Goal::Released => {
-            let theirs = pinned(gpu, gpu.instances.iter().filter(|instance| !instance.ours));
-            let ours_to_switch = gpu.enabled_by_us && theirs.is_empty();
-            let needs_leave = ours_to_switch && gpu.resets && !disruptive;
-            if needs_leave {
-                let why = "since switching it off may reset the GPU; CUDA can use it again after";
+/// What a goal comes to on one GPU.
+enum Target {
+    Known {
+        mig_on: bool,
+        layout: Vec<PlannedInstance>,
+    },
+    /// MIG must be on before the driver will list this board's profiles.
+    AwaitsProfiles,
+}
+
+impl LayoutChange {
+    fn new(gpu: &Gpu, goal: &Goal, disruptive: bool, warnings: &mut Vec<String>) -> Result<Self> {
+        let target = target(gpu, goal, disruptive, warnings)?;
+        let awaits_profiles = matches!(target, Target::AwaitsProfiles);
+        let (mig_on, layout) = match target {
+            Target::Known { mig_on, layout } => (mig_on, layout),
+            Target::AwaitsProfiles => (true, Vec::new()),
+        };
+
+        let mut actions = destructions(gpu, &layout);
+        actions.extend(mode_action(gpu, goal, mig_on, disruptive));
+        if awaits_profiles {
+            actions.push(Action::PlanAgain);
+        }
+        for instance in &layout {
+            actions.extend(creations(gpu, instance));
+            if layout::mixes_classes(&instance.devices) {
+                let placement = Placement::from(instance);
                 warnings.push(format!(
-                    "{gpu}: MIG stays on, {why} `gpuwfq remove --disruptive mig`"
+                    "{gpu}: several classes share the memory of {placement}"
                 ));
             }
-            (
-                gpu.mig_on() && (needs_leave || !ours_to_switch),
-                Some(theirs),
-            )
         }
-        Goal::Instances(..) | Goal::ByWeight(..) => (true, lay_out(gpu, goal, disruptive)?),
-    };
-
-    let mut actions = destructions(gpu, layout.as_deref().unwrap_or_default());
-    let set = Action::SetMode {
-        on,
-        resets: gpu.resets,
-    };
-    match (gpu.mode, goal) {
-        (Some(mode), Goal::AsSeen { pending, .. }) if (mode.on, mode.pending) == (on, *pending) => {
+        // A GPU that already matches is planned at every reconcile, and is not worth a line.
+        if !actions.is_empty() {
+            log_placements(gpu, goal, &layout);
         }
-        (Some(mode), Goal::Released)
-            if mode.on == on && !(gpu.enabled_by_us && (disruptive || !gpu.resets)) => {}
-        (Some(mode), _) if mode.on != on && mode.pending == on && gpu.resets && !disruptive => {
-            actions.push(Action::AwaitReset { on });
-        }
-        (Some(mode), _) if mode.on != on || mode.pending != on => actions.push(set),
-        _ => {}
-    }
-    actions.extend(layout.is_none().then_some(Action::PlanAgain));
-    let layout = layout.unwrap_or_default();
-    for placed in &layout {
-        actions.extend(creations(gpu, placed));
-        if layout::mixes_classes(&placed.parts) {
-            warnings.push(format!(
-                "{gpu}: several classes share the memory of {}",
-                Spot::of(placed)
-            ));
-        }
-    }
-    let mut course = Course {
-        gpu: gpu.clone(),
-        on,
-        layout,
-        actions,
-        irreversible: false,
-    };
-    course.irreversible = course
-        .actions
-        .iter()
-        .any(|action| course.disruption(action).is_some());
-    Ok(course)
-}
-
-/// `None` if the GPU's profiles cannot be known until MIG is on.
-fn lay_out(gpu: &Gpu, goal: &Goal, disruptive: bool) -> Result<Option<Vec<Placed>>> {
-    let named = format!("{gpu} ({})", gpu.id.name);
-    let (requests, place) = match goal {
-        Goal::Instances(requests, place) => (Ok(requests.clone()), place),
-        Goal::ByWeight(classes, place) => (by_weight::requests(gpu, classes), place),
-        _ => return Ok(None),
-    };
-    if gpu.mode.is_none() {
-        bail!(
-            "{}:{}: {}: {named} has no MIG; select other GPUs with `devices` or `model`",
-            place.file,
-            place.line,
-            place.key
-        );
-    }
-    if gpu.profiles.is_empty()
-        && requests
-            .as_ref()
-            .map_or(true, |requests| !requests.is_empty())
-    {
-        return Ok(None);
-    }
-    requests
-        .and_then(|requests| layout::solve(gpu, &requests, !disruptive))
-        .map(Some)
-        .map_err(|why| {
-            let ask = if gpu.from_table {
-                " (by gpuwfq's table; apply `mig = {}` first to have the driver asked)"
-            } else {
-                ""
-            };
-            Invalid(vec![place.problem(fault(
-                format!("{named} {}", why.cause),
-                why.remedy + ask,
-            ))])
-            .into()
+        Ok(Self {
+            gpu: gpu.clone(),
+            irreversible: actions
+                .iter()
+                .any(|action| disruption(gpu, action).is_some()),
+            mig_on,
+            layout,
+            actions,
         })
-}
-
-fn pinned<'a>(gpu: &Gpu, instances: impl Iterator<Item = &'a Instance>) -> Vec<Placed> {
-    let place = |instance: &Instance| {
-        let parts = instance.parts.iter().map(|part| Share {
-            slices: part.slices,
-            class: part.class.clone(),
-            kept: None,
-        });
-        let profile = instance.profile.clone();
-        let start = instance.start;
-        let size = instance.size;
-        match gpu.profile(&profile) {
-            Some(profile) => layout::at(gpu, profile, start, parts.collect()),
-            None => Placed {
-                profile,
-                start,
-                size,
-                kept: None,
-                parts: parts.collect(),
-            },
-        }
-    };
-    instances.map(place).collect()
-}
-
-fn destructions(gpu: &Gpu, layout: &[Placed]) -> Vec<Action> {
-    let mut actions = Vec::new();
-    for instance in &gpu.instances {
-        let spot = Spot {
-            profile: instance.profile.clone(),
-            start: instance.start,
-            size: instance.size,
-        };
-        let Some(placed) = layout
-            .iter()
-            .find(|placed| placed.kept == Some(instance.id))
-        else {
-            actions.push(Action::Destroy {
-                spot,
-                class: instance.parts.iter().find_map(|part| part.class.clone()),
-            });
-            continue;
-        };
-        let gone = instance
-            .parts
-            .iter()
-            .filter(|part| placed.parts.iter().all(|share| share.kept != Some(part.id)));
-        actions.extend(gone.map(|part| Action::DestroyPart {
-            spot: spot.clone(),
-            id: part.id,
-            slices: part.slices,
-        }));
-    }
-    actions
-}
-
-fn creations(gpu: &Gpu, placed: &Placed) -> Vec<Action> {
-    let spot = Spot::of(placed);
-    let parts: Vec<Share> = placed
-        .parts
-        .iter()
-        .filter(|share| share.kept.is_none())
-        .cloned()
-        .collect();
-    let Some(there) = gpu
-        .instances
-        .iter()
-        .find(|instance| placed.kept == Some(instance.id))
-    else {
-        return vec![Action::Create { spot, parts }];
-    };
-    let reassigned = placed.parts.iter().filter_map(|share| {
-        let from = there
-            .parts
-            .iter()
-            .find(|part| share.kept == Some(part.id))?
-            .class
-            .clone()?;
-        let to = share.class.clone().filter(|to| *to != from)?;
-        Some(Action::Assign {
-            spot: spot.clone(),
-            slices: share.slices,
-            from,
-            to,
-        })
-    });
-    reassigned
-        .chain((!parts.is_empty()).then(|| Action::CreateParts {
-            spot: spot.clone(),
-            parts,
-        }))
-        .collect()
-}
-
-impl Course {
-    fn instance(&self, action: &Action) -> Option<&Instance> {
-        let (Action::Destroy { spot, .. } | Action::DestroyPart { spot, .. }) = action else {
-            return None;
-        };
-        self.gpu
-            .instances
-            .iter()
-            .find(|instance| (&instance.profile, instance.start) == (&spot.profile, spot.start))
     }
 
-    /// Why an action needs `--disruptive mig`.
-    fn disruption(&self, action: &Action) -> Option<&'static str> {
-        match action {
-            Action::SetMode { resets: true, .. } => Some("that may reset this GPU"),
-            _ => self
-                .instance(action)
-                .filter(|instance| !instance.ours)
-                .map(|_| "gpuwfq did not make that instance"),
-        }
-    }
-
+    /// Refuses a change that would disturb a process, or that is disruptive without permission.
     fn check(&self, disruptive: bool) -> Result<()> {
         let gpu = &self.gpu;
-        let blocked = self.actions.iter().filter_map(|action| {
-            let users: Vec<&Process> = match (action, self.instance(action)) {
-                (Action::SetMode { .. }, _) => gpu.processes.iter().collect(),
-                (Action::DestroyPart { id, .. }, Some(instance)) => {
-                    gpu.processes_on(instance.id, Some(*id)).collect()
-                }
-                (_, Some(instance)) => gpu.processes_on(instance.id, None).collect(),
-                _ => Vec::new(),
-            };
-            (!users.is_empty()).then(|| {
-                format!(
-                    "cannot {} {action}, which is in use by {}",
-                    action.verb(),
-                    listed(users)
-                )
-            })
-        });
-        let blocked: Vec<String> = blocked.collect();
+        let mut blocked = Vec::new();
+        for action in &self.actions {
+            let users = disturbed_processes(gpu, action);
+            if !users.is_empty() {
+                let verb = action.verb();
+                let users = listed(users);
+                blocked.push(format!(
+                    "cannot {verb} {action}, which is in use by {users}"
+                ));
+            }
+        }
         ensure!(
             blocked.is_empty(),
             "{gpu}: {}; stop or move those processes first",
             blocked.join("; ")
         );
-        match self
-            .actions
+        if disruptive {
+            return Ok(());
+        }
+        for action in &self.actions {
+            if let Some(why) = disruption(gpu, action) {
+                bail!(
+                    "{gpu}: this would {} {action}, and {why}; allow it with `--disruptive mig`",
+                    action.verb()
+                );
+            }
+        }
+        Ok(())
+    }
+}
+
+fn target(gpu: &Gpu, goal: &Goal, disruptive: bool, warnings: &mut Vec<String>) -> Result<Target> {
+    match goal {
+        Goal::Off => Ok(Target::Known {
+            mig_on: false,
+            layout: Vec::new(),
+        }),
+        Goal::AsSeen { on, instances, .. } => Ok(Target::Known {
+            mig_on: *on,
+            layout: instances
+                .iter()
+                .map(|instance| pin(gpu, instance))
+                .collect(),
+        }),
+        Goal::Released => Ok(released(gpu, disruptive, warnings)),
+        Goal::Instances(requests, place) => solve(gpu, Ok(requests.clone()), place, disruptive),
+        Goal::ByWeight(classes, place) => {
+            solve(gpu, by_weight::requests(gpu, classes), place, disruptive)
+        }
+    }
+}
+
+/// Keeps other people's instances. MIG goes off only if we switched it on and nobody needs it.
+fn released(gpu: &Gpu, disruptive: bool, warnings: &mut Vec<String>) -> Target {
+    let foreign = gpu.instances.iter().filter(|instance| !instance.ours);
+    let layout: Vec<_> = foreign.map(|instance| pin(gpu, instance)).collect();
+    let mut mig_on = gpu.mig_on();
+    if gpu.enabled_by_us && layout.is_empty() {
+        if gpu.resets && !disruptive {
+            warnings.push(format!(
+                "{gpu}: MIG stays on, since switching it off may reset the GPU; CUDA can use it \
+                 again after `gpuwfq remove --disruptive mig`"
+            ));
+        } else {
+            mig_on = false;
+        }
+    }
+    Target::Known { mig_on, layout }
+}
+
+/// Places the requests. A fault in making them counts only on a GPU whose profiles are known.
+fn solve(
+    gpu: &Gpu,
+    requests: Result<Vec<Request>, Fault>,
+    place: &Place,
+    disruptive: bool,
+) -> Result<Target> {
+    let named = format!("{gpu} ({})", gpu.id.name);
+    if gpu.mode.is_none() {
+        let Place { file, line, key } = place;
+        bail!(
+            "{file}:{line}: {key}: {named} has no MIG; select other GPUs with `devices` or `model`"
+        );
+    }
+    let wants_no_instances = requests.as_ref().is_ok_and(Vec::is_empty);
+    if gpu.profiles.is_empty() && !wants_no_instances {
+        return Ok(Target::AwaitsProfiles);
+    }
+
+    let foreign = if disruptive {
+        ForeignInstances::Expendable
+    } else {
+        ForeignInstances::Protected
+    };
+    match requests.and_then(|requests| layout::solve(gpu, &requests, foreign)) {
+        Ok(layout) => Ok(Target::Known {
+            mig_on: true,
+            layout,
+        }),
+        Err(Fault { cause, mut remedy }) => {
+            if gpu.from_table {
+                remedy += " (by gpuwfq's table; apply `mig = {}` first to have the driver asked)";
+            }
+            Err(place.invalid(format!("{named} {cause}"), remedy).into())
+        }
+    }
+}
+
+/// Plans an instance exactly where and as it once was.
+fn pin(gpu: &Gpu, instance: &Instance) -> PlannedInstance {
+    let mut devices = Vec::new();
+    for compute in &instance.parts {
+        devices.push(PlannedDevice {
+            slices: compute.slices,
+            class: compute.class.clone(),
+            kept: None,
+        });
+    }
+    match gpu.profile(&instance.profile) {
+        Some(profile) => layout::place_at(gpu, profile, instance.start, devices),
+        None => PlannedInstance {
+            profile: instance.profile.clone(),
+            start: instance.start,
+            size: instance.size,
+            kept: None,
+            devices,
+        },
+    }
+}
+
+/// The action that makes both the current and the pending MIG mode `on`, if one is needed.
+fn mode_action(gpu: &Gpu, goal: &Goal, on: bool, disruptive: bool) -> Option<Action> {
+    let mode = gpu.mode?;
+    let may_set = disruptive || !gpu.resets;
+    let keeps_pending_mode = match goal {
+        Goal::AsSeen { pending, .. } => mode.pending == *pending,
+        Goal::Released => !(gpu.enabled_by_us && may_set),
+        _ => false,
+    };
+    if mode.on == on && (mode.pending == on || keeps_pending_mode) {
+        return None;
+    }
+    if mode.pending == on && !may_set {
+        return Some(Action::AwaitReset { on });
+    }
+    Some(Action::SetMode {
+        on,
+        resets: gpu.resets,
+    })
+}
+
+/// The actions that destroy whatever the layout does not keep.
+fn destructions(gpu: &Gpu, layout: &[PlannedInstance]) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for instance in &gpu.instances {
+        let placement = Placement::from(instance);
+        let Some(planned) = layout
             .iter()
-            .find_map(|action| Some((action, self.disruption(action)?)))
-            .filter(|_| !disruptive)
+            .find(|planned| planned.kept == Some(instance.id))
+        else {
+            let class = instance
+                .parts
+                .iter()
+                .find_map(|compute| compute.class.clone());
+            actions.push(Action::Destroy { placement, class });
+            continue;
+        };
+        for compute in &instance.parts {
+            let is_kept = planned
+                .devices
+                .iter()
+                .any(|device| device.kept == Some(compute.id));
+            if !is_kept {
+                actions.push(Action::DestroyComputeInstance {
+                    placement: placement.clone(),
+                    id: compute.id,
+                    slices: compute.slices,
+                });
+            }
+        }
+    }
+    actions
+}
+
+/// The actions that make one planned instance, or that complete the one that it keeps.
+fn creations(gpu: &Gpu, planned: &PlannedInstance) -> Vec<Action> {
+    let placement = Placement::from(planned);
+    let mut devices = planned.devices.clone();
+    devices.retain(|device| device.kept.is_none());
+    let Some(instance) = planned.existing(gpu) else {
+        return vec![Action::Create { placement, devices }];
+    };
+
+    let mut actions = Vec::new();
+    for device in &planned.devices {
+        if let Some(existing) = device.existing(instance)
+            && let Some(from) = &existing.class
+            && let Some(to) = &device.class
+            && from != to
         {
-            Some((action, why)) => Err(anyhow!(
-                "{gpu}: this would {} {action}, and {why}; allow it with `--disruptive mig`",
-                action.verb()
-            )),
-            None => Ok(()),
+            actions.push(Action::Assign {
+                placement: placement.clone(),
+                slices: device.slices,
+                from: from.clone(),
+                to: to.clone(),
+            });
         }
     }
+    if !devices.is_empty() {
+        actions.push(Action::CreateComputeInstances { placement, devices });
+    }
+    actions
 }
 
-impl Spot {
-    fn of(placed: &Placed) -> Self {
-        Self {
-            profile: placed.profile.clone(),
-            start: placed.start,
-            size: placed.size,
+/// The instance that an action destroys, wholly or in part.
+fn destroyed_instance<'a>(gpu: &'a Gpu, action: &Action) -> Option<&'a Instance> {
+    match action {
+        Action::Destroy { placement, .. } | Action::DestroyComputeInstance { placement, .. } => {
+            gpu.instance_at(&placement.profile, placement.start)
         }
+        _ => None,
     }
 }
 
-impl fmt::Display for Spot {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} at {}", self.profile, span(self.start, self.size))
+/// Why an action is disruptive, if it is.
+fn disruption(gpu: &Gpu, action: &Action) -> Option<&'static str> {
+    if matches!(action, Action::SetMode { resets: true, .. }) {
+        Some("that may reset this GPU")
+    } else if destroyed_instance(gpu, action).is_some_and(|instance| !instance.ours) {
+        Some("gpuwfq did not make that instance")
+    } else {
+        None
     }
 }
 
-impl Action {
-    pub fn verb(&self) -> &'static str {
-        match self {
-            Self::Create { .. } | Self::CreateParts { .. } | Self::PlanAgain => "add",
-            Self::Destroy { .. } | Self::DestroyPart { .. } => "remove",
-            Self::SetMode { .. } | Self::AwaitReset { .. } | Self::Assign { .. } => "change",
-        }
+fn disturbed_processes<'a>(gpu: &'a Gpu, action: &Action) -> Vec<&'a Process> {
+    if matches!(action, Action::SetMode { .. }) {
+        return gpu.processes.iter().collect();
     }
+    let Some(instance) = destroyed_instance(gpu, action) else {
+        return Vec::new();
+    };
+    let compute_instance = match action {
+        Action::DestroyComputeInstance { id, .. } => Some(*id),
+        _ => None,
+    };
+    gpu.processes_on(instance.id, compute_instance).collect()
 }
 
-impl fmt::Display for Action {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mode = |on: &bool| if *on { "on" } else { "off" };
-        let owner = |class: &Option<String>| {
-            class
-                .as_ref()
-                .map_or(String::new(), |class| format!(" for {class}"))
+fn log_placements(gpu: &Gpu, goal: &Goal, layout: &[PlannedInstance]) {
+    for planned in layout {
+        let reason = match (planned.existing(gpu), goal) {
+            (Some(kept), _) if gpu.is_busy(kept.id, None) => "it is there and in use",
+            (Some(kept), _) if !kept.ours => "it is there and gpuwfq did not make it",
+            (Some(_), _) => "it is there already",
+            (None, Goal::AsSeen { .. }) => "it was there before the change",
+            (None, Goal::ByWeight(..)) => "it comes closest to the weights, and destroys least",
+            (None, _) => "it destroys least, and ties go to the highest slices",
         };
-        let shares = |spot: &Spot, parts: &[Share]| {
-            listed(
-                parts
-                    .iter()
-                    .map(|part| device_name(&spot.profile, part.slices) + &owner(&part.class)),
-            )
-        };
-        match self {
-            Self::SetMode { on, .. } => write!(f, "MIG mode to {}", mode(on)),
-            Self::AwaitReset { on } => {
-                write!(f, "MIG mode to {}, which waits for a reset", mode(on))
-            }
-            Self::PlanAgain => {
-                f.write_str("instances, placed once the driver lists this board's profiles")
-            }
-            Self::Destroy { spot, class } => write!(f, "instance {spot}{}", owner(class)),
-            Self::DestroyPart { spot, slices, .. } => {
-                write!(f, "a {slices}c compute instance of {spot}")
-            }
-            Self::Create { spot, parts } => match &parts[..] {
-                [] => write!(f, "instance {spot}"),
-                [only] if device_name(&spot.profile, only.slices) == spot.profile => {
-                    write!(f, "instance {spot}{}", owner(&only.class))
-                }
-                _ => write!(f, "instance {spot}, with {}", shares(spot, parts)),
-            },
-            Self::CreateParts { spot, parts } => {
-                write!(f, "compute instance {} in {spot}", shares(spot, parts))
-            }
-            Self::Assign {
-                spot,
-                slices,
-                from,
-                to,
-            } => {
-                write!(
-                    f,
-                    "class of {} at {}: {from} -> {to}",
-                    device_name(&spot.profile, *slices),
-                    span(spot.start, spot.size)
-                )
-            }
-        }
+        info!(
+            gpu = gpu.id.index,
+            placement = %Placement::from(planned),
+            reason,
+            "chose a MIG placement"
+        );
     }
 }

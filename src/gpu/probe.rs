@@ -12,18 +12,18 @@ use std::process::{Child, Command, Stdio};
 use std::time::{Duration, Instant};
 
 /// Starting the driver takes seconds on a large node without persistence mode.
-const PATIENCE: Duration = Duration::from_secs(20);
-const POLL: Duration = Duration::from_millis(2);
-const NO_DEVICE: i32 = 100;
+const TIMEOUT: Duration = Duration::from_secs(20);
+const POLL_INTERVAL: Duration = Duration::from_millis(2);
+const CUDA_ERROR_NO_DEVICE: i32 = 100;
 
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Found {
-    /// In hexadecimal. CUDA does not say whether it is a GPU's or a MIG device's.
+pub struct CudaDevice {
+    /// The UUID in hexadecimal. CUDA does not say whether it is a GPU's or a MIG device's.
     uuid: String,
     pub memory_bytes: Option<u64>,
 }
 
-impl Found {
+impl CudaDevice {
     /// Whether NVML's `GPU-…` or `MIG-…` names this device.
     pub fn is(&self, uuid: &str) -> bool {
         uuid.split_once('-')
@@ -53,12 +53,12 @@ impl Probe {
         let child = command.spawn().context("start a process to ask CUDA")?;
         Ok(Self {
             child,
-            deadline: Instant::now() + PATIENCE,
+            deadline: Instant::now() + TIMEOUT,
         })
     }
 
-    /// The devices, by ordinal.
-    pub fn finish(mut self) -> Result<Vec<Found>> {
+    /// Waits for the answer, which lists the devices by ordinal.
+    pub fn finish(mut self) -> Result<Vec<CudaDevice>> {
         // An answer is far smaller than a pipe, so the child never waits for us.
         while self
             .child
@@ -68,12 +68,12 @@ impl Probe {
         {
             ensure!(
                 Instant::now() < self.deadline,
-                "CUDA did not list its devices within {PATIENCE:?}"
+                "CUDA did not list its devices within {TIMEOUT:?}"
             );
-            std::thread::sleep(POLL);
+            std::thread::sleep(POLL_INTERVAL);
         }
         let output = self.child.stdout.take().context("read CUDA's answer")?;
-        let answer: Result<Vec<Found>, String> =
+        let answer: Result<Vec<CudaDevice>, String> =
             serde_json::from_reader(output).context("read CUDA's answer")?;
         answer.map_err(anyhow::Error::msg)
     }
@@ -87,13 +87,13 @@ impl Drop for Probe {
     }
 }
 
-/// The child's side: its answer, as the text to print.
+/// Runs in the child, and returns the answer as the text to print.
 pub fn answer() -> Result<String> {
     let devices = list_devices().map_err(|error| format!("{error:#}"));
     Ok(serde_json::to_string(&devices)?)
 }
 
-fn list_devices() -> Result<Vec<Found>> {
+fn list_devices() -> Result<Vec<CudaDevice>> {
     // SAFETY: each signature is that of cuda.h, and each pointer is to a local.
     unsafe {
         ensure!(sys::is_culib_present(), "libcuda.so.1 is missing");
@@ -110,7 +110,7 @@ fn list_devices() -> Result<Vec<Found>> {
             .ok();
 
         match init(0) {
-            NO_DEVICE => return Ok(Vec::new()),
+            CUDA_ERROR_NO_DEVICE => return Ok(Vec::new()),
             code => check("cuInit", code)?,
         }
         let mut count = 0;
@@ -126,7 +126,7 @@ fn list_devices() -> Result<Vec<Found>> {
                 .as_ref()
                 .is_some_and(|get| get(&mut bytes, device) == 0);
             let uuid = format!("{:032x}", u128::from_be_bytes(uuid));
-            devices.push(Found {
+            devices.push(CudaDevice {
                 uuid,
                 memory_bytes: has_memory.then_some(bytes),
             });

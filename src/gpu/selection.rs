@@ -1,4 +1,7 @@
 //! The two variables by which CUDA chooses a program's devices.
+//!
+//! A *selection* is their values. Its list holds *names*, each of which is a number in the given
+//! order or the start of a UUID.
 
 pub const LIST_VARIABLE: &str = "CUDA_VISIBLE_DEVICES";
 pub const ORDER_VARIABLE: &str = "CUDA_DEVICE_ORDER";

@@ -10,16 +10,19 @@ use super::mps::Mps;
 use super::numbering::Numbering;
 use super::partition::{self, Partition};
 use super::selection::{LIST_VARIABLE, Order, Selection, abbreviates};
-use super::{Observed, View, host, listed, nvml, observe};
+use super::state::{Observed, View};
+use super::text::listed;
+use super::{host, nvml, observe};
 use crate::policy::Policy;
 use anyhow::{Result, bail};
 use nvml_wrapper::Nvml;
 use std::cell::OnceCell;
 use std::fmt;
+use tracing::info;
 
 #[derive(Clone, Debug, Default)]
 pub struct Choice {
-    /// Of either kind. `None` leaves the caller's devices as they are.
+    /// Whole GPUs, MIG devices or both. `None` leaves the caller's devices as they are.
     pub devices: Option<Vec<Device>>,
     pub warning: Option<String>,
 }
@@ -39,7 +42,7 @@ pub struct Survey<'a> {
     nvml: Nvml,
     pub seen: Observed,
     devices: Vec<Device>,
-    /// Each is found when first needed, since that may mean starting CUDA.
+    /// Each numbering is found when first needed, since that may mean starting CUDA.
     by_bus: OnceCell<Numbering>,
     by_speed: OnceCell<Numbering>,
 }
@@ -78,7 +81,7 @@ impl Device {
     /// Whether a name that is not a number means this device itself.
     fn answers_to(&self, name: &str, gpu_uuid: &str) -> bool {
         // Drivers before 470 named a MIG device by its place, and later ones still accept that.
-        let by_place = |(instance, part)| name == format!("MIG-{gpu_uuid}/{instance}/{part}");
+        let by_place = |(instance, compute)| name == format!("MIG-{gpu_uuid}/{instance}/{compute}");
         abbreviates(name, &self.uuid) || self.partition.mig.is_some_and(by_place)
     }
 }
@@ -101,17 +104,16 @@ impl<'a> Survey<'a> {
             ledger.annotate(gpu);
         }
         host::renumber(&mut seen, policy, ledger);
-        let device = |partition: Partition| {
-            Some(Device {
-                uuid: partition.uuid.clone()?,
-                given_name: None,
-                partition,
-            })
-        };
-        let devices = partition::all(policy, &seen)
-            .into_iter()
-            .filter_map(device)
-            .collect();
+        let mut devices = Vec::new();
+        for partition in partition::all(policy, &seen) {
+            if let Some(uuid) = partition.uuid.clone() {
+                devices.push(Device {
+                    uuid,
+                    given_name: None,
+                    partition,
+                });
+            }
+        }
         Ok(Self {
             policy,
             mps,
@@ -141,10 +143,10 @@ impl<'a> Survey<'a> {
     }
 
     fn offered(&self, given: &Selection) -> Result<Vec<Device>> {
-        if self.seen.view == View::Unplaced {
+        if self.seen.view == View::UnknownIndices {
             bail!(
-                "only some of the host's GPUs are in sight, and their indices there are not on record; run \
-                 `gpuwfq apply` on the host again"
+                "only some of the host's GPUs are in sight, and their indices there are not on \
+                 record; run `gpuwfq apply` on the host again"
             );
         }
         if given.list.is_none() {
@@ -161,110 +163,123 @@ impl<'a> Survey<'a> {
     fn choose_among(&self, offered: Vec<Device>, class: usize, given: &Selection) -> Choice {
         let name = &self.policy.classes[class].name;
         let preferred = partition::preferred(offered.iter().map(|device| &device.partition), class);
-        let (kept, left): (Vec<_>, Vec<_>) = offered
+        let (own, others): (Vec<_>, Vec<_>) = offered
             .iter()
             .cloned()
             .partition(|device| preferred(&device.partition));
-        let giver = match &given.list {
-            Some(list) => Some(format!("{LIST_VARIABLE}={list}")),
-            None if self.seen.view == View::Part => Some("this container or job".into()),
-            // With no record of the host, a container's few GPUs look like a small host's.
-            None if self.seen.view == View::Assumed && self.seen.contained && kept.is_empty() => {
-                Some("this container".into())
+
+        let (devices, warning) = match self.source_of_offer(given, &own) {
+            Some(source) if own.is_empty() && !others.is_empty() => {
+                let warning = format!(
+                    "{source} holds only other classes' devices, so class {name} uses those"
+                );
+                (others, Some(warning))
             }
-            None => None,
+            Some(source) if !others.is_empty() => {
+                let warning = format!(
+                    "{source} is narrowed to {}: under the policy's [[gpu]] entries, class {name} \
+                     does not use {}",
+                    listed(&own),
+                    listed(&others)
+                );
+                (own, Some(warning))
+            }
+            _ => (own, None),
         };
-        let Some(giver) = giver.filter(|_| !left.is_empty()) else {
-            return Choice {
-                devices: Some(kept),
-                warning: None,
+        for device in &devices {
+            let partition = &device.partition;
+            let reason = if !partition.classes.contains(&class) {
+                "only other classes' devices are on offer"
+            } else if partition.reserved {
+                "it is reserved for the class"
+            } else {
+                "it is open to all, and none on offer is reserved for the class"
             };
-        };
-        if kept.is_empty() {
-            let warning =
-                format!("{giver} holds only other classes' devices, so class {name} uses those");
-            return Choice {
-                devices: Some(left),
-                warning: Some(warning),
-            };
+            info!(
+                class = name,
+                gpu = partition.gpu,
+                uuid = device.uuid,
+                reason,
+                "chose a device"
+            );
         }
-        let warning = format!(
-            "{giver} is narrowed to {}: under the policy's [[gpu]] entries, class {name} does not use {}",
-            listed(&kept),
-            listed(&left)
-        );
         Choice {
-            devices: Some(kept),
-            warning: Some(warning),
+            devices: Some(devices),
+            warning,
+        }
+    }
+
+    /// Names who limited the devices on offer, for a warning. `None` means that nobody did.
+    fn source_of_offer(&self, given: &Selection, own: &[Device]) -> Option<String> {
+        if let Some(list) = &given.list {
+            return Some(format!("{LIST_VARIABLE}={list}"));
+        }
+        match self.seen.view {
+            View::Subset => Some("this container or job".into()),
+            // With no record of the host, a container's few GPUs look like a small host's.
+            View::Assumed if self.seen.contained && own.is_empty() => Some("this container".into()),
+            _ => None,
         }
     }
 
     /// The devices that a selection gives, in its order. A GPU with MIG on stands for its MIG
     /// devices.
     pub fn selected(&self, selection: &Selection) -> Vec<Device> {
+        let mut devices = Vec::new();
         if selection.list.is_none() {
-            return self
-                .numbering(selection.order)
-                .uuids()
-                .flat_map(|uuid| self.devices_on(uuid))
-                .collect();
+            for uuid in self.numbering(selection.order).uuids() {
+                devices.extend(self.devices_on(uuid));
+            }
         }
-        let meanings = selection
-            .names()
-            .map(|name| self.meaning(name, selection.order));
-        // As CUDA does, stop at the first name that means nothing.
-        meanings.map_while(|meaning| meaning).flatten().collect()
+        for name in selection.names() {
+            // CUDA stops at the first name that means nothing.
+            let Some(named) = self.devices_named(name, selection.order) else {
+                break;
+            };
+            devices.extend(named);
+        }
+        devices
     }
 
-    fn meaning(&self, name: &str, order: Order) -> Option<Vec<Device>> {
-        let named = |device: Device| Device {
-            given_name: Some(name.into()),
-            ..device
-        };
-        let gpu_uuid = match name.parse() {
-            Ok(number) => self.numbering(order).uuid_of(number),
-            Err(_) => self
-                .seen
-                .gpus
-                .iter()
-                .map(|gpu| gpu.id.uuid.as_str())
-                .find(|uuid| abbreviates(name, uuid)),
-        };
-        if let Some(uuid) = gpu_uuid {
-            let devices = self.devices_on(uuid).into_iter();
-            return Some(
-                devices
-                    .map(|device| {
-                        if device.is_mig() {
-                            device
-                        } else {
-                            named(device)
-                        }
-                    })
-                    .collect(),
-            );
+    fn devices_named(&self, name: &str, order: Order) -> Option<Vec<Device>> {
+        if let Some(uuid) = self.gpu_named(name, order) {
+            let mut devices = self.devices_on(uuid);
+            for device in &mut devices {
+                if !device.is_mig() {
+                    device.given_name = Some(name.into());
+                }
+            }
+            return Some(devices);
         }
-        let on_gpu = |uuid: &str| {
-            self.devices_on(uuid)
-                .into_iter()
-                .find(|device| device.answers_to(name, uuid))
-        };
-        let device = self.seen.gpus.iter().find_map(|gpu| on_gpu(&gpu.id.uuid))?;
-        Some(vec![named(device)])
+        for gpu in &self.seen.gpus {
+            for mut device in self.devices_on(&gpu.id.uuid) {
+                if device.answers_to(name, &gpu.id.uuid) {
+                    device.given_name = Some(name.into());
+                    return Some(vec![device]);
+                }
+            }
+        }
+        None
+    }
+
+    /// The UUID of the GPU that a number or the start of a UUID means.
+    fn gpu_named(&self, name: &str, order: Order) -> Option<&str> {
+        if let Ok(number) = name.parse() {
+            return self.numbering(order).uuid_of(number);
+        }
+        let mut uuids = self.seen.gpus.iter().map(|gpu| gpu.id.uuid.as_str());
+        uuids.find(|uuid| abbreviates(name, uuid))
     }
 
     fn devices_on(&self, gpu_uuid: &str) -> Vec<Device> {
-        let index = self
-            .seen
-            .gpus
+        let Some(gpu) = self.seen.gpu_with_uuid(gpu_uuid) else {
+            return Vec::new();
+        };
+        let on_gpu = self
+            .devices
             .iter()
-            .find(|gpu| gpu.id.uuid == gpu_uuid)
-            .map(|gpu| gpu.id.index);
-        self.devices
-            .iter()
-            .filter(|device| Some(device.partition.gpu) == index)
-            .cloned()
-            .collect()
+            .filter(|device| device.partition.gpu == gpu.id.index);
+        on_gpu.cloned().collect()
     }
 
     pub fn memory_bytes(&self, device: &Device) -> Option<u64> {
