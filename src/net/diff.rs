@@ -1,254 +1,295 @@
-//! The steps from an observed state to a wanted one. Traffic stays shaped, and within the link's rate, between any two.
+//! The steps from an observed state to a wanted one.
+//!
+//! Between any two steps traffic stays shaped, and within the link's rate. Our own trees are
+//! changed in place, so their counters and queued packets stay. Equal states give no steps.
 
-use super::observe::{FilterId, Found, HookFilter, Job, Observed, Root};
+use super::state::{FilterRole, HookFilter, InstalledTree, Observed, Root};
 use super::step::{Action, Step};
-use super::tree::{Class, Filter, LINK_CLASS, Leaf, Tree};
-use super::{Path, Wanted};
+use super::tree::{Class, Filter, LINK_CLASS, Leaf, Tree, class_for};
+use super::wanted::{Path, Wanted};
 use crate::policy::Direction::{Egress, Ingress};
 use std::cmp::Reverse;
 use std::collections::{BTreeMap, BTreeSet};
 
-/// The marker changes between `build` and `clear`, when both the old and the new DSCPs have a class.
+/// The marker changes between `build` and `clear`, when both the old and the new DSCPs have a
+/// class.
 #[derive(Debug, Default)]
 pub struct Phases {
     pub build: Vec<Step>,
     pub clear: Vec<Step>,
-    /// What cannot be undone.
+    /// These steps cannot be undone, so they run after all others.
     pub last: Vec<Step>,
 }
 
-/// `our_clsacts` are the ones that we added, and `is_ours` knows our programs. A clsact goes only when nobody uses it.
+/// One tree's actions, in the first two of the [`Phases`].
+#[derive(Default)]
+pub(super) struct TreeActions {
+    pub build: Vec<Action>,
+    pub clear: Vec<Action>,
+}
+
+/// `our_clsacts` are the clsact qdiscs that we added, and `is_our_program` knows our programs.
 pub fn diff(
     wanted: &Wanted,
     seen: &Observed,
     our_clsacts: &BTreeSet<u32>,
-    is_ours: impl Fn(&HookFilter) -> bool,
+    is_our_program: impl Fn(&HookFilter) -> bool,
 ) -> Phases {
-    let mut build = Vec::new();
-    let mut clear = Vec::new();
-    let mut last = Vec::new();
-    let on = |path: Path| move |action| Step { path, action };
-    let exists = |index: &u32| seen.interfaces.contains_key(index);
-
-    for index in wanted
-        .hooked
-        .union(&wanted.redirects)
-        .filter(|index| exists(index))
-    {
-        if !seen.hooks.contains_key(index) {
-            build.push(on((*index, Ingress))(Action::AddClsact));
+    let mut phases = Phases::default();
+    phases.add_clsacts(wanted, seen);
+    // This comes early, because a redirect to a missing ifb drops every packet.
+    phases.delete_stale_redirects(wanted, seen);
+    for (&(index, direction), tree) in &wanted.trees {
+        if seen.interfaces.contains_key(&index) {
+            phases.install_tree((index, direction), tree, wanted, seen);
         }
     }
-    let redirected = |index: &u32| {
-        seen.redirect(*index)
-            .is_some_and(|to| seen.ifbs.get(index) == Some(&to))
-    };
-    for index in seen
-        .hooks
-        .keys()
-        .filter(|index| seen.redirect(**index).is_some())
-    {
-        // First, because a redirect to a missing ifb drops every packet.
-        if !wanted.redirects.contains(index) || !redirected(index) {
-            build.push(on((*index, Ingress))(Action::DeleteRedirect));
-        }
-    }
-
-    for (path, tree) in wanted.trees.iter().filter(|(path, _)| exists(&path.0)) {
-        let index = path.0;
-        let root = seen.roots.get(path);
-        let mut actions = match seen.ifbs.get(&index).map(|ifb| seen.interfaces[ifb].up) {
-            None if path.1 == Ingress => vec![Action::AddIfb],
-            Some(false) if path.1 == Ingress => vec![Action::RaiseIfb],
-            _ => Vec::new(),
-        };
-        let (first, then) = tree_actions(tree, root);
-        actions.extend(first);
-        if path.1 == Ingress && wanted.redirects.contains(&index) && !redirected(&index) {
-            actions.push(Action::AddRedirect);
-        }
-        // Our own ifb is ours to mend, whatever was put on it.
-        let phase = if path.1 == Egress && matches!(root, Some(Root::Foreign { .. })) {
-            &mut last
-        } else {
-            &mut build
-        };
-        phase.extend(actions.into_iter().map(on(*path)));
-        clear.extend(then.into_iter().map(on(*path)));
-    }
-
-    for (path, root) in &seen.roots {
-        if path.1 == Egress
-            && !wanted.trees.contains_key(path)
-            && !matches!(root, Root::Foreign { .. })
-        {
-            clear.push(on(*path)(Action::DeleteRoot));
-        }
-    }
-    for index in seen
-        .ifbs
-        .keys()
-        .filter(|index| !wanted.trees.contains_key(&(**index, Ingress)) || !exists(index))
-    {
-        clear.push(on((*index, Ingress))(Action::DeleteIfb));
-    }
-    for (index, hooks) in seen
-        .hooks
-        .iter()
-        .filter(|(index, _)| our_clsacts.contains(index))
-    {
-        let ours = |filter: &HookFilter| {
-            matches!(filter.job, Job::Scaffold | Job::OurRedirect { .. }) || is_ours(filter)
-        };
-        if !wanted.hooked.contains(index)
-            && !wanted.redirects.contains(index)
-            && hooks.filters.iter().all(ours)
-        {
-            clear.push(on((*index, Ingress))(Action::DeleteClsact));
-        }
-    }
-    Phases { build, clear, last }
+    phases.delete_unwanted_trees(wanted, seen);
+    phases.delete_unused_clsacts(wanted, seen, our_clsacts, is_our_program);
+    phases
 }
 
-fn tree_actions(wanted: &Tree, root: Option<&Root>) -> (Vec<Action>, Vec<Action>) {
-    let add = |replacing| Action::AddRoot { replacing };
-    let mut first = match root {
-        Some(Root::Ours(found)) => return mend(wanted, found),
-        None => vec![add(None)],
-        Some(Root::Remade) => vec![Action::DeleteRoot, add(None)],
-        Some(Root::Foreign {
-            has_our_handle: true,
-            name,
-        }) => vec![Action::DeleteRoot, add(Some(name.clone()))],
-        Some(Root::Foreign { name, .. }) => vec![add(Some(name.clone()))],
-    };
-    first.extend(mend(wanted, &Found::default()).0);
-    (first, Vec::new())
+fn on_ingress(index: u32, action: Action) -> Step {
+    Step {
+        path: (index, Ingress),
+        action,
+    }
 }
 
-/// Changes our own tree in place, so that its counters and queued packets stay.
-pub(super) fn mend(wanted: &Tree, found: &Found) -> (Vec<Action>, Vec<Action>) {
-    let mut first = Vec::new();
-    let mut then = Vec::new();
-    let mut now = found.tree.clone();
-    first.extend(found.strays.iter().map(|id| Action::DeleteFilters {
-        dscp: None,
-        ids: vec![*id],
-    }));
-
-    // HTB cannot move a class, and will not delete one that has children or that a filter names.
-    let misplaced = misplaced(wanted, &now);
-    let naming = now.filters.extract_if(.., |filter| {
-        misplaced.contains(&super::tree::class_for(filter.dscp))
-    });
-    first.extend(delete_filters(naming, found));
-    for minor in misplaced {
-        now.classes.remove(&minor);
-        first.push(Action::DeleteClass { minor });
-    }
-
-    // Rates fall before others rise, so that the guarantees never add up to more than the link.
-    let mut raises = Vec::new();
-    for (minor, Class { label, shape, .. }) in &wanted.classes {
-        let Some(old) = now.classes.get(minor).filter(|old| old.shape != *shape) else {
-            continue;
-        };
-        let change = Action::ChangeClass {
-            minor: *minor,
-            label: label.clone(),
-            from: old.shape,
-            to: *shape,
-        };
-        let can_go_first = (shape.rate <= old.shape.rate) != (*minor == LINK_CLASS);
-        if can_go_first {
-            first.push(change)
-        } else {
-            raises.push(change)
+impl Phases {
+    fn add_clsacts(&mut self, wanted: &Wanted, seen: &Observed) {
+        for index in wanted.hooked.union(&wanted.redirects) {
+            if seen.interfaces.contains_key(index) && !seen.hooks.contains_key(index) {
+                self.build.push(on_ingress(*index, Action::AddClsact));
+            }
         }
     }
-    for (minor, class) in &wanted.classes {
-        match now.classes.get(minor) {
-            None => first.push(Action::AddClass {
-                minor: *minor,
-                class: class.clone(),
-            }),
-            Some(old) if old.leaf != class.leaf && !matches!(class.leaf, Leaf::Other(_)) => {
-                let label = class.label.clone();
-                let from = old.leaf.clone();
-                let to = class.leaf.clone();
-                first.push(Action::SetLeaf {
-                    minor: *minor,
-                    label,
-                    from,
-                    to,
+
+    fn delete_stale_redirects(&mut self, wanted: &Wanted, seen: &Observed) {
+        for &index in seen.hooks.keys() {
+            let stays = wanted.redirects.contains(&index) && seen.redirects_to_its_ifb(index);
+            if seen.redirect(index).is_some() && !stays {
+                self.build.push(on_ingress(index, Action::DeleteRedirect));
+            }
+        }
+    }
+
+    fn install_tree(&mut self, path: Path, tree: &Tree, wanted: &Wanted, seen: &Observed) {
+        let (index, direction) = path;
+        let root = seen.roots.get(&path);
+        let TreeActions { mut build, clear } = tree_actions(tree, root);
+        if direction == Ingress {
+            match seen.ifbs.get(&index) {
+                None => build.insert(0, Action::AddIfb),
+                Some(ifb) if !seen.interfaces[ifb].up => build.insert(0, Action::RaiseIfb),
+                Some(_) => {}
+            }
+            if wanted.redirects.contains(&index) && !seen.redirects_to_its_ifb(index) {
+                build.push(Action::AddRedirect);
+            }
+        }
+
+        let step = |action| Step { path, action };
+        // A foreign root cannot be put back. That is no loss on an ifb, which is our own device.
+        if direction == Egress && matches!(root, Some(Root::Foreign { .. })) {
+            self.last.extend(build.into_iter().map(step));
+        } else {
+            self.build.extend(build.into_iter().map(step));
+        }
+        self.clear.extend(clear.into_iter().map(step));
+    }
+
+    fn delete_unwanted_trees(&mut self, wanted: &Wanted, seen: &Observed) {
+        for (&path, root) in &seen.roots {
+            let (_, direction) = path;
+            let is_foreign = matches!(root, Root::Foreign { .. });
+            if direction == Egress && !is_foreign && !wanted.trees.contains_key(&path) {
+                self.clear.push(Step {
+                    path,
+                    action: Action::DeleteRoot,
                 });
             }
-            Some(_) => {}
+        }
+        // An ingress tree goes with its ifb.
+        for &index in seen.ifbs.keys() {
+            let is_wanted = wanted.trees.contains_key(&(index, Ingress));
+            if !is_wanted || !seen.interfaces.contains_key(&index) {
+                self.clear.push(on_ingress(index, Action::DeleteIfb));
+            }
         }
     }
-    first.extend(
-        by_dscp(wanted.filters.difference(&now.filters).copied())
-            .into_values()
-            .map(Action::AddFilters),
-    );
 
-    then.extend(delete_filters(
-        now.filters.difference(&wanted.filters).copied(),
-        found,
-    ));
-    let unwanted = now
-        .classes
-        .keys()
-        .rev()
-        .filter(|minor| !wanted.classes.contains_key(minor));
-    then.extend(unwanted.map(|minor| Action::DeleteClass { minor: *minor }));
-    // The link's class is first in the map, and must fall last.
-    then.extend(raises.into_iter().rev());
-    (first, then)
+    /// A clsact goes only if we added it and nobody else has put a filter on it.
+    fn delete_unused_clsacts(
+        &mut self,
+        wanted: &Wanted,
+        seen: &Observed,
+        our_clsacts: &BTreeSet<u32>,
+        is_our_program: impl Fn(&HookFilter) -> bool,
+    ) {
+        let is_ours = |filter: &HookFilter| match filter.job {
+            FilterRole::Scaffold | FilterRole::OurRedirect { .. } => true,
+            _ => is_our_program(filter),
+        };
+        for (index, hooks) in &seen.hooks {
+            let is_wanted = wanted.hooked.contains(index) || wanted.redirects.contains(index);
+            if our_clsacts.contains(index) && !is_wanted && hooks.filters.iter().all(is_ours) {
+                self.clear.push(on_ingress(*index, Action::DeleteClsact));
+            }
+        }
+    }
 }
 
-/// Classes that hang anywhere but where ours do, deepest first.
-fn misplaced(wanted: &Tree, now: &Tree) -> Vec<u16> {
-    let depth = |minor: &u16| {
-        std::iter::successors(now.classes.get(minor), |class| {
-            now.classes.get(&class.parent)
-        })
-        .count()
+fn tree_actions(wanted: &Tree, root: Option<&Root>) -> TreeActions {
+    // A qdisc cannot replace one that has the same handle, so such a one is deleted first.
+    let (has_our_handle, replacing) = match root {
+        Some(Root::Ours(installed)) => return update_in_place(wanted, installed),
+        Some(Root::Remade) => (true, None),
+        Some(Root::Foreign {
+            name,
+            has_our_handle,
+        }) => (*has_our_handle, Some(name.clone())),
+        None => (false, None),
     };
-    let rooted = now
-        .classes
-        .get(&LINK_CLASS)
-        .is_some_and(|link| link.parent == 0 && !wanted.classes.is_empty());
-    let in_place =
-        |minor: &u16| rooted && (*minor == LINK_CLASS || now.classes[minor].parent == LINK_CLASS);
-    let mut minors: Vec<u16> = now
-        .classes
-        .keys()
-        .copied()
-        .filter(|minor| !in_place(minor))
-        .collect();
-    minors.sort_by_key(|minor| Reverse(depth(minor)));
-    minors
+    let mut actions = TreeActions::default();
+    if has_our_handle {
+        actions.build.push(Action::DeleteRoot);
+    }
+    actions.build.push(Action::AddRoot { replacing });
+    actions
+        .build
+        .extend(update_in_place(wanted, &InstalledTree::default()).build);
+    actions
+}
+
+pub(super) fn update_in_place(wanted: &Tree, installed: &InstalledTree) -> TreeActions {
+    let mut build = Vec::new();
+    for id in &installed.strays {
+        build.push(Action::DeleteFilters {
+            dscp: None,
+            ids: vec![*id],
+        });
+    }
+    let mut current = installed.tree.clone();
+    build.extend(delete_misplaced(wanted, &mut current, installed));
+
+    let reshaping = reshape_classes(wanted, &current);
+    build.extend(reshaping.build);
+    build.extend(add_classes_and_leaves(wanted, &current));
+    let missing = wanted.filters.difference(&current.filters).copied();
+    build.extend(by_dscp(missing).into_values().map(Action::AddFilters));
+
+    let unwanted = current.filters.difference(&wanted.filters).copied();
+    let mut clear = delete_filters(unwanted, installed);
+    for &minor in current.classes.keys().rev() {
+        if !wanted.classes.contains_key(&minor) {
+            clear.push(Action::DeleteClass { minor });
+        }
+    }
+    clear.extend(reshaping.clear);
+    TreeActions { build, clear }
+}
+
+/// HTB cannot move a class, so one under the wrong parent is deleted, to be added again. Its
+/// filters and children must go before it. They are all taken out of `current`.
+fn delete_misplaced(wanted: &Tree, current: &mut Tree, installed: &InstalledTree) -> Vec<Action> {
+    let keeps_link_class = current.has_link_class_at_top() && !wanted.classes.is_empty();
+    let mut misplaced = Vec::new();
+    for (&minor, class) in &current.classes {
+        let in_place = keeps_link_class && (minor == LINK_CLASS || class.parent == LINK_CLASS);
+        if !in_place {
+            misplaced.push(minor);
+        }
+    }
+    misplaced.sort_by_key(|minor| Reverse(depth(current, *minor)));
+
+    let filters = current
+        .filters
+        .extract_if(.., |filter| misplaced.contains(&class_for(filter.dscp)));
+    let mut actions = delete_filters(filters, installed);
+    for minor in misplaced {
+        current.classes.remove(&minor);
+        actions.push(Action::DeleteClass { minor });
+    }
+    actions
+}
+
+fn depth(tree: &Tree, minor: u16) -> usize {
+    let parent = |class: &&Class| tree.classes.get(&class.parent);
+    std::iter::successors(tree.classes.get(&minor), parent).count()
+}
+
+/// The classes' guarantees must never add up to more than the link. So the link's rate rises first,
+/// then classes' rates fall, then others rise, and the link's rate falls last.
+fn reshape_classes(wanted: &Tree, current: &Tree) -> TreeActions {
+    let mut actions = TreeActions::default();
+    for (&minor, class) in &wanted.classes {
+        let Some(old) = current.classes.get(&minor) else {
+            continue;
+        };
+        if old.shape == class.shape {
+            continue;
+        }
+        let change = Action::ChangeClass {
+            minor,
+            label: class.label.clone(),
+            from: old.shape,
+            to: class.shape,
+        };
+        let rises = class.shape.rate > old.shape.rate;
+        let makes_room = if minor == LINK_CLASS { rises } else { !rises };
+        if makes_room {
+            actions.build.push(change);
+        } else {
+            actions.clear.push(change);
+        }
+    }
+    // The link's class has the lowest minor, so this puts it last.
+    actions.clear.reverse();
+    actions
+}
+
+fn add_classes_and_leaves(wanted: &Tree, current: &Tree) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for (&minor, class) in &wanted.classes {
+        let Some(old) = current.classes.get(&minor) else {
+            actions.push(Action::AddClass {
+                minor,
+                class: class.clone(),
+            });
+            continue;
+        };
+        if old.leaf != class.leaf && !matches!(class.leaf, Leaf::Other(_)) {
+            actions.push(Action::SetLeaf {
+                minor,
+                label: class.label.clone(),
+                from: old.leaf.clone(),
+                to: class.leaf.clone(),
+            });
+        }
+    }
+    actions
 }
 
 fn by_dscp(filters: impl Iterator<Item = Filter>) -> BTreeMap<u8, Vec<Filter>> {
     let mut groups = BTreeMap::<_, Vec<_>>::new();
-    filters.for_each(|filter| groups.entry(filter.dscp).or_default().push(filter));
+    for filter in filters {
+        groups.entry(filter.dscp).or_default().push(filter);
+    }
     groups
 }
 
-fn delete_filters(filters: impl Iterator<Item = Filter>, found: &Found) -> Vec<Action> {
-    let ids = |filters: Vec<Filter>| {
-        filters
+fn delete_filters(filters: impl Iterator<Item = Filter>, installed: &InstalledTree) -> Vec<Action> {
+    let mut actions = Vec::new();
+    for (dscp, group) in by_dscp(filters) {
+        let ids = group
             .iter()
-            .map(|filter| found.places[filter])
-            .collect::<Vec<FilterId>>()
-    };
-    by_dscp(filters)
-        .into_iter()
-        .map(|(dscp, group)| Action::DeleteFilters {
+            .map(|filter| installed.filter_ids[filter])
+            .collect();
+        actions.push(Action::DeleteFilters {
             dscp: Some(dscp),
-            ids: ids(group),
-        })
-        .collect()
+            ids,
+        });
+    }
+    actions
 }

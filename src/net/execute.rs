@@ -1,14 +1,18 @@
 //! Carries out steps through netlink.
+//!
+//! A step is one request or a few. Each request that creates something is exclusive unless the plan
+//! says to replace, so that what appeared since the plan makes the step fail and is left alone.
 
-use super::Path;
 use super::interface::ifb_name;
 use super::netlink::{Netlink, errno};
-use super::observe::{FilterId, hook_parent};
+use super::state::FilterId;
 use super::step::{Action, Step};
-use super::tree::{Filter, FqCodel, LISTS, Leaf};
-use super::wire::{self, ALL_PROTOCOLS, REDIRECT_PRIORITY, filter_info, ours};
+use super::tree::{Class, ETHERTYPES, Filter, Leaf, Shape};
+use super::wanted::Path;
+use super::wire::{self, ALL_PROTOCOLS, LeafWrite, REDIRECT_PRIORITY};
+use super::wire::{filter_message, hook_parent, message, our_handle};
 use crate::policy::Direction;
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use netlink_packet_core::{NLM_F_CREATE, NLM_F_EXCL, NLM_F_REPLACE};
 use netlink_packet_route::RouteNetlinkMessage::{
     DelLink, DelQueueDiscipline, DelTrafficClass, DelTrafficFilter, NewLink, NewQueueDiscipline,
@@ -18,13 +22,17 @@ use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use rtnetlink::{LinkIfb, LinkUnspec};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
+pub use super::leaf_support::has_fq_codel; // ALIAS
+
 const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
 const REPLACE: u16 = NLM_F_CREATE | NLM_F_REPLACE;
-const CLSACT: TcHandle = TcHandle {
+/// A request with no flags changes or deletes what exists.
+const EXISTING: u16 = 0;
+
+const CLSACT_HANDLE: TcHandle = TcHandle {
     major: u16::MAX,
     minor: 0,
 };
-const LOOPBACK: u32 = 1;
 /// The earliest place among classic filters. Within it, the newest program runs first.
 pub const PROGRAM_PLACE: FilterId = FilterId {
     chain: 0,
@@ -32,199 +40,206 @@ pub const PROGRAM_PLACE: FilterId = FilterId {
     protocol: ALL_PROTOCOLS,
     handle: 0,
 };
+const REDIRECT_PLACE: FilterId = FilterId {
+    chain: 0,
+    priority: REDIRECT_PRIORITY,
+    protocol: ALL_PROTOCOLS,
+    handle: 0,
+};
 
-fn message(
-    device: u32,
-    parent: TcHandle,
-    handle: TcHandle,
-    attributes: Vec<TcAttribute>,
-) -> TcMessage {
-    let mut message = TcMessage::with_index(device as i32);
-    (
-        message.header.parent,
-        message.header.handle,
-        message.attributes,
-    ) = (parent, handle, attributes);
-    message
+pub fn execute(netlink: &mut Netlink, step: &Step) -> Result<()> {
+    // The span names the step, with its rates and sizes, in the log line of each write.
+    let _span = tracing::debug_span!("net", %step).entered();
+    let Err(error) = write(netlink, step.path, &step.action) else {
+        return Ok(());
+    };
+    if matches!(errno(&error), Some(libc::ENOENT | libc::EOPNOTSUPP))
+        && let Some(module) = needed_module(&step.action)
+    {
+        return Err(anyhow!(
+            "{error}; this kernel seems to lack {module}, so install or load that module"
+        ));
+    }
+    Err(error)
 }
 
-fn filter_message(
-    device: u32,
-    parent: TcHandle,
-    id: FilterId,
-    mut attributes: Vec<TcAttribute>,
-) -> TcMessage {
-    attributes.push(TcAttribute::Chain(id.chain));
-    let mut message = message(device, parent, id.handle.into(), attributes);
-    message.header.info = filter_info(id.priority, id.protocol);
-    message
+fn needed_module(action: &Action) -> Option<&'static str> {
+    match action {
+        Action::AddIfb => Some("ifb"),
+        Action::AddClsact => Some("sch_ingress"),
+        Action::AddRedirect => Some("cls_u32 or act_mirred"),
+        Action::AddRoot { .. } => Some("sch_htb"),
+        Action::AddFilters(_) => Some("cls_u32"),
+        Action::AddClass { .. } | Action::SetLeaf { .. } => Some("the leaf's qdisc"),
+        _ => None,
+    }
 }
 
-/// The device that holds a path's tree.
-fn device((index, direction): Path) -> Result<u32> {
+fn write(netlink: &mut Netlink, path: Path, action: &Action) -> Result<()> {
+    let (uplink, _) = path;
+    match action {
+        Action::AddIfb => {
+            let ifb = LinkIfb::new(&ifb_name(uplink)).up();
+            netlink.request(NewLink(ifb.build()), CREATE)
+        }
+        Action::RaiseIfb => {
+            let ifb = LinkUnspec::new_with_index(tree_device(path)?).up();
+            netlink.request(SetLink(ifb.build()), EXISTING)
+        }
+        Action::DeleteIfb => {
+            let ifb = LinkUnspec::new_with_index(tree_device(path)?);
+            netlink.request(DelLink(ifb.build()), EXISTING)
+        }
+        Action::AddClsact => netlink.request(NewQueueDiscipline(clsact(uplink)), CREATE),
+        Action::DeleteClsact => netlink.request(DelQueueDiscipline(clsact(uplink)), EXISTING),
+        Action::AddRedirect => {
+            let filter = redirect(uplink, wire::redirect(tree_device(path)?));
+            netlink.request(NewTrafficFilter(filter), CREATE)
+        }
+        Action::DeleteRedirect => {
+            netlink.request(DelTrafficFilter(redirect(uplink, Vec::new())), EXISTING)
+        }
+        Action::AddRoot { replacing: None } => TreeWriter::on(netlink, path)?.add_root(CREATE),
+        Action::AddRoot { replacing: Some(_) } => TreeWriter::on(netlink, path)?.add_root(REPLACE),
+        Action::DeleteRoot => TreeWriter::on(netlink, path)?.delete_root(),
+        Action::AddClass { minor, class } => {
+            TreeWriter::on(netlink, path)?.add_class(*minor, class)
+        }
+        Action::ChangeClass { minor, to, .. } => {
+            TreeWriter::on(netlink, path)?.change_class(*minor, to)
+        }
+        Action::DeleteClass { minor } => TreeWriter::on(netlink, path)?.delete_class(*minor),
+        Action::SetLeaf {
+            minor, from, to, ..
+        } => TreeWriter::on(netlink, path)?.change_leaf(*minor, from, to),
+        Action::AddFilters(filters) => TreeWriter::on(netlink, path)?.add_filters(filters),
+        Action::DeleteFilters { ids, .. } => TreeWriter::on(netlink, path)?.delete_filters(ids),
+    }
+}
+
+/// The device that holds a path's tree. An ifb may be newer than the plan, so it is found by name.
+fn tree_device((index, direction): Path) -> Result<u32> {
     if direction == Direction::Egress {
         return Ok(index);
     }
     nix::net::if_::if_nametoindex(ifb_name(index).as_str()).context("find the ifb device")
 }
 
-pub fn execute(netlink: &mut Netlink, step: &Step) -> Result<()> {
-    let Err(error) = attempt(netlink, step) else {
-        return Ok(());
-    };
-    let feature = match step.action {
-        Action::AddIfb => "ifb",
-        Action::AddClsact => "sch_ingress",
-        Action::AddRedirect => "cls_u32 or act_mirred",
-        Action::AddRoot { .. } => "sch_htb",
-        Action::AddFilters(_) => "cls_u32",
-        Action::AddClass { .. } | Action::SetLeaf { .. } => "the leaf's qdisc",
-        _ => return Err(error),
-    };
-    match errno(&error) {
-        Some(libc::ENOENT | libc::EOPNOTSUPP) => Err(anyhow::anyhow!(
-            "{error}; this kernel seems to lack {feature}, so install or load that module"
-        )),
-        _ => Err(error),
+fn clsact(device: u32) -> TcMessage {
+    let kind = vec![TcAttribute::Kind("clsact".into())];
+    message(device, TcHandle::CLSACT, CLSACT_HANDLE, kind)
+}
+
+fn redirect(device: u32, attributes: Vec<TcAttribute>) -> TcMessage {
+    filter_message(
+        device,
+        hook_parent(Direction::Ingress),
+        REDIRECT_PLACE,
+        attributes,
+    )
+}
+
+/// Writes to our HTB tree on one device.
+struct TreeWriter<'a> {
+    netlink: &'a mut Netlink,
+    device: u32,
+}
+
+impl<'a> TreeWriter<'a> {
+    fn on(netlink: &'a mut Netlink, path: Path) -> Result<Self> {
+        let device = tree_device(path)?;
+        Ok(Self { netlink, device })
+    }
+
+    fn add_root(&mut self, flags: u16) -> Result<()> {
+        let root = message(self.device, TcHandle::ROOT, our_handle(0), wire::root());
+        self.netlink.request(NewQueueDiscipline(root), flags)
+    }
+
+    fn delete_root(&mut self) -> Result<()> {
+        let root = message(self.device, TcHandle::ROOT, our_handle(0), Vec::new());
+        self.netlink.request(DelQueueDiscipline(root), EXISTING)
+    }
+
+    fn add_class(&mut self, minor: u16, class: &Class) -> Result<()> {
+        let parent = our_handle(class.parent);
+        let request = message(
+            self.device,
+            parent,
+            our_handle(minor),
+            wire::class(&class.shape),
+        );
+        self.netlink.request(NewTrafficClass(request), CREATE)?;
+        if matches!(class.leaf, Leaf::Other(_)) {
+            return Ok(());
+        }
+        self.write_leaf(minor, &class.leaf, LeafWrite::Create)
+    }
+
+    fn change_class(&mut self, minor: u16, shape: &Shape) -> Result<()> {
+        let class = message(
+            self.device,
+            TcHandle::UNSPEC,
+            our_handle(minor),
+            wire::class(shape),
+        );
+        self.netlink.request(NewTrafficClass(class), EXISTING)
+    }
+
+    fn delete_class(&mut self, minor: u16) -> Result<()> {
+        let class = message(self.device, TcHandle::UNSPEC, our_handle(minor), Vec::new());
+        self.netlink.request(DelTrafficClass(class), EXISTING)
+    }
+
+    fn change_leaf(&mut self, minor: u16, from: &Leaf, to: &Leaf) -> Result<()> {
+        // Neither the number of flows nor a CE threshold can be put right in place.
+        if let (Leaf::FqCodel(old), Leaf::FqCodel(new)) = (from, to)
+            && (old.flows != new.flows || old.ce_threshold != new.ce_threshold)
+        {
+            let leaf = message(self.device, our_handle(minor), TcHandle::UNSPEC, Vec::new());
+            self.netlink.request(DelQueueDiscipline(leaf), EXISTING)?;
+            return self.write_leaf(minor, to, LeafWrite::Create);
+        }
+        if from.name() == to.name() {
+            self.write_leaf(minor, to, LeafWrite::Change)
+        } else {
+            self.write_leaf(minor, to, LeafWrite::Create)
+        }
+    }
+
+    fn write_leaf(&mut self, minor: u16, leaf: &Leaf, write: LeafWrite) -> Result<()> {
+        let attributes = wire::leaf(leaf, write);
+        let leaf = message(self.device, our_handle(minor), TcHandle::UNSPEC, attributes);
+        self.netlink.request(NewQueueDiscipline(leaf), REPLACE)
+    }
+
+    fn add_filters(&mut self, filters: &[Filter]) -> Result<()> {
+        for &filter in filters {
+            let id = FilterId {
+                chain: 0,
+                priority: filter.priority(),
+                protocol: ETHERTYPES[usize::from(filter.list)],
+                handle: filter.node(),
+            };
+            let request = filter_message(self.device, our_handle(0), id, wire::filter(filter));
+            self.netlink.request(NewTrafficFilter(request), CREATE)?;
+        }
+        Ok(())
+    }
+
+    fn delete_filters(&mut self, ids: &[FilterId]) -> Result<()> {
+        for &id in ids {
+            let request = filter_message(self.device, our_handle(0), id, Vec::new());
+            self.netlink.request(DelTrafficFilter(request), EXISTING)?;
+        }
+        Ok(())
     }
 }
 
-fn attempt(netlink: &mut Netlink, Step { path, action }: &Step) -> Result<()> {
-    let uplink = path.0;
-    let ingress = hook_parent(Direction::Ingress);
-    let redirect = FilterId {
-        priority: REDIRECT_PRIORITY,
-        protocol: ALL_PROTOCOLS,
-        ..FilterId::default()
-    };
-    let clsact = || {
-        message(
-            uplink,
-            TcHandle::CLSACT,
-            CLSACT,
-            vec![TcAttribute::Kind("clsact".into())],
-        )
-    };
-    let ifb = || device(*path).map(LinkUnspec::new_with_index);
-    let tc = |parent, handle, attributes| {
-        device(*path).map(|device| message(device, parent, handle, attributes))
-    };
-    let (request, flags) = match action {
-        Action::AddIfb => (
-            NewLink(LinkIfb::new(&ifb_name(uplink)).up().build()),
-            CREATE,
-        ),
-        Action::RaiseIfb => (SetLink(ifb()?.up().build()), 0),
-        Action::DeleteIfb => (DelLink(ifb()?.build()), 0),
-        Action::AddClsact => (NewQueueDiscipline(clsact()), CREATE),
-        Action::DeleteClsact => (DelQueueDiscipline(clsact()), 0),
-        Action::AddRedirect => (
-            NewTrafficFilter(filter_message(
-                uplink,
-                ingress,
-                redirect,
-                wire::redirect(device(*path)?),
-            )),
-            CREATE,
-        ),
-        Action::DeleteRedirect => (
-            DelTrafficFilter(filter_message(uplink, ingress, redirect, Vec::new())),
-            0,
-        ),
-        Action::AddRoot { replacing } => {
-            // Without leave to replace, a root that appeared since the plan makes this fail.
-            let flags = if replacing.is_some() { REPLACE } else { CREATE };
-            (
-                NewQueueDiscipline(tc(TcHandle::ROOT, ours(0), wire::root())?),
-                flags,
-            )
-        }
-        Action::DeleteRoot => (
-            DelQueueDiscipline(tc(TcHandle::ROOT, ours(0), Vec::new())?),
-            0,
-        ),
-        Action::AddClass { minor, class } => {
-            netlink.request(
-                NewTrafficClass(tc(
-                    ours(class.parent),
-                    ours(*minor),
-                    wire::class(&class.shape),
-                )?),
-                CREATE,
-            )?;
-            if matches!(class.leaf, Leaf::Other(_)) {
-                return Ok(());
-            }
-            (
-                NewQueueDiscipline(tc(
-                    ours(*minor),
-                    TcHandle::UNSPEC,
-                    wire::leaf(&class.leaf, true),
-                )?),
-                REPLACE,
-            )
-        }
-        Action::ChangeClass { minor, to, .. } => (
-            NewTrafficClass(tc(TcHandle::UNSPEC, ours(*minor), wire::class(to))?),
-            0,
-        ),
-        Action::DeleteClass { minor } => (
-            DelTrafficClass(tc(TcHandle::UNSPEC, ours(*minor), Vec::new())?),
-            0,
-        ),
-        Action::SetLeaf {
-            minor, from, to, ..
-        } => {
-            let mut creating = from.name() != to.name();
-            // Neither of these can be changed in place.
-            if let (Leaf::FqCodel(old), Leaf::FqCodel(new)) = (from, to)
-                && (old.flows, old.ce_threshold) != (new.flows, new.ce_threshold)
-            {
-                netlink.request(
-                    DelQueueDiscipline(tc(ours(*minor), TcHandle::UNSPEC, Vec::new())?),
-                    0,
-                )?;
-                creating = true;
-            }
-            (
-                NewQueueDiscipline(tc(
-                    ours(*minor),
-                    TcHandle::UNSPEC,
-                    wire::leaf(to, creating),
-                )?),
-                REPLACE,
-            )
-        }
-        Action::AddFilters(filters) => {
-            let device = device(*path)?;
-            return filters.iter().try_for_each(|filter| {
-                netlink.request(NewTrafficFilter(add(device, *filter)), CREATE)
-            });
-        }
-        Action::DeleteFilters { ids, .. } => {
-            let device = device(*path)?;
-            let delete =
-                |id: &FilterId| DelTrafficFilter(filter_message(device, ours(0), *id, Vec::new()));
-            return ids.iter().try_for_each(|id| netlink.request(delete(id), 0));
-        }
-    };
-    netlink.request(request, flags)
-}
-
-fn add(device: u32, filter: Filter) -> TcMessage {
-    let protocol = LISTS[usize::from(filter.list)];
-    let id = FilterId {
-        chain: 0,
-        priority: filter.priority(),
-        protocol,
-        handle: filter.node(),
-    };
-    filter_message(device, ours(0), id, wire::filter(filter))
-}
-
+/// Attaches an eBPF program as a classic filter, for kernels without tcx.
 pub fn attach_program(
     netlink: &mut Netlink,
-    hook: Path,
+    (index, direction): Path,
     handle: u32,
     fd: BorrowedFd<'_>,
     name: &str,
@@ -234,60 +249,16 @@ pub fn attach_program(
         ..PROGRAM_PLACE
     };
     let program = wire::program(fd.as_raw_fd() as u32, name);
-    netlink.request(
-        NewTrafficFilter(filter_message(hook.0, hook_parent(hook.1), id, program)),
-        CREATE,
-    )
+    let filter = filter_message(index, hook_parent(direction), id, program);
+    netlink.request(NewTrafficFilter(filter), CREATE)
 }
 
-pub fn detach_program(netlink: &mut Netlink, hook: Path, handle: u32) -> Result<()> {
+pub fn detach_program(netlink: &mut Netlink, (index, direction): Path, handle: u32) -> Result<()> {
     let id = FilterId {
         handle,
         ..PROGRAM_PLACE
     };
     let kind = vec![TcAttribute::Kind("bpf".into())];
-    netlink.request(
-        DelTrafficFilter(filter_message(hook.0, hook_parent(hook.1), id, kind)),
-        0,
-    )
-}
-
-/// Asks for an fq_codel with no flows. Every kernel refuses, but only one that lacks the qdisc says ENOENT.
-pub fn has_fq_codel(netlink: &mut Netlink) -> Result<bool> {
-    let impossible = wire::leaf(&Leaf::FqCodel(FqCodel::default()), true);
-    let probe = message(
-        LOOPBACK,
-        TcHandle::ROOT,
-        TcHandle {
-            major: 0x6771,
-            minor: 0,
-        },
-        impossible,
-    );
-    let refusal = netlink
-        .request(NewQueueDiscipline(probe), REPLACE)
-        .err()
-        .context("the fq_codel probe was accepted")?;
-    match errno(&refusal) {
-        Some(libc::ENOENT) => Ok(false),
-        Some(libc::EPERM) => Ok(fq_codel_is_installed()),
-        Some(_) => Ok(true),
-        None => Err(refusal.context("ask the kernel for fq_codel")),
-    }
-}
-
-/// The best that an ordinary user can learn.
-fn fq_codel_is_installed() -> bool {
-    let release =
-        nix::sys::utsname::uname().map(|name| name.release().to_string_lossy().into_owned());
-    let read = |list| {
-        std::fs::read_to_string(format!(
-            "/lib/modules/{}/{list}",
-            release.as_deref().unwrap_or("")
-        ))
-    };
-    std::path::Path::new("/sys/module/sch_fq_codel").exists()
-        || ["modules.builtin", "modules.dep"]
-            .iter()
-            .any(|list| read(list).is_ok_and(|text| text.contains("/sch_fq_codel.ko")))
+    let filter = filter_message(index, hook_parent(direction), id, kind);
+    netlink.request(DelTrafficFilter(filter), EXISTING)
 }

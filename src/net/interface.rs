@@ -1,4 +1,7 @@
-//! The node's interfaces.
+//! The node's interfaces, with the facts about each that shaping and marking need.
+//!
+//! Everything is asked of the kernel through sockets, which belong to our network namespace. sysfs
+//! may show another's. One of our ifbs is known by its name, which has its uplink's index.
 
 use super::netlink::{Netlink, attribute, text, u32_at};
 use crate::policy::units::BitRate;
@@ -12,6 +15,8 @@ use std::collections::BTreeMap;
 use std::os::fd::AsRawFd;
 
 const IFB_PREFIX: &str = "gwfq-";
+/// The size of `struct ifinfomsg`, after which the attributes start.
+const HEADER_BYTES: usize = 16;
 
 pub type Interfaces = BTreeMap<u32, Interface>;
 
@@ -19,7 +24,7 @@ pub type Interfaces = BTreeMap<u32, Interface>;
 pub struct Interface {
     pub index: u32,
     pub name: String,
-    /// Empty for a physical NIC.
+    /// The kind of virtual device, such as `veth`. A physical NIC has none.
     pub kind: String,
     pub up: bool,
     pub carrier: bool,
@@ -30,10 +35,10 @@ pub struct Interface {
     /// The kind of device that this one is a port of.
     pub member_of: Option<String>,
     pub master: Option<u32>,
-    /// What a VLAN or the like sends through.
+    /// The interface that a VLAN or the like sends through.
     pub lower: Option<u32>,
     pub peer_in_other_namespace: bool,
-    /// A tunnel whose outer header does not take the inner one's DSCP.
+    /// It is a tunnel whose outer header does not take the inner one's DSCP.
     pub hides_dscp: bool,
 }
 
@@ -50,16 +55,14 @@ pub fn ifb_name(uplink: u32) -> String {
 }
 
 impl Interface {
-    /// For one of our ifbs, the interface that it serves.
+    /// For one of our ifbs, the index of the interface that it serves.
     pub fn ifb_of(&self) -> Option<u32> {
-        self.name
-            .strip_prefix(IFB_PREFIX)?
-            .parse()
-            .ok()
-            .filter(|index| self.kind == "ifb" && self.name == ifb_name(*index))
+        let uplink = self.name.strip_prefix(IFB_PREFIX)?.parse().ok()?;
+        let is_ours = self.kind == "ifb" && self.name == ifb_name(uplink);
+        is_ours.then_some(uplink)
     }
 
-    /// Asks the driver, because sysfs may belong to another network namespace.
+    /// The speed that the NIC's driver reports, if it knows one.
     pub fn speed(&self) -> Option<BitRate> {
         const ETHTOOL_GSET: u16 = 1;
         const SPEED: usize = 6;
@@ -71,9 +74,10 @@ impl Interface {
             None,
         )
         .ok()?;
-        // struct ethtool_cmd, in 16-bit words.
+        // This is a struct ethtool_cmd in 16-bit words. It starts with a 32-bit command.
         let mut command = [0u16; 22];
-        command[usize::from(cfg!(target_endian = "big"))] = ETHTOOL_GSET;
+        let low_half = if cfg!(target_endian = "big") { 1 } else { 0 };
+        command[low_half] = ETHTOOL_GSET;
         // SAFETY: all zeroes is a valid ifreq.
         let mut request: libc::ifreq = unsafe { std::mem::zeroed() };
         for (slot, byte) in request.ifr_name[..libc::IFNAMSIZ - 1]
@@ -87,8 +91,11 @@ impl Interface {
         let status =
             unsafe { libc::ioctl(socket.as_raw_fd(), libc::SIOCETHTOOL as _, &mut request) };
         let megabits = u32::from(command[SPEED_HIGH]) << 16 | u32::from(command[SPEED]);
-        (status == 0 && !matches!(megabits, 0 | 0xffff | u32::MAX))
-            .then(|| BitRate(u64::from(megabits) * 1_000_000))
+        let is_unknown = matches!(megabits, 0 | 0xffff | u32::MAX);
+        if status != 0 || is_unknown {
+            return None;
+        }
+        Some(BitRate(u64::from(megabits) * 1_000_000))
     }
 }
 
@@ -110,33 +117,27 @@ pub fn list(netlink: &mut Netlink) -> Result<Interfaces> {
 fn decode(reply: &[u8]) -> Result<Interface> {
     let header =
         LinkHeader::parse(reply).map_err(|error| anyhow!("decode an interface: {error}"))?;
-    let get = |kind| attribute(&reply[16..], kind);
+    let get = |kind| attribute(&reply[HEADER_BYTES..], kind);
     let number = |kind| get(kind).and_then(|value| u32_at(value, 0));
-    let info = |kind| {
-        get(libc::IFLA_LINKINFO)
-            .and_then(|info| attribute(info, kind))
-            .map(text)
+    let link_info = get(libc::IFLA_LINKINFO).unwrap_or_default();
+
+    let name = get(libc::IFLA_IFNAME).context("decode an interface: it has no name")?;
+    let kind = attribute(link_info, libc::IFLA_INFO_KIND)
+        .map(text)
+        .unwrap_or_default();
+    let settings = attribute(link_info, libc::IFLA_INFO_DATA).unwrap_or_default();
+    let master_kind = attribute(link_info, libc::IFLA_INFO_SLAVE_KIND).map(text);
+    let peer_in_other_namespace = get(libc::IFLA_LINK_NETNSID).is_some();
+    // A veth's link is its peer, and an index in another namespace means nothing in ours.
+    let lower = if kind == "veth" || peer_in_other_namespace {
+        None
+    } else {
+        number(libc::IFLA_LINK)
     };
-    let kind = info(libc::IFLA_INFO_KIND).unwrap_or_default();
-    let settings = get(libc::IFLA_LINKINFO).and_then(|info| attribute(info, libc::IFLA_INFO_DATA));
-    // IFLA_VXLAN_TOS and its like. The value 1 means "inherit".
-    let tos = match kind.as_str() {
-        "vxlan" => Some(6),
-        "geneve" => Some(4),
-        "ipip" | "sit" => Some(5),
-        "gre" | "gretap" => Some(9),
-        _ => None,
-    };
-    let inherits = |tos| settings.and_then(|it| attribute(it, tos)) == Some(&[1]);
     Ok(Interface {
-        hides_dscp: kind == "wireguard" || tos.is_some_and(|tos| !inherits(tos)),
-        master: number(libc::IFLA_MASTER),
-        lower: number(libc::IFLA_LINK)
-            .filter(|_| kind != "veth" && get(libc::IFLA_LINK_NETNSID).is_none()),
         index: header.index,
-        name: get(libc::IFLA_IFNAME)
-            .map(text)
-            .context("decode an interface: it has no name")?,
+        name: text(name),
+        hides_dscp: hides_dscp(&kind, settings),
         kind,
         up: header.flags.contains(LinkFlags::Up),
         carrier: header.flags.contains(LinkFlags::LowerUp),
@@ -148,7 +149,26 @@ fn decode(reply: &[u8]) -> Result<Interface> {
             LinkLayerType::None | LinkLayerType::Rawip => Framing::BareIp,
             _ => Framing::Other,
         },
-        member_of: info(libc::IFLA_INFO_SLAVE_KIND).filter(|kind| kind != "vrf"),
-        peer_in_other_namespace: get(libc::IFLA_LINK_NETNSID).is_some(),
+        member_of: master_kind.filter(|kind| kind != "vrf"),
+        master: number(libc::IFLA_MASTER),
+        lower,
+        peer_in_other_namespace,
     })
+}
+
+fn hides_dscp(kind: &str, settings: &[u8]) -> bool {
+    const IFLA_VXLAN_TOS: u16 = 6;
+    const IFLA_GENEVE_TOS: u16 = 4;
+    const IFLA_IPTUN_TOS: u16 = 5;
+    const IFLA_GRE_TOS: u16 = 9;
+    const INHERIT: &[u8] = &[1];
+    let tos_attribute = match kind {
+        "wireguard" => return true,
+        "vxlan" => IFLA_VXLAN_TOS,
+        "geneve" => IFLA_GENEVE_TOS,
+        "ipip" | "sit" => IFLA_IPTUN_TOS,
+        "gre" | "gretap" => IFLA_GRE_TOS,
+        _ => return false,
+    };
+    attribute(settings, tos_attribute) != Some(INHERIT)
 }

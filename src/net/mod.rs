@@ -1,29 +1,27 @@
-//! Traffic shaping: the wanted HTB trees and their diff (pure), and netlink.
+//! Traffic shaping with HTB, through netlink.
+//!
+//! Each shaped direction of an interface, a *path*, has one HTB *tree*: a class for the whole link,
+//! a class under it for each of the policy's classes, and u32 filters that pick a class by DSCP. A
+//! class queues its packets in a *leaf* qdisc. Linux shapes only packets that leave, so arriving
+//! ones are redirected to an *ifb* device and shaped as they leave that.
+//!
+//! `select` and `sizing` give the wanted trees, `observe` reads the kernel's, `diff` gives the
+//! steps between them, and `execute` carries those out. Only `execute` writes.
 
 pub mod diff;
 pub mod execute;
 pub mod interface;
+pub mod leaf_support;
 pub mod netlink;
 pub mod observe;
 pub mod select;
 pub mod sizing;
+mod state;
 pub mod step;
 #[cfg(test)]
 mod tests;
 pub mod tree;
+mod wanted;
 mod wire;
 
-use crate::policy::Direction;
-use std::collections::{BTreeMap, BTreeSet};
-
-/// One direction of one interface, by index. An ingress tree lives on that interface's ifb.
-pub type Path = (u32, Direction);
-
-#[derive(Clone, Debug, Default)]
-pub struct Wanted {
-    pub trees: BTreeMap<Path, tree::Tree>,
-    /// Interfaces whose arriving packets go through their ifb.
-    pub redirects: BTreeSet<u32>,
-    /// Interfaces that need a clsact qdisc for some other filter.
-    pub hooked: BTreeSet<u32>,
-}
+pub use wanted::{Path, Wanted};

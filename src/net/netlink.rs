@@ -1,7 +1,8 @@
-//! A blocking rtnetlink socket.
+//! A blocking rtnetlink socket, through which every read and write of the network passes.
 //!
-//! rtnetlink's own connection drops a reply that it cannot decode, which would read as "absent", and hides extended
-//! acks. So only its message builders are used.
+//! rtnetlink's own connection drops a reply that it cannot decode, which would read as "absent",
+//! and it hides extended acks. So only its message builders are used. A dump is returned undecoded,
+//! and only if no change interrupted it. Every write is logged with the kernel's answer.
 
 use anyhow::{Context, Result, anyhow, bail};
 use netlink_packet_core::{
@@ -9,16 +10,21 @@ use netlink_packet_core::{
     NetlinkBuffer, NetlinkMessage, NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
+use netlink_packet_route::tc::TcHandle;
 use netlink_sys::{Socket, protocols::NETLINK_ROUTE};
 use std::{fmt, io};
+use tracing::debug;
 
 const DUMP_ATTEMPTS: usize = 50;
 const NLMSGERR_ATTR_MSG: u16 = 1;
+const ERROR_CODE_BYTES: usize = 4;
+const MESSAGE_HEADER_BYTES: usize = 16;
+const ATTRIBUTE_HEADER_BYTES: usize = 4;
 
 #[derive(Debug)]
 pub struct KernelError {
     pub errno: i32,
-    /// The extended ack.
+    /// The kernel's own explanation, from the extended ack.
     text: Option<String>,
 }
 
@@ -62,26 +68,31 @@ impl Netlink {
         })
     }
 
+    /// Makes one change, and waits for the kernel to acknowledge it.
     pub fn request(&mut self, message: RouteNetlinkMessage, flags: u16) -> Result<()> {
-        self.exchange(message, flags | NLM_F_ACK).map(drop)
+        let request = describe(&message);
+        self.send(message, flags | NLM_F_ACK)?;
+        if let Err(error) = self.receive() {
+            debug!(request, %error, "netlink write refused");
+            return Err(error);
+        }
+        debug!(request, "netlink write");
+        Ok(())
     }
 
-    /// The payload of every reply. A dump that a change interrupted is repeated.
+    /// Returns the payload of every reply. A dump that a change interrupted is repeated.
     pub fn dump(&mut self, message: RouteNetlinkMessage) -> Result<Vec<Vec<u8>>> {
         for _ in 0..DUMP_ATTEMPTS {
-            if let Some(payloads) = self.exchange(message.clone(), NLM_F_DUMP)? {
-                return Ok(payloads);
+            self.send(message.clone(), NLM_F_DUMP)?;
+            let replies = self.receive()?;
+            if !replies.interrupted {
+                return Ok(replies.payloads);
             }
         }
         bail!("the kernel's list changed during each of {DUMP_ATTEMPTS} reads; try again")
     }
 
-    /// `None` if interrupted.
-    fn exchange(
-        &mut self,
-        message: RouteNetlinkMessage,
-        flags: u16,
-    ) -> Result<Option<Vec<Vec<u8>>>> {
+    fn send(&mut self, message: RouteNetlinkMessage, flags: u16) -> Result<()> {
         self.sequence += 1;
         let mut message = NetlinkMessage::from(message);
         message.header.flags = flags | NLM_F_REQUEST;
@@ -90,9 +101,12 @@ impl Netlink {
         let mut bytes = vec![0; message.buffer_len()];
         message.serialize(&mut bytes);
         self.socket.send(&bytes, 0).context("send to the kernel")?;
+        Ok(())
+    }
 
-        let mut payloads = Vec::new();
-        let mut interrupted = false;
+    /// Reads the replies to the last message sent, up to the one that ends them.
+    fn receive(&mut self) -> Result<Replies> {
+        let mut replies = Replies::default();
         loop {
             self.buffer.clear();
             let length = self
@@ -106,44 +120,84 @@ impl Netlink {
             while !rest.is_empty() {
                 let reply = NetlinkBuffer::new_checked(rest)
                     .map_err(|error| anyhow!("bad netlink reply: {error}"))?;
-                rest = rest
-                    .get((reply.length() as usize).next_multiple_of(4)..)
-                    .unwrap_or_default();
+                let padded_length = (reply.length() as usize).next_multiple_of(4);
+                rest = rest.get(padded_length..).unwrap_or_default();
                 if reply.sequence_number() != self.sequence {
                     continue;
                 }
-                interrupted |= reply.flags() & NLM_F_DUMP_INTR != 0;
+                if reply.flags() & NLM_F_DUMP_INTR != 0 {
+                    replies.interrupted = true;
+                }
                 if matches!(reply.message_type(), NLMSG_DONE | NLMSG_ERROR) {
                     outcome(&reply)?;
-                    return Ok((!interrupted).then_some(payloads));
+                    return Ok(replies);
                 }
-                payloads.push(reply.payload().to_vec());
+                replies.payloads.push(reply.payload().to_vec());
             }
         }
     }
 }
 
+#[derive(Default)]
+struct Replies {
+    payloads: Vec<Vec<u8>>,
+    /// The list changed while it was dumped, so it may have gaps or repeats.
+    interrupted: bool,
+}
+
+/// Reads the error code, and any explanation, from the last reply to a message.
 fn outcome(reply: &NetlinkBuffer<&[u8]>) -> Result<(), KernelError> {
     let code = u32_at(reply.payload(), 0).unwrap_or(0) as i32;
     if code >= 0 {
         return Ok(());
     }
-    // An error repeats the request's 16-byte header after the code.
-    let start = if reply.message_type() == NLMSG_ERROR {
-        20
-    } else {
-        4
-    };
-    let extras = reply
-        .payload()
-        .get(start..)
-        .filter(|_| reply.flags() & NLM_F_ACK_TLVS != 0);
-    Err(KernelError {
+    let mut error = KernelError {
         errno: -code,
-        text: extras
-            .and_then(|extras| attribute(extras, NLMSGERR_ATTR_MSG))
-            .map(text),
-    })
+        text: None,
+    };
+    let mut attributes_start = ERROR_CODE_BYTES;
+    if reply.message_type() == NLMSG_ERROR {
+        // An error repeats the request's header after the code.
+        attributes_start += MESSAGE_HEADER_BYTES;
+    }
+    if reply.flags() & NLM_F_ACK_TLVS != 0
+        && let Some(attributes) = reply.payload().get(attributes_start..)
+    {
+        error.text = attribute(attributes, NLMSGERR_ATTR_MSG).map(text);
+    }
+    Err(error)
+}
+
+/// Names a write for the log, by the kernel's name for its type and with handles as tc shows them.
+fn describe(message: &RouteNetlinkMessage) -> String {
+    use RouteNetlinkMessage::*;
+    let (name, tc) = match message {
+        NewQueueDiscipline(tc) => ("RTM_NEWQDISC", tc),
+        DelQueueDiscipline(tc) => ("RTM_DELQDISC", tc),
+        NewTrafficClass(tc) => ("RTM_NEWTCLASS", tc),
+        DelTrafficClass(tc) => ("RTM_DELTCLASS", tc),
+        NewTrafficFilter(tc) => ("RTM_NEWTFILTER", tc),
+        DelTrafficFilter(tc) => ("RTM_DELTFILTER", tc),
+        NewLink(_) => return "RTM_NEWLINK".into(),
+        SetLink(link) => return format!("RTM_SETLINK ifindex {}", link.header.index),
+        DelLink(link) => return format!("RTM_DELLINK ifindex {}", link.header.index),
+        other => return format!("message type {}", other.message_type()),
+    };
+    let show = |handle: TcHandle| match handle {
+        TcHandle::ROOT => "root".to_owned(),
+        TcHandle::UNSPEC => "none".to_owned(),
+        TcHandle { major, minor } => format!("{major:x}:{minor:x}"),
+    };
+    let mut text = format!(
+        "{name} ifindex {} parent {} handle {}",
+        tc.header.index,
+        show(tc.header.parent),
+        show(tc.header.handle)
+    );
+    if matches!(message, NewTrafficFilter(_) | DelTrafficFilter(_)) {
+        text += &format!(" priority {}", tc.header.info >> 16);
+    }
+    text
 }
 
 /// Finds one attribute without decoding its neighbours.
@@ -152,9 +206,10 @@ pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
         .map_while(Result::ok)
         .find(|attribute| attribute.kind() == kind)?;
     let length = usize::from(found.length());
-    found.into_inner().get(4..length)
+    found.into_inner().get(ATTRIBUTE_HEADER_BYTES..length)
 }
 
+/// The 32-bit word at `index`, which counts words.
 pub fn u32_at(bytes: &[u8], index: usize) -> Option<u32> {
     Some(u32::from_ne_bytes(*bytes.get(index * 4..)?.first_chunk()?))
 }

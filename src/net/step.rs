@@ -1,9 +1,12 @@
-//! One change to the kernel's traffic control, as data.
+//! One change to the kernel's traffic control, as data, and the words in which `plan` prints it.
+//!
+//! A step holds all that is needed to carry it out, so what is printed is what is done.
 
-use super::Path;
 use super::interface::ifb_name;
-use super::observe::FilterId;
+use super::state::FilterId;
 use super::tree::{self, Class, Filter, LINK_CLASS, Leaf, NANOS_PER_TICK, Shape};
+use super::wanted::Path;
+use std::convert::identity;
 use std::fmt;
 
 #[derive(Clone, Debug)]
@@ -25,7 +28,7 @@ pub enum Action {
         replacing: Option<String>,
     },
     DeleteRoot,
-    /// With its leaf.
+    /// Adds the class and its leaf.
     AddClass {
         minor: u16,
         class: Class,
@@ -45,9 +48,10 @@ pub enum Action {
         from: Leaf,
         to: Leaf,
     },
-    /// All for one DSCP.
+    /// The filters are all for one DSCP.
     AddFilters(Vec<Filter>),
     DeleteFilters {
+        /// A stray filter has no DSCP.
         dscp: Option<u8>,
         ids: Vec<FilterId>,
     },
@@ -74,7 +78,8 @@ impl Action {
 impl fmt::Display for Step {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         use Action::*;
-        let ifb = ifb_name(self.path.0);
+        let (uplink, _) = self.path;
+        let ifb = ifb_name(uplink);
         match &self.action {
             AddIfb | DeleteIfb => write!(f, "ifb device {ifb}"),
             RaiseIfb => write!(f, "ifb device {ifb}: down -> up"),
@@ -84,21 +89,12 @@ impl fmt::Display for Step {
                 replacing: Some(name),
             } => write!(f, "HTB root, in place of {name}, which cannot be put back"),
             AddRoot { replacing: None } | DeleteRoot => write!(f, "HTB root"),
-            AddClass {
-                minor: LINK_CLASS,
-                class,
-            } => write!(f, "{}: rate {}", class.label, class.shape.rate),
-            AddClass {
-                class: Class {
-                    label, shape, leaf, ..
-                },
-                ..
-            } => {
-                write!(
-                    f,
-                    "{label}: rate {}, ceil {}, {leaf}",
-                    shape.rate, shape.ceil
-                )
+            AddClass { minor, class } => {
+                write!(f, "{}: rate {}", class.label, class.shape.rate)?;
+                if *minor != LINK_CLASS {
+                    write!(f, ", ceil {}, {}", class.shape.ceil, class.leaf)?;
+                }
+                Ok(())
             }
             ChangeClass {
                 label, from, to, ..
@@ -107,49 +103,45 @@ impl fmt::Display for Step {
             SetLeaf {
                 label, from, to, ..
             } => write!(f, "leaf of {label}: {from} -> {to}"),
-            AddFilters(filters) => write!(
-                f,
-                "filters for DSCP {}",
-                filters.first().map_or(0, |filter| filter.dscp)
-            ),
+            AddFilters(filters) => {
+                let dscp = filters.first().map_or(0, |filter| filter.dscp);
+                write!(f, "filters for DSCP {dscp}")
+            }
             DeleteFilters {
                 dscp: Some(dscp), ..
             } => write!(f, "filters for DSCP {dscp}"),
             DeleteFilters { dscp: None, ids } => {
-                write!(
-                    f,
-                    "stray filter at priority {}",
-                    ids.first().map_or(0, |id| id.priority)
-                )
+                let priority = ids.first().map_or(0, |id| id.priority);
+                write!(f, "stray filter at priority {priority}")
             }
         }
     }
 }
 
+/// Describes each field that differs, as in `rate 1 Gbit/s -> 2 Gbit/s`.
 fn differences(from: &Shape, to: &Shape) -> Vec<String> {
-    let fields = |shape: &Shape| {
-        let time = |ticks| format!("{} µs", u64::from(ticks) * NANOS_PER_TICK / 1000);
-        [
-            ("rate", shape.rate.0, shape.rate.to_string()),
-            ("ceil", shape.ceil.0, shape.ceil.to_string()),
-            ("quantum", shape.quantum.into(), shape.quantum.to_string()),
-            ("burst", shape.burst_ticks.into(), time(shape.burst_ticks)),
-            (
-                "cburst",
-                shape.cburst_ticks.into(),
-                time(shape.cburst_ticks),
-            ),
-            ("prio", shape.priority.into(), shape.priority.to_string()),
-            (
-                "overhead",
-                shape.adjusted.into(),
-                if shape.adjusted { "set" } else { "none" }.into(),
-            ),
-        ]
-    };
-    let pairs = fields(from).into_iter().zip(fields(to));
-    pairs
-        .filter(|(old, new)| old.1 != new.1)
-        .map(|(old, new)| format!("{} {} -> {}", old.0, old.2, new.2))
-        .collect()
+    let time = |ticks: u32| format!("{} µs", u64::from(ticks) * NANOS_PER_TICK / 1000);
+    let set_or_none = |adjusted: bool| if adjusted { "set" } else { "none" };
+    let fields = [
+        difference("rate", from.rate, to.rate, identity),
+        difference("ceil", from.ceil, to.ceil, identity),
+        difference("quantum", from.quantum, to.quantum, identity),
+        difference("burst", from.burst_ticks, to.burst_ticks, time),
+        difference("cburst", from.cburst_ticks, to.cburst_ticks, time),
+        difference("prio", from.priority, to.priority, identity),
+        difference("overhead", from.adjusted, to.adjusted, set_or_none),
+    ];
+    fields.into_iter().flatten().collect()
+}
+
+fn difference<T: PartialEq, Shown: fmt::Display>(
+    name: &str,
+    from: T,
+    to: T,
+    show: impl Fn(T) -> Shown,
+) -> Option<String> {
+    if from == to {
+        return None;
+    }
+    Some(format!("{name} {} -> {}", show(from), show(to)))
 }

@@ -1,50 +1,52 @@
-use super::diff::mend;
+//! Sizing, encoding and the diff, against a model of HTB that refuses what the kernel would.
+
+use super::diff::update_in_place;
 use super::interface::Interface;
-use super::observe::{FilterId, Found};
-use super::sizing::{self, Packets};
+use super::sizing::{self, PacketSizes};
+use super::state::{FilterId, InstalledTree};
 use super::step::Action;
-use super::tree::{Class, DEFAULT_CLASS, Filter, LINK_CLASS, Leaf, Tree, class_for};
+use super::tree::{
+    Class, DEFAULT_CLASS, Filter, LINK_CLASS, Leaf, NO_PARENT, Shape, Tree, class_for,
+};
 use super::wire;
-use crate::policy::tests::with_classes;
+use crate::policy::tests::{fixed_seed, with_classes};
 use crate::policy::units::BitRate;
 use crate::policy::{Policy, bandwidth};
 use netlink_packet_core::Nla;
 use proptest::prelude::*;
 
-fn packets(mtu: u32) -> Packets {
-    Packets::on(&Interface {
+fn packets(mtu: u32) -> PacketSizes {
+    PacketSizes::on(&Interface {
         mtu,
         ..Interface::default()
     })
 }
 
 fn weighted(weights: &[u32]) -> Policy {
-    with_classes(
-        &weights
-            .iter()
-            .map(|weight| (*weight, String::new()))
-            .collect::<Vec<_>>(),
-    )
-    .unwrap()
+    let classes: Vec<_> = weights
+        .iter()
+        .map(|weight| (*weight, String::new()))
+        .collect();
+    with_classes(&classes).unwrap()
 }
 
-fn any_tree() -> impl Strategy<Value = Tree> {
-    let weights = prop::collection::vec(1..=10_000u32, 1..6);
-    (
-        weights,
-        any::<prop::sample::Index>(),
-        1_000_000..=800_000_000_000u64,
-        any::<bool>(),
-        68..=9000u32,
-    )
-        .prop_map(|(weights, default, link, fq_codel, mtu)| {
-            let policy = Policy {
-                default_class: default.index(weights.len()),
-                ..weighted(&weights)
-            };
-            let shares = bandwidth::divide(&policy.classes, BitRate(link), "eth0").unwrap();
-            sizing::tree(&policy, &shares, BitRate(link), packets(mtu), fq_codel)
-        })
+fn any_link_rate() -> impl Strategy<Value = BitRate> {
+    (1_000_000..=800_000_000_000u64).prop_map(BitRate)
+}
+
+prop_compose! {
+    fn any_tree()(
+        weights in prop::collection::vec(1..=10_000u32, 1..6),
+        default_class in any::<prop::sample::Index>(),
+        link in any_link_rate(),
+        fq_codel in any::<bool>(),
+        mtu in 68..=9000u32,
+    ) -> Tree {
+        let mut policy = weighted(&weights);
+        policy.default_class = default_class.index(weights.len());
+        let shares = bandwidth::divide(&policy.classes, link, "eth0").unwrap();
+        sizing::tree(&policy, &shares, link, packets(mtu), fq_codel)
+    }
 }
 
 fn id_of(filter: Filter) -> FilterId {
@@ -55,64 +57,108 @@ fn id_of(filter: Filter) -> FilterId {
     }
 }
 
-fn found(tree: &Tree) -> Found {
-    Found {
-        tree: tree.clone(),
-        places: tree.filters.iter().map(|it| (*it, id_of(*it))).collect(),
-        ..Found::default()
-    }
+fn has_children(tree: &Tree, minor: u16) -> bool {
+    tree.classes.values().any(|class| class.parent == minor)
 }
 
 /// Acts as HTB does, and panics where it would refuse.
 fn perform(tree: &mut Tree, action: &Action) {
     match action {
         Action::AddClass { minor, class } => {
-            assert!(class.parent == 0 || tree.classes.contains_key(&class.parent));
+            assert!(class.parent == NO_PARENT || tree.classes.contains_key(&class.parent));
             assert!(tree.classes.insert(*minor, class.clone()).is_none());
         }
         Action::ChangeClass { minor, to, .. } => tree.classes.get_mut(minor).unwrap().shape = *to,
         Action::SetLeaf { minor, to, .. } => {
-            assert!(tree.classes.values().all(|class| class.parent != *minor));
+            assert!(!has_children(tree, *minor));
             tree.classes.get_mut(minor).unwrap().leaf = to.clone();
         }
         Action::DeleteClass { minor } => {
-            assert!(tree.classes.values().all(|class| class.parent != *minor));
-            assert!(
-                tree.filters
-                    .iter()
-                    .all(|filter| class_for(filter.dscp) != *minor)
-            );
+            assert!(!has_children(tree, *minor));
+            for filter in &tree.filters {
+                assert_ne!(class_for(filter.dscp), *minor);
+            }
             tree.classes.remove(minor).unwrap();
         }
         Action::AddFilters(filters) => {
-            assert!(filters.iter().all(
-                |it| tree.classes.contains_key(&class_for(it.dscp)) && tree.filters.insert(*it)
-            ));
+            for filter in filters {
+                assert!(tree.classes.contains_key(&class_for(filter.dscp)));
+                assert!(tree.filters.insert(*filter));
+            }
         }
         Action::DeleteFilters { ids, .. } => {
-            tree.filters.retain(|filter| !ids.contains(&id_of(*filter)))
+            tree.filters.retain(|filter| !ids.contains(&id_of(*filter)));
         }
         other => panic!("{other:?} is not in place"),
     }
 }
 
-fn actions(wanted: &Tree, now: &Tree) -> Vec<Action> {
-    let (first, then) = mend(wanted, &found(now));
-    [first, then].concat()
+fn actions(wanted: &Tree, current: &Tree) -> Vec<Action> {
+    let mut installed = InstalledTree {
+        tree: current.clone(),
+        ..InstalledTree::default()
+    };
+    for filter in &current.filters {
+        installed.filter_ids.insert(*filter, id_of(*filter));
+    }
+    let actions = update_in_place(wanted, &installed);
+    [actions.build, actions.clear].concat()
+}
+
+/// The sum of the rates that the classes under the link's class are guaranteed.
+fn guaranteed(tree: &Tree) -> u64 {
+    let children = tree
+        .classes
+        .values()
+        .filter(|class| class.parent != NO_PARENT);
+    children.map(|class| class.shape.rate.0).sum()
+}
+
+/// Takes a childless class from where it is, if anywhere, and hangs it under `parent`.
+fn edit_by_hand(tree: &mut Tree, minor: u16, parent: u16, model: &Class) {
+    if minor == parent || has_children(tree, minor) {
+        return;
+    }
+    let mut class = model.clone();
+    class.leaf = Leaf::Other("pfifo".into());
+    class.parent = if tree.classes.contains_key(&parent) {
+        parent
+    } else {
+        NO_PARENT
+    };
+    tree.classes.insert(minor, class);
+}
+
+/// What the kernel knows of each class. It keeps no labels, and the link's class has no leaf.
+fn outline(tree: &Tree) -> Vec<(u16, u16, Shape, Option<Leaf>)> {
+    let mut outline = Vec::new();
+    for (&minor, class) in &tree.classes {
+        let leaf = (class.parent != NO_PARENT).then(|| class.leaf.clone());
+        outline.push((minor, class.parent, class.shape, leaf));
+    }
+    outline
 }
 
 #[test]
 fn filters_match_the_dscp_and_not_the_ecn_bits() {
     let keys: Vec<_> = Filter::all_for(46).take(4).map(Filter::key).collect();
-    assert_eq!(
-        keys,
-        [
-            (0x00b80000, 0x00fc0000),
-            (0x0b800000, 0x0fc00000),
-            (0x40b80000, 0xf0fc0000),
-            (0x6b800000, 0xffc00000)
-        ]
-    );
+    let expected = [
+        (0x00b80000, 0x00fc0000),
+        (0x0b800000, 0x0fc00000),
+        (0x40b80000, 0xf0fc0000),
+        (0x6b800000, 0xffc00000),
+    ];
+    assert_eq!(keys, expected);
+}
+
+#[test]
+fn every_filter_is_recognised_by_its_priority_and_handle() {
+    let hash_table = 0x8000_0000;
+    for filter in (0..64).flat_map(Filter::all_for) {
+        let handle = hash_table | filter.node();
+        assert_eq!(Filter::at(filter.priority(), handle), Some(filter));
+    }
+    assert_eq!(Filter::at(1, hash_table | 0x800), None);
 }
 
 #[test]
@@ -127,18 +173,22 @@ fn a_capped_quantum_is_reported() {
 }
 
 proptest! {
+    #![proptest_config(fixed_seed())]
+
     #[test]
     fn quanta_hold_a_packet_and_follow_the_weights(
         weights in prop::collection::vec(1..=10_000u32, 1..8),
-        link in 1_000_000..=800_000_000_000u64,
+        link in any_link_rate(),
     ) {
         let policy = weighted(&weights);
-        let quanta = sizing::quanta(&policy, BitRate(link), packets(1500));
-        prop_assert!(quanta.iter().all(|quantum| (45 * 1514..=i32::MAX as u32).contains(quantum)));
-        if sizing::narrowed_ratio(&policy, BitRate(link), packets(1500)).is_none() {
-            for (weight, quantum) in weights.iter().zip(&quanta) {
-                let ratio = f64::from(*quantum) / f64::from(quanta[0]) * f64::from(weights[0]) / f64::from(*weight);
-                prop_assert!((ratio - 1.0).abs() < 0.011);
+        let quanta = sizing::quanta(&policy, link, packets(1500));
+        for quantum in &quanta {
+            prop_assert!((45 * 1514..=i32::MAX as u32).contains(quantum));
+        }
+        if sizing::narrowed_ratio(&policy, link, packets(1500)).is_none() {
+            let per_weight = |class: usize| f64::from(quanta[class]) / f64::from(weights[class]);
+            for class in 0..weights.len() {
+                prop_assert!((per_weight(class) / per_weight(0) - 1.0).abs() < 0.011);
             }
         }
     }
@@ -154,35 +204,34 @@ proptest! {
     }
 
     #[test]
-    fn any_tree_becomes_any_other_in_place(mut now in any_tree(), wanted in any_tree()) {
-        let same_classes = now.classes.keys().eq(wanted.classes.keys());
-        for action in actions(&wanted, &now) {
-            perform(&mut now, &action);
-            prop_assert!(now.classes.contains_key(&DEFAULT_CLASS));
+    fn any_tree_becomes_any_other_in_place(mut current in any_tree(), wanted in any_tree()) {
+        let same_classes = current.classes.keys().eq(wanted.classes.keys());
+        for action in actions(&wanted, &current) {
+            perform(&mut current, &action);
+            prop_assert!(current.classes.contains_key(&DEFAULT_CLASS));
             if same_classes {
-                let promised: u64 = now.classes.values().filter(|it| it.parent != 0).map(|it| it.shape.rate.0).sum();
-                prop_assert!(promised <= now.classes[&LINK_CLASS].shape.rate.0 + 64);
-                prop_assert!(matches!(action, Action::ChangeClass { .. } | Action::SetLeaf { .. }), "{:?}", action);
+                let link = current.classes[&LINK_CLASS].shape.rate;
+                prop_assert!(guaranteed(&current) <= link.0 + 64);
+                let changes = matches!(action, Action::ChangeClass { .. } | Action::SetLeaf { .. });
+                prop_assert!(changes, "{:?}", action);
             }
         }
-        prop_assert!(actions(&wanted, &now).is_empty());
+        prop_assert!(actions(&wanted, &current).is_empty());
     }
 
     #[test]
-    fn hand_edits_are_mended(wanted in any_tree(), edits in prop::collection::vec((1..0x18u16, 0..0x18u16), 1..6)) {
-        let mut now = wanted.clone();
+    fn hand_edits_are_undone(
+        wanted in any_tree(),
+        edits in prop::collection::vec((1..0x18u16, 0..0x18u16), 1..6),
+    ) {
+        let mut current = wanted.clone();
         for (minor, parent) in edits {
-            // Takes a childless class from where it is, if anywhere, and hangs it under another.
-            if minor != parent && now.classes.values().all(|class| class.parent != minor) {
-                let parent = if now.classes.contains_key(&parent) { parent } else { 0 };
-                let class = Class { parent, leaf: Leaf::Other("pfifo".into()), ..wanted.classes[&DEFAULT_CLASS].clone() };
-                now.classes.insert(minor, class);
-            }
+            edit_by_hand(&mut current, minor, parent, &wanted.classes[&DEFAULT_CLASS]);
         }
-        for action in actions(&wanted, &now) {
-            perform(&mut now, &action);
+        for action in actions(&wanted, &current) {
+            perform(&mut current, &action);
         }
-        let outline = |tree: &Tree| tree.classes.iter().map(|(id, it)| (*id, it.parent, it.shape, (it.parent != 0).then(|| it.leaf.clone()))).collect::<Vec<_>>();
-        prop_assert_eq!((outline(&now), &now.filters), (outline(&wanted), &wanted.filters));
+        prop_assert_eq!(outline(&current), outline(&wanted));
+        prop_assert_eq!(current.filters, wanted.filters);
     }
 }

@@ -1,4 +1,7 @@
 //! An HTB tree as a value, in the kernel's own units so that reading back compares exactly.
+//!
+//! A class id is `MAJOR:minor`, and a class is named here by its minor. Every id and filter handle
+//! follows from the policy alone, so the kernel's state can be recognised with no record of ours.
 
 use crate::policy::units::BitRate;
 use std::collections::{BTreeMap, BTreeSet};
@@ -10,6 +13,9 @@ pub const MAJOR: u16 = 0x6770;
 pub const LINK_CLASS: u16 = 1;
 /// A root's default cannot be changed in place, so whichever class is the default takes this id.
 pub const DEFAULT_CLASS: u16 = 2;
+/// The parent of a class that hangs directly from the root qdisc.
+pub const NO_PARENT: u16 = 0;
+/// HTB measures a burst as a time, in ticks of the packet scheduler's clock.
 pub const NANOS_PER_TICK: u64 = 64;
 
 /// Other ids follow the DSCP, so adding or removing a class moves no other.
@@ -27,11 +33,18 @@ pub struct Tree {
     pub filters: BTreeSet<Filter>,
 }
 
+impl Tree {
+    pub fn has_link_class_at_top(&self) -> bool {
+        self.classes
+            .get(&LINK_CLASS)
+            .is_some_and(|class| class.parent == NO_PARENT)
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Class {
-    /// For messages. The kernel knows only the id.
+    /// Names the class in messages. The kernel knows only the id.
     pub label: String,
-    /// 0 at the top.
     pub parent: u16,
     pub shape: Shape,
     pub leaf: Leaf,
@@ -45,7 +58,7 @@ pub struct Shape {
     pub cburst_ticks: u32,
     pub quantum: u32,
     pub priority: u32,
-    /// Size adjustments that only a hand edit sets: overhead, mpu or ATM framing.
+    /// A hand edit has set a size adjustment: overhead, mpu or ATM framing.
     pub adjusted: bool,
 }
 
@@ -55,7 +68,7 @@ pub enum Leaf {
     Fifo {
         bytes: u32,
     },
-    /// Someone else's, the kernel's default, or none at all.
+    /// The leaf is someone else's or the kernel's default, or there is none.
     Other(String),
 }
 
@@ -71,49 +84,70 @@ pub struct FqCodel {
     pub ce_threshold: bool,
 }
 
-/// Sends one DSCP to its class.
+/// A u32 filter that sends one DSCP to its class.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Filter {
+    /// An index into [`ETHERTYPES`].
     pub list: u8,
     pub ipv6: bool,
     pub dscp: u8,
 }
 
-/// The ethertype of each filter list, whose priority is its position plus one. A tagged packet shows the tag's type.
-pub const LISTS: [u16; 4] = [0x0800, 0x86dd, 0x8100, 0x88a8];
+/// The ethertype of each filter list: IPv4, IPv6, 802.1Q and 802.1ad. A tagged packet shows its
+/// tag's type, so the last two lists have filters for both IP versions.
+pub const ETHERTYPES: [u16; 4] = [0x0800, 0x86dd, 0x8100, 0x88a8];
+const DSCP_COUNT: u32 = 64;
+/// The bits of a u32 handle that number a node within its hash table.
+const NODE_MASK: u32 = 0xfff;
 
 impl Filter {
+    /// The filters that catch one DSCP, in both IP versions, with and without a VLAN tag.
     pub fn all_for(dscp: u8) -> impl Iterator<Item = Self> {
-        let variants = [
-            (0, false),
-            (1, true),
-            (2, false),
-            (2, true),
-            (3, false),
-            (3, true),
-        ];
-        variants
-            .into_iter()
-            .map(move |(list, ipv6)| Self { list, ipv6, dscp })
+        let ipv4 = |list| Self {
+            list,
+            ipv6: false,
+            dscp,
+        };
+        let ipv6 = |list| Self {
+            list,
+            ipv6: true,
+            dscp,
+        };
+        [ipv4(0), ipv6(1), ipv4(2), ipv6(2), ipv4(3), ipv6(3)].into_iter()
+    }
+
+    /// The filter that we would put at this priority and handle.
+    pub fn at(priority: u16, handle: u32) -> Option<Self> {
+        let node = handle & NODE_MASK;
+        let dscp = node.wrapping_sub(1) % DSCP_COUNT;
+        Self::all_for(dscp as u8)
+            .find(|filter| filter.priority() == priority && filter.node() == node)
     }
 
     pub fn priority(self) -> u16 {
         u16::from(self.list) + 1
     }
 
+    /// Its number in its list. IPv4's filters come first, and 0 is not allowed.
     pub fn node(self) -> u32 {
-        1 + u32::from(self.dscp) + if self.ipv6 { 64 } else { 0 }
+        let first = if self.ipv6 { 1 + DSCP_COUNT } else { 1 };
+        first + u32::from(self.dscp)
     }
 
-    /// Value and mask for the header's first word. The mask leaves out ECN, and under a tag adds the IP version.
+    /// The value and the mask for the IP header's first word. The mask leaves out ECN.
     pub fn key(self) -> (u32, u32) {
-        let (version, shift) = if self.ipv6 {
-            (6 << 28, 22)
-        } else {
-            (4 << 28, 18)
-        };
-        let mask = 0x3f << shift | if self.list >= 2 { 0xf << 28 } else { 0 };
-        ((version | u32::from(self.dscp) << shift) & mask, mask)
+        const VERSION_SHIFT: u32 = 28;
+        let version: u32 = if self.ipv6 { 6 } else { 4 };
+        let dscp_shift = if self.ipv6 { 22 } else { 18 };
+        let mut value = u32::from(self.dscp) << dscp_shift;
+        let mut mask = 0x3f << dscp_shift;
+        // Under a tag, only the header itself says which IP version it is.
+        let is_tagged = self.list >= 2;
+        if is_tagged {
+            value |= version << VERSION_SHIFT;
+            mask |= 0xf << VERSION_SHIFT;
+        }
+        (value, mask)
     }
 }
 

@@ -1,13 +1,19 @@
-//! Qdiscs, classes and filters to and from netlink attributes. netlink-packet-route has no types for HTB.
+//! Qdiscs, classes and filters to and from netlink messages.
+//!
+//! netlink-packet-route has no types for HTB or bfifo, so their options are built as 32-bit words,
+//! in the layouts of `linux/pkt_sched.h`. Each `read_` function undoes the one without that prefix.
 
 use super::netlink::{attribute, u32_at, u64_of};
+use super::state::FilterId;
 use super::tree::{self, DEFAULT_CLASS, Filter, FqCodel, Leaf, MAJOR, Shape};
+use crate::policy::Direction;
 use crate::policy::units::BitRate;
 use netlink_packet_core::{DefaultNla, Emitable};
 use netlink_packet_route::tc::{
     TcAction, TcActionAttribute, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute,
-    TcBpfFlags, TcFilterBpfOption, TcFilterU32Option, TcHandle, TcMirror, TcMirrorActionType,
-    TcOption, TcQdiscFqCodelOption, TcU32Key, TcU32Selector, TcU32SelectorFlags,
+    TcBpfFlags, TcFilterBpfOption, TcFilterU32Option, TcHandle, TcMessage, TcMirror,
+    TcMirrorActionType, TcOption, TcQdiscFqCodelOption, TcU32Key, TcU32Selector,
+    TcU32SelectorFlags,
 };
 
 pub const TCA_KIND: u16 = 1;
@@ -16,21 +22,55 @@ const TCA_HTB_PARMS: u16 = 1;
 const TCA_HTB_INIT: u16 = 2;
 const TCA_HTB_RATE64: u16 = 6;
 const TCA_HTB_CEIL64: u16 = 7;
-/// The first two words of a `tc_ratespec`: Ethernet framing, which spares us a rate table, and no adjustments.
+/// The first two words of a `tc_ratespec`. They ask for Ethernet framing, which needs no rate
+/// table, and for no size adjustments.
 const PLAIN_RATESPEC: [u32; 2] = [u32::from_ne_bytes([0, 1, 0, 0]), 0];
 
 pub const ALL_PROTOCOLS: u16 = 3;
 pub const REDIRECT_PRIORITY: u16 = MAJOR;
 
-pub fn ours(minor: u16) -> TcHandle {
+/// The handle of one of our classes or, with minor 0, of our root qdisc.
+pub fn our_handle(minor: u16) -> TcHandle {
     TcHandle {
         major: MAJOR,
         minor,
     }
 }
 
-pub fn filter_info(priority: u16, protocol: u16) -> u32 {
-    u32::from(priority) << 16 | u32::from(protocol.to_be())
+pub fn hook_parent(direction: Direction) -> TcHandle {
+    let minor = match direction {
+        Direction::Ingress => TcHandle::MIN_INGRESS,
+        Direction::Egress => TcHandle::MIN_EGRESS,
+    };
+    TcHandle {
+        major: u16::MAX,
+        minor,
+    }
+}
+
+pub fn message(
+    device: u32,
+    parent: TcHandle,
+    handle: TcHandle,
+    attributes: Vec<TcAttribute>,
+) -> TcMessage {
+    let mut message = TcMessage::with_index(device as i32);
+    message.header.parent = parent;
+    message.header.handle = handle;
+    message.attributes = attributes;
+    message
+}
+
+pub fn filter_message(
+    device: u32,
+    parent: TcHandle,
+    id: FilterId,
+    mut attributes: Vec<TcAttribute>,
+) -> TcMessage {
+    attributes.push(TcAttribute::Chain(id.chain));
+    let mut message = message(device, parent, id.handle.into(), attributes);
+    message.header.info = u32::from(id.priority) << 16 | u32::from(id.protocol.to_be());
+    message
 }
 
 fn words(words: &[u32]) -> Vec<u8> {
@@ -58,34 +98,46 @@ fn htb(attributes: &[DefaultNla]) -> Vec<TcAttribute> {
 }
 
 pub fn root() -> Vec<TcAttribute> {
-    // tc_htb_glob: version, rate2quantum, defcls, debug, direct_pkts.
+    // A tc_htb_glob is version, rate2quantum, defcls, debug and direct_pkts.
     htb(&[DefaultNla::new(
         TCA_HTB_INIT,
         words(&[3, 10, DEFAULT_CLASS.into(), 0, 0]),
     )])
 }
 
-/// The default class, and the packets that left without a class.
-pub fn read_root(options: &[u8]) -> Option<(u32, u32)> {
+pub struct RootSettings {
+    pub default_class: u32,
+    /// The packets that left without a class.
+    pub unshaped_packets: u32,
+}
+
+pub fn read_root(options: &[u8]) -> Option<RootSettings> {
     let init = attribute(options, TCA_HTB_INIT)?;
-    Some((u32_at(init, 2)?, u32_at(init, 4)?))
+    Some(RootSettings {
+        default_class: u32_at(init, 2)?,
+        unshaped_packets: u32_at(init, 4)?,
+    })
+}
+
+fn ratespec(rate: BitRate) -> Vec<u8> {
+    let bytes = u32::try_from(rate.bytes()).unwrap_or(u32::MAX);
+    [words(&PLAIN_RATESPEC), words(&[bytes])].concat()
 }
 
 pub fn class(shape: &Shape) -> Vec<TcAttribute> {
-    let narrow = |rate: BitRate| u32::try_from(rate.bytes()).unwrap_or(u32::MAX);
-    let [a, b] = PLAIN_RATESPEC;
-    // tc_htb_opt: two ratespecs, buffer, cbuffer, quantum, level, prio.
-    let rates = [a, b, narrow(shape.rate), a, b, narrow(shape.ceil)];
+    // A tc_htb_opt is two ratespecs, then buffer, cbuffer, quantum, level and prio.
+    let level = 0;
     let rest = [
         shape.burst_ticks,
         shape.cburst_ticks,
         shape.quantum,
-        0,
+        level,
         shape.priority,
     ];
+    let parameters = [ratespec(shape.rate), ratespec(shape.ceil), words(&rest)].concat();
     htb(&[
-        DefaultNla::new(TCA_HTB_PARMS, [words(&rates), words(&rest)].concat()),
-        // Needed from 34.36 Gbit/s. The kernel takes the larger of each pair.
+        DefaultNla::new(TCA_HTB_PARMS, parameters),
+        // A ratespec ends at 34.36 Gbit/s. The kernel takes the larger of each pair.
         DefaultNla::new(TCA_HTB_RATE64, shape.rate.bytes().to_ne_bytes().into()),
         DefaultNla::new(TCA_HTB_CEIL64, shape.ceil.bytes().to_ne_bytes().into()),
     ])
@@ -94,63 +146,69 @@ pub fn class(shape: &Shape) -> Vec<TcAttribute> {
 pub fn read_class(options: &[u8]) -> Option<Shape> {
     let parameters = attribute(options, TCA_HTB_PARMS)?;
     let word = |index| u32_at(parameters, index);
-    let rate = |wide, index| {
-        attribute(options, wide)
-            .and_then(u64_of)
-            .or(word(index).map(u64::from))
+    let rate = |wide_attribute, narrow_word| {
+        let wide = attribute(options, wide_attribute).and_then(u64_of);
+        let narrow = word(narrow_word).map(u64::from);
+        wide.or(narrow).map(BitRate::from_bytes)
     };
+    let rate_framing = [word(0)?, word(1)?];
+    let ceil_framing = [word(3)?, word(4)?];
     Some(Shape {
-        rate: BitRate::from_bytes(rate(TCA_HTB_RATE64, 2)?),
-        ceil: BitRate::from_bytes(rate(TCA_HTB_CEIL64, 5)?),
+        rate: rate(TCA_HTB_RATE64, 2)?,
+        ceil: rate(TCA_HTB_CEIL64, 5)?,
         burst_ticks: word(6)?,
         cburst_ticks: word(7)?,
         quantum: word(8)?,
         priority: word(10)?,
-        adjusted: [[word(0)?, word(1)?], [word(3)?, word(4)?]] != [PLAIN_RATESPEC; 2],
+        adjusted: rate_framing != PLAIN_RATESPEC || ceil_framing != PLAIN_RATESPEC,
     })
 }
 
-/// The number of flows is fixed at creation, and the kernel refuses to hear it again.
-pub fn leaf(leaf: &Leaf, creating: bool) -> Vec<TcAttribute> {
+/// Whether a request makes a leaf, or changes the one that is there.
+#[derive(Clone, Copy, PartialEq)]
+pub enum LeafWrite {
+    Create,
+    Change,
+}
+
+pub fn leaf(leaf: &Leaf, write: LeafWrite) -> Vec<TcAttribute> {
     use TcQdiscFqCodelOption::{Ecn, Flows, Interval, Limit, MemoryLimit, Quantum, Target};
     match leaf {
         Leaf::Fifo { bytes } => raw("bfifo", words(&[*bytes])),
         Leaf::FqCodel(leaf) => {
-            let times = [
+            let mut options = vec![
                 Target(leaf.target_us),
                 Interval(leaf.interval_us),
                 Ecn(leaf.ecn.into()),
-            ];
-            let sizes = [
                 Limit(leaf.packets),
                 MemoryLimit(leaf.memory),
                 Quantum(leaf.quantum),
             ];
-            let options = times
-                .into_iter()
-                .chain(sizes)
-                .chain(creating.then_some(Flows(leaf.flows)));
-            typed("fq_codel", options.map(TcOption::FqCodel))
+            // The number of flows is fixed at creation, and the kernel refuses to hear it again.
+            if write == LeafWrite::Create {
+                options.push(Flows(leaf.flows));
+            }
+            typed("fq_codel", options.into_iter().map(TcOption::FqCodel))
         }
         Leaf::Other(kind) => vec![TcAttribute::Kind(kind.clone())],
     }
 }
 
 pub fn read_fq_codel(options: &[TcOption]) -> FqCodel {
-    use TcQdiscFqCodelOption as Option;
+    use TcQdiscFqCodelOption as Setting;
     // CoDel counts in 1024 ns, so 5 ms comes back as 4999 µs.
     let round = |micros: &u32| micros.saturating_add(5) / 10 * 10;
     let mut leaf = FqCodel::default();
     for option in options {
         match option {
-            TcOption::FqCodel(Option::Target(micros)) => leaf.target_us = round(micros),
-            TcOption::FqCodel(Option::Interval(micros)) => leaf.interval_us = round(micros),
-            TcOption::FqCodel(Option::Limit(packets)) => leaf.packets = *packets,
-            TcOption::FqCodel(Option::MemoryLimit(bytes)) => leaf.memory = *bytes,
-            TcOption::FqCodel(Option::Quantum(bytes)) => leaf.quantum = *bytes,
-            TcOption::FqCodel(Option::Flows(flows)) => leaf.flows = *flows,
-            TcOption::FqCodel(Option::Ecn(ecn)) => leaf.ecn = *ecn != 0,
-            TcOption::FqCodel(Option::CeThreshold(_)) => leaf.ce_threshold = true,
+            TcOption::FqCodel(Setting::Target(micros)) => leaf.target_us = round(micros),
+            TcOption::FqCodel(Setting::Interval(micros)) => leaf.interval_us = round(micros),
+            TcOption::FqCodel(Setting::Limit(packets)) => leaf.packets = *packets,
+            TcOption::FqCodel(Setting::MemoryLimit(bytes)) => leaf.memory = *bytes,
+            TcOption::FqCodel(Setting::Quantum(bytes)) => leaf.quantum = *bytes,
+            TcOption::FqCodel(Setting::Flows(flows)) => leaf.flows = *flows,
+            TcOption::FqCodel(Setting::Ecn(ecn)) => leaf.ecn = *ecn != 0,
+            TcOption::FqCodel(Setting::CeThreshold(_)) => leaf.ce_threshold = true,
             _ => {}
         }
     }
@@ -159,16 +217,19 @@ pub fn read_fq_codel(options: &[TcOption]) -> FqCodel {
 
 fn selector((value, mask): (u32, u32)) -> TcFilterU32Option {
     let mut key = TcU32Key::default();
+    key.val = value;
+    key.mask = mask;
     let mut selector = TcU32Selector::default();
-    (key.val, key.mask) = (value, mask);
-    (selector.flags, selector.nkeys, selector.keys) = (TcU32SelectorFlags::Terminal, 1, vec![key]);
+    selector.flags = TcU32SelectorFlags::Terminal;
+    selector.nkeys = 1;
+    selector.keys = vec![key];
     TcFilterU32Option::Selector(selector)
 }
 
 fn filter_options(filter: Filter) -> [TcOption; 2] {
     [
         selector(filter.key()),
-        TcFilterU32Option::ClassId(ours(tree::class_for(filter.dscp))),
+        TcFilterU32Option::ClassId(our_handle(tree::class_for(filter.dscp))),
     ]
     .map(TcOption::U32)
 }
@@ -192,24 +253,23 @@ pub fn is_filter(options: &[TcOption], filter: Filter) -> bool {
         && !options.iter().any(extra)
 }
 
+/// A u32 filter that matches every packet and sends it out of device `to`.
 pub fn redirect(to: u32) -> Vec<TcAttribute> {
     let mut mirror = TcMirror::default();
+    mirror.generic.action = TcActionType::Stolen;
+    mirror.eaction = TcMirrorActionType::EgressRedir;
+    mirror.ifindex = to;
+    let parameters = TcActionOption::Mirror(TcActionMirrorOption::Parms(mirror));
     let mut action = TcAction::default();
-    (mirror.generic.action, mirror.eaction, mirror.ifindex) =
-        (TcActionType::Stolen, TcMirrorActionType::EgressRedir, to);
     action.attributes = vec![
         TcActionAttribute::Kind("mirred".into()),
-        TcActionAttribute::Options(vec![TcActionOption::Mirror(TcActionMirrorOption::Parms(
-            mirror,
-        ))]),
+        TcActionAttribute::Options(vec![parameters]),
     ];
-    typed(
-        "u32",
-        [selector((0, 0)), TcFilterU32Option::Action(vec![action])].map(TcOption::U32),
-    )
+    let options = [selector((0, 0)), TcFilterU32Option::Action(vec![action])];
+    typed("u32", options.map(TcOption::U32))
 }
 
-/// Where a filter redirects every packet to. 0 if that device is gone.
+/// The device to which a filter redirects. The kernel gives 0 if that device is gone.
 pub fn read_redirect(options: &[TcOption]) -> Option<u32> {
     let action = options.iter().find_map(|option| match option {
         TcOption::U32(TcFilterU32Option::Action(actions)) => actions.first(),
@@ -241,6 +301,7 @@ pub fn program(fd: u32, name: &str) -> Vec<TcAttribute> {
     )
 }
 
+/// The id and the name of a bpf filter's program.
 pub fn read_program(options: &[TcOption]) -> Option<(u32, String)> {
     let mut id = None;
     let mut name = String::new();
