@@ -1,4 +1,8 @@
-//! The marker: gives each packet its class's DSCP, then lets the next tc program run. It never drops.
+//! The marker: gives each packet its class's DSCP, then lets the next tc program run.
+//!
+//! A *verdict* is 0 for "no rule", or else a DSCP with the `MATCHED` bit. The local workload's
+//! verdict comes first, then the addresses', then the ports'. A pod's packet is classified once, on
+//! its veth, where its cgroup is still known. The program never drops a packet.
 #![no_std]
 #![no_main]
 
@@ -24,10 +28,11 @@ static ROLES: HashMap<u32, u8> = HashMap::with_max_entries(MAX_INTERFACES, BPF_F
 #[map(name = "gpuwfq_marked")]
 static MARKED: PerCpuArray<u64> = PerCpuArray::with_max_entries(2 * ARRIVING_COUNTERS, 0);
 
-/// TC_ACT_UNSPEC and TCX_NEXT.
+/// This is both TC_ACT_UNSPEC and TCX_NEXT.
 const NEXT: i32 = -1;
-/// The high byte of `tc_index` once a pod's veth has judged a packet. The low byte is the verdict.
-const JUDGED: u32 = 0x6700;
+/// The high byte of `tc_index` once a pod's veth has classified a packet. The low byte is then the
+/// verdict.
+const CLASSIFIED: u32 = 0x6700;
 
 #[classifier]
 pub fn gpuwfq_mark(ctx: TcContext) -> i32 {
@@ -35,6 +40,7 @@ pub fn gpuwfq_mark(ctx: TcContext) -> i32 {
     NEXT
 }
 
+/// The result means nothing. It is an `Option` so that `?` can end the work early.
 fn mark(ctx: &TcContext) -> Option<()> {
     // SAFETY: the kernel passes a valid context, which nothing else touches while we run.
     let skb = unsafe { &mut *ctx.skb.skb };
@@ -45,25 +51,25 @@ fn mark(ctx: &TcContext) -> Option<()> {
         return None;
     }
 
-    let came_in_by = skb.ingress_ifindex;
-    let arriving = role & ARRIVING != 0 && came_in_by == skb.ifindex;
+    let ingress_ifindex = skb.ingress_ifindex;
+    let arriving = role & ARRIVING != 0 && ingress_ifindex == skb.ifindex;
     let workload;
     if arriving {
         workload = rules::by_pod_address(config, &packet.destination);
     } else if role & POD != 0 {
         workload = rules::by_pod_cgroup(ctx, config, &packet);
-    } else if skb.tc_index & 0xff00 == JUDGED {
-        // Judging again, with the cgroup now lost, would let a pod pick its class by port.
+    } else if skb.tc_index & 0xff00 == CLASSIFIED {
+        // Classifying again, with the cgroup now lost, would let a pod pick its class by port.
         // Writing the verdict again reaches the outer header if an overlay has added one.
-        packet.apply(ctx, skb.tc_index as u8);
+        packet.write_dscp(ctx, skb.tc_index as u8);
         return None;
-    } else if came_in_by == 0 {
+    } else if ingress_ifindex == 0 {
         workload = rules::by_cgroup(ctx, config, &packet);
-    } else if role_of(came_in_by) & POD != 0 {
-        // Judged too, but a CNI's program that accepts a packet overwrites `tc_index`.
+    } else if role_of(ingress_ifindex) & POD != 0 {
+        // This was classified too, but a CNI's program that accepts it overwrites `tc_index`.
         return None;
     } else {
-        // The same behind a bridge, which hides the veth.
+        // A bridge hides the veth, so a pod behind one is known by its address.
         workload = rules::by_pod_address(config, &packet.source);
     }
 
@@ -82,12 +88,13 @@ fn mark(ctx: &TcContext) -> Option<()> {
         verdict = MATCHED | config.default_dscp;
     }
     if role & POD != 0 {
-        skb.tc_index = JUDGED | u32::from(verdict);
+        skb.tc_index = CLASSIFIED | u32::from(verdict);
     }
-    packet.apply(ctx, verdict);
+    packet.write_dscp(ctx, verdict);
     None
 }
 
+/// An interface that has no role gives 0.
 fn role_of(ifindex: u32) -> u8 {
     // SAFETY: RCU keeps the entry alive while the program runs.
     unsafe { ROLES.get(ifindex) }.copied().unwrap_or(0)

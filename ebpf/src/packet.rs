@@ -1,9 +1,14 @@
 //! Reads a packet's headers and rewrites its DSCP.
+//!
+//! The common packet, whole TCP or UDP with no tag or option, is read in place. Any other goes
+//! through the kernel's helpers. Headers are handled as 16-bit *words* in network order. Only the
+//! DSCP and IPv4's checksum are ever changed.
 
 use crate::abi::{Address, DSCP_MASK, MATCHED};
 use aya_ebpf::bindings::BPF_F_RECOMPUTE_CSUM;
 use aya_ebpf::programs::TcContext;
 
+const ETHERNET_HEADER: usize = 14;
 const IPV4: u16 = 0x0800;
 const IPV6: u16 = 0x86dd;
 const VLAN_TYPES: [u16; 2] = [0x8100, 0x88a8];
@@ -28,8 +33,9 @@ impl Address {
     }
 }
 
+/// Which part of its datagram a packet is. Only a whole packet and a first fragment have ports.
 #[derive(Clone, Copy, Default, PartialEq)]
-pub enum Piece {
+pub enum Fragment {
     #[default]
     Whole,
     First,
@@ -41,26 +47,28 @@ pub enum Piece {
 pub struct Packet {
     pub source: Address,
     pub destination: Address,
-    /// Source and destination, for TCP and UDP.
+    /// The source and destination ports, for TCP and UDP.
     pub ports: Option<[u16; 2]>,
-    pub piece: Piece,
+    pub fragment: Fragment,
     pub fragment_id: u32,
+    /// Where the IP header starts.
     offset: usize,
     /// The start of the IP header, as far as IPv4's checksum.
-    head: [u16; 6],
+    header: [u16; 6],
 }
 
 impl Packet {
-    /// `None` for what is not IP or ends inside the IP header. Later damage only costs the ports.
+    /// Gives `None` for what is not IP, or ends inside the IP header. Later damage only costs the
+    /// ports.
     #[inline(always)]
     pub fn parse(&mut self, ctx: &TcContext, no_ethernet: bool) -> Option<()> {
-        if !no_ethernet && self.parse_usual(ctx).is_some() {
+        if !no_ethernet && self.parse_in_place(ctx).is_some() {
             return Some(());
         }
-        // Through helpers, which also reach headers that lie in a packet's pages.
+        // The helpers also reach headers that lie in a packet's pages.
         let mut ethertype = u16::from_be(ctx.skb.protocol() as u16);
         if !no_ethernet {
-            self.offset = 14;
+            self.offset = ETHERNET_HEADER;
             ethertype = u16::from_be(ctx.load(12).ok()?);
             for _ in 0..MAX_VLAN_TAGS {
                 if ethertype == VLAN_TYPES[0] || ethertype == VLAN_TYPES[1] {
@@ -69,14 +77,14 @@ impl Packet {
                 }
             }
         }
-        self.head = ctx.load(self.offset).ok()?;
+        self.header = ctx.load(self.offset).ok()?;
         let transport = match (ethertype, self.word(0) >> 12) {
             (IPV4, 4) => self.parse_ipv4(ctx)?,
             (IPV6, 6) => self.parse_ipv6(ctx)?,
             _ => return None,
         };
         if let (TCP | UDP, at) = transport
-            && self.piece != Piece::Later
+            && self.fragment != Fragment::Later
             && let Ok([source, destination]) = ctx.load::<[u16; 2]>(at)
         {
             self.ports = Some([u16::from_be(source), u16::from_be(destination)]);
@@ -84,12 +92,14 @@ impl Packet {
         Some(())
     }
 
-    /// Whole TCP and UDP packets with no tag or option, read in place. Leaves `self` alone for any other.
+    /// Reads a whole TCP or UDP packet with no tag or option. For any other it leaves `self` alone.
     #[inline(always)]
-    fn parse_usual(&mut self, ctx: &TcContext) -> Option<()> {
+    fn parse_in_place(&mut self, ctx: &TcContext) -> Option<()> {
         let frame = in_place::<19>(ctx)?;
         let word = |index: usize| u16::from_be(frame[index]);
+        // Word 6 is the ethertype, and the IP header starts at word 7.
         let ports = if word(6) == IPV4 {
+            // It must have no options, be no fragment, and carry TCP or UDP.
             if word(7) >> 8 != 0x45
                 || word(10) & 0x3fff != 0
                 || !matches!(word(11) as u8, TCP | UDP)
@@ -109,23 +119,26 @@ impl Packet {
             self.destination.set(&frame[19..27]);
             [u16::from_be(frame[27]), u16::from_be(frame[28])]
         };
-        self.head.copy_from_slice(&frame[7..13]);
-        (self.ports, self.offset) = (Some(ports), 14);
+        self.header.copy_from_slice(&frame[7..13]);
+        self.ports = Some(ports);
+        self.offset = ETHERNET_HEADER;
         Some(())
     }
 
+    /// Returns the transport protocol, and where its header starts.
     #[inline(always)]
     fn parse_ipv4(&mut self, ctx: &TcContext) -> Option<(u8, usize)> {
         let length = usize::from(self.word(0) >> 8 & 0xf) * 4;
         let [source, destination]: [[u8; 4]; 2] = ctx.load(self.offset + 12).ok()?;
         self.source.bytes[..4].copy_from_slice(&source);
         self.destination.bytes[..4].copy_from_slice(&destination);
-        self.piece = piece(self.word(3) & 0x1fff, self.word(3) & 0x2000);
+        self.fragment = fragment_kind(self.word(3) & 0x1fff, self.word(3) & 0x2000);
         let protocol = self.word(4) as u8;
         self.fragment_id = u32::from(self.word(2)) << 8 | u32::from(protocol);
         (length >= 20).then_some((protocol, self.offset + length))
     }
 
+    /// Returns the protocol that follows the extension headers, and where its header starts.
     #[inline(always)]
     fn parse_ipv6(&mut self, ctx: &TcContext) -> Option<(u8, usize)> {
         self.source = Address {
@@ -136,7 +149,8 @@ impl Packet {
             bytes: ctx.load(self.offset + 24).ok()?,
             ipv6: 1,
         };
-        let (mut next, mut at) = ((self.word(3) >> 8) as u8, self.offset + 40);
+        let mut next = (self.word(3) >> 8) as u8;
+        let mut at = self.offset + 40;
         for _ in 0..MAX_EXTENSION_HEADERS {
             if !matches!(
                 next,
@@ -151,7 +165,7 @@ impl Packet {
             let length = (first >> 16 & 0xff) as usize;
             at += match next {
                 FRAGMENT => {
-                    self.piece = piece(first as u16 >> 3, first as u16 & 1);
+                    self.fragment = fragment_kind(first as u16 >> 3, first as u16 & 1);
                     self.fragment_id = id;
                     8
                 }
@@ -159,7 +173,7 @@ impl Packet {
                 _ => (length + 1) * 8,
             };
             next = (first >> 24) as u8;
-            if self.piece == Piece::Later {
+            if self.fragment == Fragment::Later {
                 break;
             }
         }
@@ -167,7 +181,7 @@ impl Packet {
     }
 
     fn word(&self, index: usize) -> u16 {
-        u16::from_be(self.head[index])
+        u16::from_be(self.header[index])
     }
 
     fn dscp_shift(&self) -> u32 {
@@ -178,24 +192,25 @@ impl Packet {
         (self.word(0) >> self.dscp_shift()) as u8 & DSCP_MASK
     }
 
-    /// Writes the verdict's DSCP, if it has one, and leaves the ECN bits. One store, so a failure changes nothing.
+    /// Writes the verdict's DSCP, if it has one, and leaves the ECN bits. There is one store, so a
+    /// failure changes nothing.
     #[inline(always)]
-    pub fn apply(&self, ctx: &TcContext, verdict: u8) {
+    pub fn write_dscp(&self, ctx: &TcContext, verdict: u8) {
         let difference = (verdict & DSCP_MASK) ^ self.dscp();
         if verdict & MATCHED == 0 || difference == 0 {
             return;
         }
         let new = self.word(0) ^ u16::from(difference) << self.dscp_shift();
-        let mut head = self.head;
-        head[0] = new.to_be();
+        let mut header = self.header;
+        header[0] = new.to_be();
         if self.source.ipv6 == 0 {
-            // RFC 1624, equation 3.
+            // This updates the checksum by equation 3 of RFC 1624.
             let sum = u32::from(!self.word(5)) + u32::from(!self.word(0)) + u32::from(new);
             let sum = (sum & 0xffff) + (sum >> 16);
-            head[5] = (!(sum + (sum >> 16)) as u16).to_be();
+            header[5] = (!(sum + (sum >> 16)) as u16).to_be();
         }
-        // The flag mends the whole-packet sum that some NICs attach to arriving packets.
-        let _ = ctx.store(self.offset, &head, BPF_F_RECOMPUTE_CSUM.into());
+        // The flag corrects the whole-packet sum that some NICs attach to arriving packets.
+        let _ = ctx.store(self.offset, &header, BPF_F_RECOMPUTE_CSUM.into());
     }
 }
 
@@ -203,14 +218,15 @@ impl Packet {
 #[inline(always)]
 fn in_place<const WORDS: usize>(ctx: &TcContext) -> Option<&[u16; WORDS]> {
     let start = ctx.data();
-    // SAFETY: the bounds are checked, and the verifier refuses any use after a helper has moved the data.
+    // SAFETY: the bounds are checked, and the verifier refuses any use after a helper has moved
+    // the data.
     (start + 2 * WORDS <= ctx.data_end()).then(|| unsafe { &*(start as *const [u16; WORDS]) })
 }
 
-fn piece(offset: u16, more: u16) -> Piece {
+fn fragment_kind(offset: u16, more: u16) -> Fragment {
     match (offset, more) {
-        (0, 0) => Piece::Whole,
-        (0, _) => Piece::First,
-        _ => Piece::Later,
+        (0, 0) => Fragment::Whole,
+        (0, _) => Fragment::First,
+        _ => Fragment::Later,
     }
 }

@@ -1,8 +1,11 @@
-//! The match rules. Each function returns a verdict; ties were settled when the maps were filled.
+//! The match rules. Each `by_` function returns a verdict, which is 0 if no rule matches.
+//!
+//! Ties were settled when the maps were filled, so these only look up. A pod's address is either
+//! *given* by Kubernetes through the loader, or *learnt* here from the packets that the pod sends.
 
 use crate::abi::{Address, Block, BlockKey, Config, OF_POD, Ports};
 use crate::abi::{MAX_ADDRESS_BLOCKS, MAX_CGROUP_DEPTH, MAX_CGROUPS, MAX_POD_ADDRESSES};
-use crate::packet::{Packet, Piece};
+use crate::packet::{Fragment, Packet};
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::helpers::generated::bpf_skb_ancestor_cgroup_id;
 use aya_ebpf::macros::map;
@@ -20,10 +23,11 @@ static PORTS: Array<Ports> = Array::with_max_entries(1, 0);
 #[map(name = "gpuwfq_podips")]
 static POD_ADDRESSES: HashMap<Address, u8> =
     HashMap::with_max_entries(MAX_POD_ADDRESSES, BPF_F_NO_PREALLOC);
-/// Learnt: a pod's address to the cgroup that classed it. Holding the cgroup lets rule changes apply at once.
+/// The learnt addresses, each with the cgroup that matched. Holding the cgroup and not its verdict
+/// lets a change of rules apply at once.
 #[map(name = "gpuwfq_pods")]
 static PODS: LruHashMap<Address, u64> = LruHashMap::with_max_entries(8192, 0);
-/// Learnt: the port verdict of a datagram's first fragment, for the fragments that carry no ports.
+/// The port verdict of each datagram's first fragment, for the later ones, which carry no ports.
 #[map(name = "gpuwfq_frags")]
 static FRAGMENTS: LruHashMap<Datagram, u8> = LruHashMap::with_max_entries(4096, 0);
 
@@ -34,6 +38,7 @@ struct Datagram {
     id: u32,
 }
 
+/// What the sending socket's cgroup and its ancestors say about a packet.
 #[derive(Default)]
 struct Sender {
     verdict: u8,
@@ -72,7 +77,8 @@ fn sender(ctx: &TcContext, config: &Config) -> Sender {
         sender.below_root = true;
         let entry = cgroup_entry(id);
         if entry & !OF_POD != 0 {
-            (sender.verdict, sender.matched_cgroup) = (entry & !OF_POD, id);
+            sender.verdict = entry & !OF_POD;
+            sender.matched_cgroup = id;
         }
         sender.in_pod |= entry & OF_POD != 0;
     }
@@ -80,7 +86,7 @@ fn sender(ctx: &TcContext, config: &Config) -> Sender {
 }
 
 impl Sender {
-    /// Outside every known pod's cgroup, the address stands for the pod, and outranks the cgroup rules.
+    /// Outside every known pod's cgroup, the address stands for the pod and outranks cgroup rules.
     #[inline(always)]
     fn or_by_address(&self, config: &Config, packet: &Packet) -> u8 {
         let given = if self.in_pod {
@@ -97,11 +103,12 @@ pub fn by_cgroup(ctx: &TcContext, config: &Config, packet: &Packet) -> u8 {
     sender(ctx, config).or_by_address(config, packet)
 }
 
-/// As `by_cgroup`, and learns whose address the packet carries.
+/// Does what `by_cgroup` does, and learns whose address the packet carries.
 #[inline(always)]
 pub fn by_pod_cgroup(ctx: &TcContext, config: &Config, packet: &Packet) -> u8 {
     let sender = sender(ctx, config);
-    // The kernel's own resets and ICMP errors come from the root cgroup, and say nothing about the pod.
+    // The kernel's own resets and ICMP errors come from the root cgroup, and say nothing about the
+    // pod.
     if sender.below_root {
         // SAFETY: LRU entries are preallocated, so the memory stays valid.
         let known = unsafe { PODS.get(&packet.source) }.copied().unwrap_or(0);
@@ -122,7 +129,7 @@ pub fn by_pod_address(config: &Config, address: &Address) -> u8 {
     unsafe { PODS.get(address) }.map_or(0, |cgroup| cgroup_entry(*cgroup) & !OF_POD)
 }
 
-/// Addresses, then ports, each with the local end first.
+/// Tries the addresses, then the ports, each with the local end first.
 #[inline(always)]
 pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
     let (local, remote) = if arriving {
@@ -138,7 +145,8 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
         return verdict;
     }
     if let (Some([source, destination]), Some(ports)) = (packet.ports, PORTS.get(0)) {
-        let (source, destination) = (ports[usize::from(source)], ports[usize::from(destination)]);
+        let source = ports[usize::from(source)];
+        let destination = ports[usize::from(destination)];
         let (local, remote) = if arriving {
             (destination, source)
         } else {
@@ -146,7 +154,7 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
         };
         verdict = if local != 0 { local } else { remote };
     }
-    if packet.piece == Piece::Whole {
+    if packet.fragment == Fragment::Whole {
         return verdict;
     }
     let datagram = Datagram {
@@ -154,7 +162,7 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
         destination: packet.destination,
         id: packet.fragment_id,
     };
-    if packet.piece == Piece::First {
+    if packet.fragment == Fragment::First {
         let _ = FRAGMENTS.insert(&datagram, verdict, 0);
         return verdict;
     }
@@ -162,6 +170,7 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
     unsafe { FRAGMENTS.get(&datagram) }.copied().unwrap_or(0)
 }
 
+/// Walks down the blocks, one byte of the address at a time, so the longest prefix wins.
 #[inline(never)]
 fn by_address(config: &Config, address: &Address) -> u8 {
     let ipv6 = address.ipv6 & 1;
@@ -172,14 +181,14 @@ fn by_address(config: &Config, address: &Address) -> u8 {
     };
     let mut verdict = 0;
     for depth in 0..16 {
-        let rest = depths >> depth;
-        if rest == 0 {
+        let remaining_depths = depths >> depth;
+        if remaining_depths == 0 {
             break;
         }
         let byte = address.bytes[depth];
         key.depth = depth as u8;
         // SAFETY: RCU keeps the entry alive while the program runs.
-        if let Some(block) = (rest & 1 != 0)
+        if let Some(block) = (remaining_depths & 1 != 0)
             .then(|| unsafe { BLOCKS.get(&key) })
             .flatten()
             && block[usize::from(byte)] != 0

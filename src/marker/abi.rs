@@ -1,16 +1,21 @@
-//! The layout of the marker's maps. `ebpf/` compiles this same file.
+//! The layout of the marker's maps. `ebpf/` compiles this same file, so the two sides agree.
+//!
+//! A *verdict* is the byte that a rule gives a packet. An interface's *role* tells the program what
+//! to do with the packets that it sees there. No struct has padding that the compiler adds.
 
-/// Raise this when a field or a map changes its meaning. A marker of another layout is replaced, never read. A new map
-/// needs no raise, since it reads as empty in a marker that lacks it.
+/// Raise this when a field or a map changes its meaning. A marker of another layout is replaced,
+/// never read. A new map needs no raise, since it reads as empty in a marker that lacks it.
 pub const LAYOUT: u32 = 1;
 
 /// A verdict is one byte: 0 for "no rule", else this bit and a DSCP.
 pub const MATCHED: u8 = 0x40;
 pub const DSCP_MASK: u8 = 0x3f;
-/// Beside a cgroup's verdict, which may be 0: it is a known pod's, so no address can speak for its packets.
+/// This bit goes beside a cgroup's verdict, which may be 0. It says that the cgroup is a known
+/// pod's, so no address can speak for its packets.
 pub const OF_POD: u8 = 0x80;
 
-/// Roles of an interface. Packets from a pod arrive at the host's end of its veth.
+/// A role is a set of these bits. This one marks the host's end of a pod's veth, where the pod's
+/// packets arrive.
 pub const POD: u8 = 1;
 pub const LEAVING: u8 = 2;
 pub const ARRIVING: u8 = 4;
@@ -32,7 +37,7 @@ pub const ARRIVING_COUNTERS: u32 = 64;
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Config {
-    /// Stays the first field in every layout.
+    /// This stays the first field in every layout.
     pub layout: u32,
     /// For IPv4 and IPv6: bit `d` is set when some address block has depth `d`.
     pub depths: [u16; 2],
@@ -40,7 +45,7 @@ pub struct Config {
     pub build: u64,
     /// Bit `d` is set when an unmatched packet may not keep DSCP `d`.
     pub untrusted: u64,
-    /// What such a packet gets instead.
+    /// The DSCP that such a packet gets instead.
     pub default_dscp: u8,
     pub has_cgroups: u8,
     pub has_pod_addresses: u8,
@@ -54,9 +59,11 @@ pub struct Address {
     pub ipv6: u32,
 }
 
-/// Names the addresses that share their first `depth` bytes. The block's value has a verdict for each next byte.
+/// Names the addresses that share their first `depth` bytes. The block's value has a verdict for
+/// each next byte.
 ///
-/// A lookup costs one hash probe per depth in use however many rules there are, which an LPM trie cannot offer.
+/// A lookup costs one hash probe per depth in use however many rules there are, which an LPM trie
+/// cannot offer.
 #[repr(C, align(4))]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct BlockKey {

@@ -1,4 +1,7 @@
-//! Match rules to map contents. Ties are settled here, so the program only looks up.
+//! From a policy's match rules to the contents of the marker's maps.
+//!
+//! A *verdict* is the byte that a map gives for a packet: 0 for "no rule", or else a DSCP with the
+//! `MATCHED` bit. Every tie between rules is settled here, so the program only has to look up.
 
 use super::abi::{Address, Block, BlockKey, Config, MATCHED, OF_POD, Ports};
 use super::abi::{MAX_CGROUPS, MAX_POD_ADDRESSES};
@@ -8,34 +11,32 @@ use crate::policy::workloads::Workloads;
 use ipnet::IpNet;
 use std::collections::BTreeMap;
 use std::net::IpAddr;
+use std::ops::Range;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Tables {
-    /// Without `layout` and `build`, which the loader adds.
+    /// Its `layout` and `build` are 0 here. The loader fills them in.
     pub config: Config,
     pub ports: Box<Ports>,
     pub blocks: BTreeMap<BlockKey, Block>,
+    /// The verdict for each cgroup id.
     pub cgroups: BTreeMap<u64, u8>,
     pub pod_addresses: BTreeMap<Address, u8>,
+    /// The role bits for each interface index.
     pub roles: BTreeMap<u32, u8>,
 }
 
 impl Default for Tables {
     fn default() -> Self {
-        let (blocks, cgroups, pod_addresses, roles) = Default::default();
         Self {
             config: Config::default(),
             ports: Box::new([0; _]),
-            blocks,
-            cgroups,
-            pod_addresses,
-            roles,
+            blocks: BTreeMap::new(),
+            cgroups: BTreeMap::new(),
+            pod_addresses: BTreeMap::new(),
+            roles: BTreeMap::new(),
         }
     }
-}
-
-fn verdict(dscp: Dscp) -> u8 {
-    MATCHED | dscp.value()
 }
 
 impl From<IpAddr> for Address {
@@ -52,17 +53,8 @@ impl From<IpAddr> for Address {
     }
 }
 
-/// Keeps the lowest keys, which for cgroups are the oldest. Half of a map is left free for the next update.
-fn fit<K: Ord + Copy>(entries: &mut BTreeMap<K, u8>, size: u32, what: &str) -> Option<String> {
-    let first_left_out = *entries.keys().nth(size as usize / 2)?;
-    let count = entries.split_off(&first_left_out).len();
-    Some(format!(
-        "the marker's map of {what} is full at {}, so {count} are left to the other rules",
-        size / 2
-    ))
-}
-
-/// `roles` has each interface's. What does not fit in a map is left out, with a warning.
+/// The policy must have a link, so that every class has a DSCP. What does not fit in a map is left
+/// out, with a warning.
 pub fn build(
     policy: &Policy,
     workloads: &Workloads,
@@ -74,73 +66,119 @@ pub fn build(
         roles,
         ..Tables::default()
     };
-    tables.cgroups.extend(
-        workloads
-            .cgroups
-            .iter()
-            .map(|(id, found)| (*id, verdict(dscps[found.class]))),
-    );
-    tables.pod_addresses.extend(
-        workloads
-            .addresses
-            .iter()
-            .map(|(it, class)| ((*it).into(), verdict(dscps[*class]))),
-    );
-    for (id, _) in workloads
-        .pods
-        .iter()
-        .filter(|_| policy.classes_pods())
-        .filter_map(|pod| pod.cgroup.as_ref())
-    {
-        *tables.cgroups.entry(*id).or_default() |= OF_POD;
+    tables.add_workloads(workloads, &dscps);
+    if policy.classes_pods() {
+        tables.flag_pod_cgroups(workloads);
     }
-    warnings.extend(fit(&mut tables.cgroups, MAX_CGROUPS, "cgroups"));
-    warnings.extend(fit(
+    truncate(&mut tables.cgroups, MAX_CGROUPS, "cgroups", warnings);
+    truncate(
         &mut tables.pod_addresses,
         MAX_POD_ADDRESSES,
         "pod addresses",
-    ));
-
-    // Later writes win, so the class written first goes last, and so does the longest prefix.
-    let mut prefixes = Vec::new();
-    for (class, dscp) in policy.marked_classes().rev() {
-        for range in &class.rules.ports {
-            tables.ports[usize::from(*range.start())..=usize::from(*range.end())]
-                .fill(verdict(dscp));
-        }
-        prefixes.extend(class.rules.addresses.iter().map(|net| (net, verdict(dscp))));
-    }
-    prefixes.sort_by_key(|(net, _)| net.prefix_len());
-    for (net, verdict) in prefixes {
-        let (key, first, count) = locate(net);
-        tables.blocks.entry(key).or_insert([0; _])[first..first + count].fill(verdict);
-        tables.config.depths[usize::from(key.ipv6)] |= 1 << key.depth;
-    }
-
-    let default = dscps[policy.default_class];
+        warnings,
+    );
     tables.config.has_cgroups = (!tables.cgroups.is_empty()).into();
     tables.config.has_pod_addresses = (!tables.pod_addresses.is_empty()).into();
+
+    tables.add_ports(policy);
+    tables.add_addresses(policy);
     if !policy.trust_dscp {
-        tables.config.default_dscp = default.value();
-        tables.config.untrusted = dscps
-            .iter()
-            .filter(|dscp| **dscp != default)
-            .map(|dscp| 1 << dscp.value())
-            .sum();
+        tables.distrust(&dscps, dscps[policy.default_class]);
     }
     tables
 }
 
-/// The block in which a prefix ends, and the run of entries that it covers there.
-fn locate(net: &IpNet) -> (BlockKey, usize, usize) {
-    let mut bytes = Address::from(net.network()).bytes;
-    let depth = net.prefix_len().saturating_sub(1) / 8;
-    let first = std::mem::take(&mut bytes[usize::from(depth)]);
+impl Tables {
+    fn add_workloads(&mut self, workloads: &Workloads, dscps: &[Dscp]) {
+        for (id, cgroup) in &workloads.cgroups {
+            self.cgroups.insert(*id, verdict(dscps[cgroup.class]));
+        }
+        for (address, class) in &workloads.addresses {
+            self.pod_addresses
+                .insert((*address).into(), verdict(dscps[*class]));
+        }
+    }
+
+    fn flag_pod_cgroups(&mut self, workloads: &Workloads) {
+        for pod in &workloads.pods {
+            if let Some((id, _)) = &pod.cgroup {
+                *self.cgroups.entry(*id).or_default() |= OF_POD;
+            }
+        }
+    }
+
+    /// Later writes win, so the class written first goes last.
+    fn add_ports(&mut self, policy: &Policy) {
+        for (class, dscp) in policy.marked_classes().rev() {
+            for range in &class.rules.ports {
+                let first = usize::from(*range.start());
+                let last = usize::from(*range.end());
+                self.ports[first..=last].fill(verdict(dscp));
+            }
+        }
+    }
+
+    /// Later writes win, so the longest prefix goes last and, among equals, the first class.
+    fn add_addresses(&mut self, policy: &Policy) {
+        let mut prefixes = Vec::new();
+        for (class, dscp) in policy.marked_classes().rev() {
+            prefixes.extend(class.rules.addresses.iter().map(|prefix| (prefix, dscp)));
+        }
+        prefixes.sort_by_key(|(prefix, _)| prefix.prefix_len());
+        for (prefix, dscp) in prefixes {
+            let (key, entries) = locate(prefix);
+            let block = self.blocks.entry(key).or_insert([0; _]);
+            block[entries].fill(verdict(dscp));
+            self.config.depths[usize::from(key.ipv6)] |= 1 << key.depth;
+        }
+    }
+
+    /// Makes a packet that matches no rule lose any other class's DSCP, and get `default`.
+    fn distrust(&mut self, dscps: &[Dscp], default: Dscp) {
+        self.config.default_dscp = default.value();
+        for dscp in dscps {
+            if *dscp != default {
+                self.config.untrusted |= 1 << dscp.value();
+            }
+        }
+    }
+}
+
+fn verdict(dscp: Dscp) -> u8 {
+    MATCHED | dscp.value()
+}
+
+/// Cuts the entries to half of the map's size, which leaves room for the next update. The lowest
+/// keys stay, which for cgroups are the oldest.
+fn truncate<K: Ord + Copy>(
+    entries: &mut BTreeMap<K, u8>,
+    map_size: u32,
+    what: &str,
+    warnings: &mut Vec<String>,
+) {
+    let limit = map_size as usize / 2;
+    let Some(&first_left_out) = entries.keys().nth(limit) else {
+        return;
+    };
+    let count = entries.split_off(&first_left_out).len();
+    warnings.push(format!(
+        "the marker's map of {what} is full at {limit}, so {count} are left to the other rules"
+    ));
+}
+
+/// The block in which a prefix ends, and the entries that it covers there.
+fn locate(prefix: &IpNet) -> (BlockKey, Range<usize>) {
+    let depth = prefix.prefix_len().saturating_sub(1) / 8;
+    let bits_in_block = prefix.prefix_len() - depth * 8;
+    let mut bytes = Address::from(prefix.network()).bytes;
+    let first = usize::from(bytes[usize::from(depth)]);
+    let count = 256 >> bits_in_block;
+    bytes[usize::from(depth)] = 0;
     let key = BlockKey {
         prefix: bytes,
-        ipv6: matches!(net, IpNet::V6(_)).into(),
+        ipv6: matches!(prefix, IpNet::V6(_)).into(),
         depth,
         padding: [0; 2],
     };
-    (key, first.into(), 256 >> (net.prefix_len() - depth * 8))
+    (key, first..first + count)
 }

@@ -1,45 +1,87 @@
+//! The marker's tables and steps. The suite tests the program itself, with real packets.
+
 use super::abi::{BlockKey, DSCP_MASK};
 use super::diff::{Step, diff};
+use super::state::{Attached, NAME, Observed, Running, Slot, Wanted};
 use super::tables::{self, Tables};
-use super::*;
-use crate::policy::tests::with_classes;
+use crate::policy::tests::{fixed_seed, with_classes};
+use crate::policy::workloads::Workloads;
+use crate::policy::{Direction, Policy};
 use ipnet::Ipv4Net;
 use proptest::prelude::*;
+use std::cmp::Reverse;
+use std::collections::BTreeMap;
+use std::net::Ipv4Addr;
 
-/// The lookup that `ebpf/src/rules.rs` does.
-fn look_up(tables: &Tables, address: [u8; 4]) -> Option<u8> {
-    (0..4)
-        .rev()
-        .filter(|depth| tables.config.depths[0] >> depth & 1 != 0)
-        .find_map(|depth| {
-            let mut key = BlockKey {
-                depth: depth as u8,
-                ..BlockKey::default()
-            };
-            key.prefix[..depth].copy_from_slice(&address[..depth]);
-            Some(tables.blocks.get(&key)?[usize::from(address[depth])])
-                .filter(|verdict| *verdict != 0)
-        })
+fn tables_of(policy: &Policy) -> Tables {
+    tables::build(
+        policy,
+        &Workloads::default(),
+        BTreeMap::new(),
+        &mut Vec::new(),
+    )
 }
 
-fn crowded_address() -> impl Strategy<Value = [u8; 4]> {
-    prop::array::uniform4(prop::sample::select(vec![0, 1, 128, 255]))
+/// Finds an address's DSCP as `ebpf/src/rules.rs` does.
+fn look_up(tables: &Tables, address: Ipv4Addr) -> Option<u8> {
+    let bytes = address.octets();
+    for depth in (0..4).rev() {
+        if tables.config.depths[0] & (1 << depth) == 0 {
+            continue;
+        }
+        let mut key = BlockKey {
+            depth: depth as u8,
+            ..BlockKey::default()
+        };
+        key.prefix[..depth].copy_from_slice(&bytes[..depth]);
+        let verdict = tables
+            .blocks
+            .get(&key)
+            .map_or(0, |block| block[usize::from(bytes[depth])]);
+        if verdict != 0 {
+            return Some(verdict & DSCP_MASK);
+        }
+    }
+    None
+}
+
+/// The class with the longest prefix that holds the address, and the first such.
+fn longest_prefix_class(classes: &[Vec<Ipv4Net>], address: Ipv4Addr) -> Option<u8> {
+    let mut matches = Vec::new();
+    for (class, prefixes) in (0..).zip(classes) {
+        for prefix in prefixes {
+            if prefix.contains(&address) {
+                matches.push((Reverse(prefix.prefix_len()), class));
+            }
+        }
+    }
+    matches.into_iter().min().map(|(_, class)| class)
+}
+
+/// Addresses are drawn from a few bytes, so that prefixes often hold them and each other.
+fn any_address() -> impl Strategy<Value = Ipv4Addr> {
+    prop::array::uniform4(prop::sample::select(vec![0u8, 1, 128, 255])).prop_map(Ipv4Addr::from)
+}
+
+fn any_prefix() -> impl Strategy<Value = Ipv4Net> {
+    (any_address(), 0..=32u8).prop_map(|(address, length)| Ipv4Net::new(address, length).unwrap())
 }
 
 proptest! {
+    #![proptest_config(fixed_seed())]
+
     #[test]
     fn blocks_agree_with_a_plain_longest_prefix_search(
-        classes in prop::collection::vec(prop::collection::vec((crowded_address(), 0..=32u8), 0..8), 1..4),
-        address in crowded_address(),
+        classes in prop::collection::vec(prop::collection::vec(any_prefix(), 0..8), 1..4),
+        address in any_address(),
     ) {
-        let net = |(bytes, length): &([u8; 4], u8)| Ipv4Net::new((*bytes).into(), *length).unwrap();
-        let line = |nets: &Vec<_>| format!("match.addresses = {:?}", nets.iter().map(|it| net(it).to_string()).collect::<Vec<_>>());
-        let policy = with_classes(&classes.iter().map(|nets| (1, line(nets))).collect::<Vec<_>>()).unwrap();
-        let rules = classes.iter().enumerate().flat_map(|(class, nets)| nets.iter().map(move |it| (class as u8, net(it))));
-        let hits = rules.filter(|(_, net)| net.contains(&std::net::Ipv4Addr::from(address)));
-        let expected = hits.min_by_key(|(class, net)| (32 - net.prefix_len(), *class)).map(|(class, _)| class);
-        let tables = tables::build(&policy, &Default::default(), BTreeMap::new(), &mut Vec::new());
-        prop_assert_eq!(look_up(&tables, address).map(|verdict| verdict & DSCP_MASK), expected);
+        let mut written = Vec::new();
+        for prefixes in &classes {
+            let prefixes: Vec<String> = prefixes.iter().map(Ipv4Net::to_string).collect();
+            written.push((1, format!("match.addresses = {prefixes:?}")));
+        }
+        let tables = tables_of(&with_classes(&written).unwrap());
+        prop_assert_eq!(look_up(&tables, address), longest_prefix_class(&classes, address));
     }
 }
 
@@ -48,19 +90,10 @@ fn a_port_in_two_classes_goes_to_the_first() {
     let policy = with_classes(&[
         (1, "match.ports = ['10-20']".into()),
         (1, "match.ports = ['20-65535']".into()),
-    ])
-    .unwrap();
-    let ports = tables::build(
-        &policy,
-        &Default::default(),
-        BTreeMap::new(),
-        &mut Vec::new(),
-    )
-    .ports;
-    assert_eq!(
-        [9, 10, 20, 21, 65535].map(|port| ports[port]),
-        [0, 0x40, 0x40, 0x41, 0x41]
-    );
+    ]);
+    let ports = tables_of(&policy.unwrap()).ports;
+    let verdicts = [9, 10, 20, 21, 65535].map(|port| ports[port]);
+    assert_eq!(verdicts, [0, 0x40, 0x40, 0x41, 0x41]);
 }
 
 #[test]
@@ -71,34 +104,31 @@ fn an_older_release_is_replaced_without_a_gap() {
         name: NAME.into(),
         slot: Slot::Classic { handle: 0x6770 },
     };
-    let running = Some(Running {
-        id: 7,
-        same_build: false,
-        tables: Tables::default(),
-    });
     let seen = Observed {
         tcx: false,
         chains: [(hook, vec![old])].into(),
-        running,
-    };
-    let (steps, kept) = diff(
-        Some(&Wanted {
+        running: Some(Running {
+            id: 7,
+            same_build: false,
             tables: Tables::default(),
-            hooks: [hook].into(),
         }),
-        &seen,
-    );
+    };
+    let wanted = Wanted {
+        tables: Tables::default(),
+        hooks: [hook].into(),
+    };
+
+    let (steps, kept) = diff(Some(&wanted), &seen);
     assert_eq!(kept, None);
-    let attached_then_detached = matches!(
-        steps[..],
-        [
-            Step::Load { replaces: Some(7) },
-            Step::Attach {
-                slot: Slot::Classic { handle: 0x6771 },
-                ..
-            },
-            Step::Detach { .. }
-        ]
-    );
-    assert!(attached_then_detached, "{steps:?}");
+    let [
+        Step::Load { replaces },
+        Step::Attach { slot, .. },
+        Step::Detach { attached, .. },
+    ] = &steps[..]
+    else {
+        panic!("{steps:?}");
+    };
+    assert_eq!(*replaces, Some(7));
+    assert_eq!(*slot, Slot::Classic { handle: 0x6771 });
+    assert_eq!(attached.id, 7);
 }
