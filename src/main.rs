@@ -7,6 +7,7 @@ mod doctor;
 mod evict;
 mod experiment;
 mod gpu;
+mod import;
 mod launcher;
 mod marker;
 mod net;

@@ -1,10 +1,16 @@
 //! How a link's rate is divided among the classes.
+//!
+//! A class's *rate* is guaranteed. It is either written, or is the class's fraction by weight of
+//! what the written rates leave. Busy classes borrow the *spare* bandwidth in proportion to their
+//! weights, each up to its *ceil*. HTB does not hold children's rates to their parent's, so rates
+//! that add up to more than the link are refused here.
 
+use super::model::{Class, Policy};
+use super::problem::Invalid;
 use super::units::{BitRate, Percent, Rate};
-use super::{Class, Invalid, Policy};
 
 /// HTB counts in whole bytes and takes no zero rate.
-const LEAST: BitRate = BitRate(8);
+const MIN_RATE: BitRate = BitRate(8);
 
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Share {
@@ -14,21 +20,30 @@ pub struct Share {
     pub busy: BitRate,
 }
 
-/// Finds what can be found without knowing any NIC's speed.
+impl Share {
+    /// The most that the class can borrow.
+    fn headroom(&self) -> u64 {
+        self.ceil.0 - self.rate.0
+    }
+}
+
+/// Finds the problems that can be found without knowing any NIC's speed.
 pub(super) fn check(policy: &Policy) -> Result<(), Invalid> {
     let mut promised = Percent(0);
     for class in &policy.classes {
-        if let Some((Rate::Share(share), place)) = &class.rate {
+        let Some((rate, place)) = &class.rate else {
+            continue;
+        };
+        if let Rate::Share(share) = rate {
             promised.0 += share.0;
             if promised > Percent::ALL {
-                return Err(place.invalid(
-                    format!("the classes' rates add up to {promised}"),
-                    "keep them within 100%",
-                ));
+                let cause = format!("the classes' rates add up to {promised}");
+                return Err(place.invalid(cause, "keep them within 100%"));
             }
         }
-        if let (Some((Rate::Fixed(_), _)), Some((Rate::Fixed(_), _)))
-        | (Some((Rate::Share(_), _)), Some((Rate::Share(_), _))) = (&class.rate, &class.ceil)
+        // Two fixed rates, or two percentages, compare alike on any link.
+        if let Some((ceil, _)) = &class.ceil
+            && std::mem::discriminant(rate) == std::mem::discriminant(ceil)
         {
             check_ceil(class, BitRate(Percent::ALL.0), "")?;
         }
@@ -42,84 +57,92 @@ pub(super) fn check(policy: &Policy) -> Result<(), Invalid> {
 }
 
 fn check_ceil(class: &Class, link: BitRate, context: &str) -> Result<(), Invalid> {
-    match (&class.rate, &class.ceil) {
-        (Some((rate, _)), Some((ceil, place))) if ceil.of(link) < rate.of(link) => Err(place
-            .invalid(
-                format!("{ceil} is under the class's rate of {rate}{context}"),
-                "raise ceil or lower rate",
-            )),
-        _ => Ok(()),
+    if let Some((rate, _)) = &class.rate
+        && let Some((ceil, place)) = &class.ceil
+        && ceil.of(link) < rate.of(link)
+    {
+        let cause = format!("{ceil} is under the class's rate of {rate}{context}");
+        return Err(place.invalid(cause, "raise ceil or lower rate"));
     }
+    Ok(())
 }
 
-/// One share for each class. A parent does not cap its children's own rates in HTB, so the sum is checked here.
+/// Returns one share for each class.
 pub fn divide(classes: &[Class], link: BitRate, link_name: &str) -> Result<Vec<Share>, Invalid> {
-    let written = || classes.iter().filter_map(|class| class.rate.as_ref());
-    let total = BitRate(written().map(|(rate, _)| rate.of(link).0).sum());
-    if let Some((_, place)) = written()
-        .max_by_key(|(rate, _)| rate.of(link))
-        .filter(|_| total > link)
-    {
-        let cause = format!(
-            "the classes' rates add up to {total}, which exceeds the {link} of link {link_name}"
-        );
-        return Err(place.invalid(
-            cause,
-            "lower them, write them as percentages, or raise the link's rate",
-        ));
-    }
-
+    let unpromised = left_by_written_rates(classes, link, link_name)?;
     let all_weights = classes.iter().map(|class| class.weight.get()).sum();
-    let whole_bytes = |rate: BitRate| BitRate::from_bytes(rate.bytes()).max(LEAST);
     let mut shares = Vec::new();
     for class in classes {
         check_ceil(class, link, &format!(" on the {link} of link {link_name}"))?;
-        let ceil = class
-            .ceil
-            .as_ref()
-            .map_or(link, |(ceil, _)| ceil.of(link).min(link));
-        let by_weight = BitRate(link.0 - total.0)
-            .fraction(class.weight.get(), all_weights)
-            .min(ceil);
-        let rate = whole_bytes(
-            class
-                .rate
-                .as_ref()
-                .map_or(by_weight, |(rate, _)| rate.of(link)),
-        );
+        let ceil = match &class.ceil {
+            Some((ceil, _)) => ceil.of(link).min(link),
+            None => link,
+        };
+        let rate = match &class.rate {
+            Some((rate, _)) => rate.of(link),
+            None => unpromised
+                .fraction(class.weight.get(), all_weights)
+                .min(ceil),
+        };
         shares.push(Share {
-            rate,
+            rate: whole_bytes(rate),
             ceil: whole_bytes(ceil),
-            busy: rate,
+            busy: whole_bytes(rate),
         });
     }
     lend_spare(classes, &mut shares, link);
     Ok(shares)
 }
 
-/// Classes that reach their ceilings soonest go first, so that what they leave passes to the others.
-fn lend_spare(classes: &[Class], shares: &mut [Share], link: BitRate) {
-    let mut spare = BitRate(
-        link.0
-            .saturating_sub(shares.iter().map(|share| share.rate.0).sum()),
-    );
-    let mut order: Vec<_> = classes
+/// If the written rates exceed the link, the error points at the largest.
+fn left_by_written_rates(
+    classes: &[Class],
+    link: BitRate,
+    link_name: &str,
+) -> Result<BitRate, Invalid> {
+    let written: Vec<_> = classes
         .iter()
-        .map(|class| class.weight.get())
-        .zip(shares)
+        .filter_map(|class| class.rate.as_ref())
         .collect();
-    let room = |share: &Share| share.ceil.0 - share.rate.0;
-    order.sort_by(|(a_weight, a), (b_weight, b)| (room(a) * b_weight).cmp(&(room(b) * a_weight)));
-    let mut weights = order.iter().map(|(weight, _)| weight).sum();
-    for (weight, share) in order {
-        let borrowed = spare.fraction(weight, weights).0.min(room(share));
+    let total = BitRate(written.iter().map(|(rate, _)| rate.of(link).0).sum());
+    if total > link
+        && let Some((_, place)) = written.iter().max_by_key(|(rate, _)| rate.of(link))
+    {
+        let cause = format!(
+            "the classes' rates add up to {total}, which exceeds the {link} of link {link_name}"
+        );
+        let remedy = "lower them, write them as percentages, or raise the link's rate";
+        return Err(place.invalid(cause, remedy));
+    }
+    Ok(BitRate(link.0 - total.0))
+}
+
+fn whole_bytes(rate: BitRate) -> BitRate {
+    BitRate::from_bytes(rate.bytes()).max(MIN_RATE)
+}
+
+/// Adds what each class borrows to its `busy` rate.
+fn lend_spare(classes: &[Class], shares: &mut [Share], link: BitRate) {
+    let guaranteed: u64 = shares.iter().map(|share| share.rate.0).sum();
+    let mut spare = BitRate(link.0.saturating_sub(guaranteed));
+    let weights = classes.iter().map(|class| class.weight.get());
+    let mut remaining_weights: u64 = weights.clone().sum();
+
+    // The least headroom per weight goes first, so that what it cannot take passes to the others.
+    let mut borrowers: Vec<_> = weights.zip(shares).collect();
+    borrowers.sort_by(|(weight, share), (other_weight, other)| {
+        (share.headroom() * other_weight).cmp(&(other.headroom() * weight))
+    });
+    for (weight, share) in borrowers {
+        let due = spare.fraction(weight, remaining_weights);
+        let borrowed = due.0.min(share.headroom());
         share.busy.0 += borrowed;
         spare.0 -= borrowed;
-        weights -= weight;
+        remaining_weights -= weight;
     }
 }
 
-/// What is legal on this link but probably not meant.
+/// Lists what is legal on this link but probably not meant.
 pub fn warnings(
     classes: &[Class],
     shares: &[Share],
@@ -127,13 +150,16 @@ pub fn warnings(
     link_name: &str,
 ) -> Vec<String> {
     let mut warnings = Vec::new();
-    for (Class { name, ceil, .. }, share) in classes.iter().zip(shares) {
-        if let Some((ceil, _)) = ceil.as_ref().filter(|(ceil, _)| ceil.of(link) > link) {
+    for (class, share) in classes.iter().zip(shares) {
+        let name = &class.name;
+        if let Some((ceil, _)) = &class.ceil
+            && ceil.of(link) > link
+        {
             warnings.push(format!(
                 "{link_name}: the ceil of class {name}, {ceil}, is held to the link's {link}"
             ));
         }
-        if share.rate == LEAST {
+        if share.rate == MIN_RATE {
             warnings.push(format!(
                 "{link_name}: the written rates leave class {name} no guarantee, so it can starve"
             ));

@@ -1,106 +1,118 @@
-//! Which cgroups a policy's patterns name.
+//! Which cgroups a policy's patterns name, and where the cgroup tree is.
+//!
+//! A *pattern* is a glob relative to the cgroup v2 root, and it covers the descendants of what it
+//! matches. A cgroup's *id* is its directory's inode number, which is what eBPF sees. Cgroups come
+//! and go while we look, so one that vanishes is no error.
 
-use super::Policy;
+use super::model::Policy;
 use super::problem::{Fault, fault, quoted};
-use anyhow::{Context, Result};
-use glob::Pattern;
+use anyhow::{Result, bail};
+use glob::{MatchOptions, Pattern};
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
+use tracing::debug;
+
+pub use watched_directories as nurseries; // ALIAS
+
+const MAX_PATTERN_LENGTH: usize = 1024;
+/// How many of our ancestors are asked where the tree is mounted.
+const MAX_ANCESTORS: usize = 64;
 
 pub(super) fn parse_pattern(text: &str) -> Result<String, Fault> {
-    let parts: Vec<&str> = text.split('/').filter(|part| !part.is_empty()).collect();
     let refuse = |why: &str, remedy: &str| Err(fault(format!("{} {why}", quoted(text)), remedy));
-    let pattern = parts.join("/");
-    if parts.is_empty() {
-        refuse(
+    let components: Vec<&str> = text.split('/').filter(|name| !name.is_empty()).collect();
+    if components.is_empty() {
+        return refuse(
             "would match every process",
             "name a cgroup, or use default_class",
-        )
-    } else if parts.starts_with(&["sys", "fs", "cgroup"]) {
-        refuse(
+        );
+    }
+    if components.starts_with(&["sys", "fs", "cgroup"]) {
+        return refuse(
             "includes the mount point",
             "start below it, as in \"system.slice/vllm.service\"",
-        )
-    } else if text.len() > 1024
-        || text.contains(char::is_control)
-        || parts.iter().any(|p| matches!(*p, "." | ".."))
-    {
-        refuse(
+        );
+    }
+    let has_dots = components.iter().any(|name| matches!(*name, "." | ".."));
+    if has_dots || text.len() > MAX_PATTERN_LENGTH || text.contains(char::is_control) {
+        return refuse(
             "is not a cgroup path",
             "write it as /proc/PID/cgroup shows it, without `.` or `..`",
-        )
-    } else if let Err(error) = Pattern::new(&pattern) {
-        refuse(
+        );
+    }
+    let pattern = components.join("/");
+    if let Err(error) = Pattern::new(&pattern) {
+        return refuse(
             &format!("is not a valid glob ({})", error.msg),
             "use `*`, `?`, `[a-z]` or a whole `**`",
-        )
-    } else {
-        Ok(pattern)
+        );
     }
+    Ok(pattern)
 }
 
 /// Where the cgroup v2 tree is mounted.
 pub fn root() -> Result<PathBuf> {
+    if let Some(mount) = mount_seen_by("self", "/") {
+        return Ok(mount);
+    }
     // `ip netns exec` hides the mount, but the process that ran it still has it.
-    let ancestors = std::iter::successors(parent_of("self"), |pid| parent_of(pid)).take(64);
-    mount_seen_by("self", "/")
-        .or_else(|| {
-            ancestors
-                .into_iter()
-                .find_map(|pid| mount_seen_by(&pid, &format!("/proc/{pid}/root")))
-        })
-        .context(
-            "find the cgroup v2 tree: it is not mounted; mount it, or match by address or port",
-        )
+    let ancestors = std::iter::successors(parent_of("self"), |pid| parent_of(pid));
+    for pid in ancestors.take(MAX_ANCESTORS) {
+        if let Some(mount) = mount_seen_by(&pid, &format!("/proc/{pid}/root")) {
+            return Ok(mount);
+        }
+    }
+    bail!("find the cgroup v2 tree: it is not mounted; mount it, or match by address or port")
 }
 
 fn parent_of(pid: &str) -> Option<String> {
     let status = fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    status
-        .lines()
-        .find_map(|line| line.strip_prefix("PPid:"))
-        .map(|pid| pid.trim().to_owned())
+    let parent = status.lines().find_map(|line| line.strip_prefix("PPid:"))?;
+    Some(parent.trim().to_owned())
 }
 
-/// Of several mounts, the one that shows the most of the tree.
+/// Of a process's cgroup2 mounts, finds the one that shows the most of the tree.
 fn mount_seen_by(pid: &str, its_root: &str) -> Option<PathBuf> {
     let table = fs::read_to_string(format!("/proc/{pid}/mountinfo")).ok()?;
-    let field = |line, index| str::split(line, ' ').nth(index);
-    let mounts = table.lines().filter(|line| line.contains(" - cgroup2 "));
-    let mut mounts: Vec<_> = mounts
-        .filter_map(|line| field(line, 3).zip(field(line, 4)))
-        .collect();
-    // In a cgroup namespace, a mount of the node's tree starts above our own root, at `/../..`.
-    let depth = |subtree: &str| {
-        Path::new(subtree)
-            .iter()
-            .map(|part| if part == ".." { -1 } else { 1 })
-            .sum::<i32>()
-    };
-    mounts.sort_by_key(|(subtree, _)| depth(subtree));
-    let mut paths = mounts
-        .iter()
-        .map(|(_, at)| Path::new(its_root).join(at[1..].replace("\\040", " ")));
+    let mut mounts = Vec::new();
+    for line in table.lines().filter(|line| line.contains(" - cgroup2 ")) {
+        let fields: Vec<&str> = line.split(' ').collect();
+        if let [_id, _parent, _device, subtree, mount_point, ..] = fields[..] {
+            // The kernel writes a space in a path as `\040`.
+            let relative = mount_point[1..].replace("\\040", " ");
+            mounts.push((subtree_depth(subtree), Path::new(its_root).join(relative)));
+        }
+    }
+    mounts.sort_by_key(|(depth, _)| *depth);
+    let mut paths = mounts.into_iter().map(|(_, path)| path);
     paths.find(|path| path.join("cgroup.controllers").exists())
+}
+
+/// In a cgroup namespace, a mount of the node's tree starts above our own root, as at `/../..`.
+fn subtree_depth(subtree: &str) -> i32 {
+    let step = |name| if name == ".." { -1 } else { 1 };
+    Path::new(subtree).iter().map(step).sum()
 }
 
 #[derive(Debug, Default)]
 pub struct Matches {
-    /// By the kernel's cgroup id.
+    /// The cgroups that some pattern names, by id.
     pub cgroups: BTreeMap<u64, Match>,
-    /// Patterns that name no cgroup, with their classes.
+    /// The patterns that name no cgroup, each after its class.
     pub unused: Vec<(usize, String)>,
 }
 
 #[derive(Debug)]
 pub struct Match {
     pub class: usize,
+    /// The cgroup's path below the root.
     pub path: PathBuf,
 }
 
-/// Expands the patterns against the live tree. A cgroup that several classes name goes to the first.
+/// Expands the patterns against the live tree. A cgroup that several classes name goes to the
+/// first.
 pub fn resolve(policy: &Policy) -> Result<Matches> {
     let mut matches = Matches::default();
     if policy
@@ -111,87 +123,102 @@ pub fn resolve(policy: &Policy) -> Result<Matches> {
         return Ok(matches);
     }
     let root = root()?;
-    let prefix = Pattern::escape(&root.to_string_lossy());
-    for (class, rules) in policy.classes.iter().map(|class| &class.rules).enumerate() {
-        for pattern in &rules.cgroups {
-            let mut used = false;
-            // A cgroup may vanish while we look, which is no error.
-            for path in glob::glob(&format!("{prefix}/{pattern}"))?.flatten() {
-                let Some(found) = fs::metadata(&path).ok().filter(fs::Metadata::is_dir) else {
-                    continue;
-                };
-                // `.*` matches `.` and `..`.
-                let inside =
-                    !path.components().any(|part| part == Component::ParentDir) && path != root;
-                if let Some(path) = path.strip_prefix(&root).ok().filter(|_| inside) {
-                    matches.cgroups.entry(found.ino()).or_insert_with(|| Match {
-                        class,
-                        path: path.into(),
-                    });
-                    used = true;
-                }
+    for (index, class) in policy.classes.iter().enumerate() {
+        for pattern in &class.rules.cgroups {
+            let cgroups = expand(&root, pattern)?;
+            debug!(
+                class = class.name,
+                pattern,
+                cgroups = cgroups.len(),
+                "expanded a cgroup rule"
+            );
+            if cgroups.is_empty() {
+                matches.unused.push((index, pattern.clone()));
             }
-            if !used {
-                matches.unused.push((class, pattern.clone()));
+            for (id, path) in cgroups {
+                matches
+                    .cgroups
+                    .entry(id)
+                    .or_insert(Match { class: index, path });
             }
         }
     }
     Ok(matches)
 }
 
-/// The folders in which a cgroup that some pattern names, or a parent of one, could appear.
-pub fn nurseries(policy: &Policy, root: &Path) -> BTreeSet<PathBuf> {
-    let patterns = policy.classes.iter().flat_map(|class| &class.rules.cgroups);
-    let parents: BTreeSet<&Path> = patterns
-        .flat_map(|pattern| {
-            Path::new(pattern)
-                .ancestors()
-                .skip((!pattern.ends_with("**")).into())
-        })
-        .collect();
-    let prefix = Pattern::escape(&root.to_string_lossy());
-    let expand = |parent: &Path| {
-        glob::glob(&format!("{prefix}/{}", parent.display()))
-            .into_iter()
-            .flatten()
-            .flatten()
-    };
-    parents
-        .into_iter()
-        .flat_map(expand)
-        .filter(|path| path.is_dir())
-        .collect()
+/// The id and the relative path of each cgroup that a pattern names.
+fn expand(root: &Path, pattern: &str) -> Result<Vec<(u64, PathBuf)>> {
+    let mut cgroups = Vec::new();
+    for path in glob_under(root, pattern)?.flatten() {
+        // The pattern `.*` also matches `.` and `..`.
+        if path == root || path.components().any(|name| name == Component::ParentDir) {
+            continue;
+        }
+        if let Ok(metadata) = fs::metadata(&path)
+            && metadata.is_dir()
+            && let Ok(relative) = path.strip_prefix(root)
+        {
+            cgroups.push((metadata.ino(), relative.to_owned()));
+        }
+    }
+    Ok(cgroups)
+}
+
+fn glob_under(root: &Path, pattern: &str) -> Result<glob::Paths, glob::PatternError> {
+    let root = Pattern::escape(&root.to_string_lossy());
+    glob::glob(&format!("{root}/{pattern}"))
+}
+
+/// The directories in which a cgroup that some pattern names, or a parent of one, could appear.
+pub fn watched_directories(policy: &Policy, root: &Path) -> BTreeSet<PathBuf> {
+    let mut parents = BTreeSet::new();
+    for pattern in policy.classes.iter().flat_map(|class| &class.rules.cgroups) {
+        parents.extend(Path::new(pattern).ancestors().skip(1));
+        // What `**` matches can hold further matches.
+        if pattern.ends_with("**") {
+            parents.insert(Path::new(pattern));
+        }
+    }
+    let mut directories = BTreeSet::new();
+    for parent in parents {
+        if let Ok(paths) = glob_under(root, &parent.to_string_lossy()) {
+            directories.extend(paths.flatten().filter(|path| path.is_dir()));
+        }
+    }
+    directories
 }
 
 /// A process's cgroup, relative to the root.
 pub fn of_process(pid: u32) -> Option<String> {
     let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    table
-        .lines()
-        .find_map(|line| line.strip_prefix("0::/"))
-        .map(str::to_owned)
+    let path = table.lines().find_map(|line| line.strip_prefix("0::/"))?;
+    Some(path.to_owned())
 }
 
 /// The class of the deepest match at or above a cgroup, or else the default class.
 pub fn class_of(policy: &Policy, cgroup: &str) -> usize {
-    let options = glob::MatchOptions {
+    for path in Path::new(cgroup).ancestors() {
+        if path.as_os_str().is_empty() {
+            break;
+        }
+        for (index, class) in policy.classes.iter().enumerate() {
+            if class
+                .rules
+                .cgroups
+                .iter()
+                .any(|pattern| matches(pattern, path))
+            {
+                return index;
+            }
+        }
+    }
+    policy.default_class
+}
+
+fn matches(pattern: &str, path: &Path) -> bool {
+    let options = MatchOptions {
         require_literal_separator: true,
-        ..glob::MatchOptions::new()
+        ..MatchOptions::new()
     };
-    let names = |path: &Path, pattern: &String| {
-        Pattern::new(pattern).is_ok_and(|it| it.matches_path_with(path, options))
-    };
-    let class = |path| {
-        policy
-            .classes
-            .iter()
-            .position(|class| class.rules.cgroups.iter().any(|it| names(path, it)))
-    };
-    let ancestors = Path::new(cgroup)
-        .ancestors()
-        .filter(|path| !path.as_os_str().is_empty());
-    ancestors
-        .into_iter()
-        .find_map(class)
-        .unwrap_or(policy.default_class)
+    Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_path_with(path, options))
 }

@@ -1,4 +1,7 @@
 //! Where the kubelet has put each pod's cgroup, with either driver and any `--cgroup-root`.
+//!
+//! A pod's cgroup lies under `kubepods`, and has the pod's UID in its name. The search never enters
+//! a pod's cgroup or a delegated one, where anyone could make a cgroup with such a name.
 
 use super::pods::Pod;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
@@ -7,52 +10,49 @@ use std::os::unix::fs::{DirEntryExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
 /// How far below the root `kubepods` is looked for.
-const DEPTH: usize = 3;
+const MAX_DEPTH: usize = 3;
 
 #[derive(Debug, Default)]
 pub struct Tree {
     /// Each cgroup's id and path below the root, by the UID in its name, less any punctuation.
     pods: BTreeMap<String, (u64, PathBuf)>,
-    /// The folders in which more could appear.
+    /// The directories in which more pods could appear.
     pub searched: Vec<PathBuf>,
 }
 
-/// The systemd driver writes a UID with underscores.
+/// Drops a UID's punctuation, since the systemd driver writes it with underscores.
 pub fn bare(uid: &str) -> String {
     uid.replace(['-', '_'], "")
 }
 
-/// From `podUID`, or `kubepods-burstable-podUID.slice`.
+/// The UID in a cgroup's name, which is like `podUID` or `kubepods-burstable-podUID.slice`.
 pub fn uid_in(name: &str) -> Option<String> {
-    let last = name
-        .strip_suffix(".slice")
-        .map_or(Some(name), |slice| slice.rsplit('-').next())?;
-    last.strip_prefix("pod").map(bare)
+    let last_word = match name.strip_suffix(".slice") {
+        Some(slice) => slice.rsplit('-').next()?,
+        None => name,
+    };
+    last_word.strip_prefix("pod").map(bare)
 }
 
 impl Tree {
-    /// Breadth first, and never inside a pod or a delegated cgroup, where anyone could make a namesake.
+    /// Searches breadth first, so of two cgroups with one UID the shallower counts.
     pub fn read(root: &Path) -> Self {
         let mut tree = Self::default();
         let mut queue = VecDeque::from([(PathBuf::new(), false)]);
-        while let Some((parent, inside)) = queue.pop_front() {
-            let entries = fs::read_dir(root.join(&parent))
-                .into_iter()
-                .flatten()
-                .flatten();
-            for entry in entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir())) {
+        while let Some((parent, under_kubepods)) = queue.pop_front() {
+            for entry in subdirectories(&root.join(&parent)) {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let path = parent.join(entry.file_name());
-                if let Some(uid) = uid_in(&name).filter(|_| inside) {
+                if under_kubepods && let Some(uid) = uid_in(&name) {
                     tree.pods.entry(uid).or_insert((entry.ino(), path));
                     continue;
                 }
-                let inside = inside || name == "kubepods" || name.ends_with("kubepods.slice");
-                let unit = name.ends_with(".scope") || name.ends_with(".service");
-                if (inside || !unit && path.iter().count() < DEPTH)
-                    && entry.metadata().is_ok_and(|it| it.uid() == 0)
-                {
-                    queue.push_back((path, inside));
+                let in_kubepods =
+                    under_kubepods || name == "kubepods" || name.ends_with("kubepods.slice");
+                let is_unit = name.ends_with(".scope") || name.ends_with(".service");
+                let may_hold_kubepods = !is_unit && path.iter().count() < MAX_DEPTH;
+                if (in_kubepods || may_hold_kubepods) && is_owned_by_root(&entry) {
+                    queue.push_back((path, in_kubepods));
                 }
             }
             tree.searched.push(root.join(parent));
@@ -60,20 +60,34 @@ impl Tree {
         tree
     }
 
-    /// For each pod in turn. Anyone can annotate a pod with a hash, so it counts only for a cgroup that nobody has.
+    /// Returns the id and path of each pod's cgroup, in the pods' order.
     pub fn place(&self, pods: &[Pod]) -> Vec<Option<(u64, PathBuf)>> {
         let mut taken: BTreeSet<String> = pods.iter().map(|pod| bare(&pod.uid)).collect();
-        let place = |pod: &Pod| {
-            let by_hash = || {
-                self.pods.get(
-                    &pod.config_hash
-                        .as_deref()
-                        .map(bare)
-                        .filter(|it| taken.insert(it.clone()))?,
-                )
-            };
-            self.pods.get(&bare(&pod.uid)).or_else(by_hash).cloned()
-        };
-        pods.iter().map(place).collect()
+        let mut cgroups = Vec::new();
+        for pod in pods {
+            let mut cgroup = self.pods.get(&bare(&pod.uid));
+            // Anyone can annotate a pod with a hash, so it counts only if no other pod has it.
+            if cgroup.is_none()
+                && let Some(hash) = pod.config_hash.as_deref().map(bare)
+                && !taken.contains(&hash)
+            {
+                cgroup = self.pods.get(&hash);
+                taken.insert(hash);
+            }
+            cgroups.push(cgroup.cloned());
+        }
+        cgroups
     }
+}
+
+fn subdirectories(path: &Path) -> Vec<fs::DirEntry> {
+    let Ok(entries) = fs::read_dir(path) else {
+        return Vec::new();
+    };
+    let is_directory = |entry: &fs::DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
+    entries.flatten().filter(is_directory).collect()
+}
+
+fn is_owned_by_root(entry: &fs::DirEntry) -> bool {
+    entry.metadata().is_ok_and(|metadata| metadata.uid() == 0)
 }

@@ -1,12 +1,16 @@
-//! The policy's keys.
+//! Reads a policy's keys: the top level, the classes and the links.
+//!
+//! Each table has a list of its keys here, and any other key is refused. A new key needs an entry
+//! in its list, a line that reads it, a field in `model.rs`, and an entry at the same position in
+//! `policies/schema.json`. A function that returns `None` has reported why. A bad key does not stop
+//! the reading of the others, so that one run reports every problem.
 
-use super::problem::{Fault, fault, quoted, suggest};
+use super::model::{Class, GpuGate, LeafChoice, Link, Policy, Rules};
+use super::names::{check_class_name, class_index};
+use super::problem::{Fault, Invalid, Place, fault, quoted, suggest};
 use super::reader::{Reader, Table, Value};
-use super::units::{self, Dscp, Percent, Rate, Weight};
-use super::{
-    Class, GpuGate, Invalid, LeafChoice, Link, Policy, Rules, bandwidth, cgroups, gpus, pods,
-    tuning,
-};
+use super::units::{self, Dscp, Memory, Percent, Rate, Weight};
+use super::{access, bandwidth, cgroups, gpu_keys, pods, tuning};
 use glob::Pattern;
 use ipnet::IpNet;
 use std::net::IpAddr;
@@ -54,183 +58,178 @@ pub const TABLES: [(&str, &[&str]); 9] = [
     ("/definitions/class", CLASS_KEYS),
     ("/definitions/match", MATCH_KEYS),
     ("/definitions/link", LINK_KEYS),
-    ("/definitions/gpu", gpus::GPU_KEYS),
+    ("/definitions/gpu", gpu_keys::GPU_KEYS),
     ("/definitions/pods", pods::RULE_KEYS),
     ("/definitions/kubernetes", pods::KUBERNETES_KEYS),
     ("/definitions/tune", tuning::TUNE_KEYS),
     ("/definitions/class_tune", tuning::CLASS_TUNE_KEYS),
 ];
 
-/// One for each DSCP.
+/// There is room for one class for each DSCP.
 pub const MAX_CLASSES: usize = 64;
 const MAX_LINKS: usize = 1024;
 const MAX_RULES: usize = 65_536;
 
 pub fn policy(file: &str, text: &str) -> Result<Policy, Invalid> {
-    let policy = Reader::new(file, text).read(document)?;
+    let policy = Reader::new(file, text, unknown_key_remedy).read(document)?;
     bandwidth::check(&policy)?;
     Ok(policy)
 }
 
+/// Offers the nearest key, unless this one is right and only stands in the wrong table.
+fn unknown_key_remedy(key: &str, known: &[&str]) -> String {
+    if TOP_KEYS.contains(&key) {
+        "move it above the first [table]".to_owned()
+    } else if known.contains(&"match") && MATCH_KEYS.contains(&key) {
+        format!("did you mean `match.{key}`?")
+    } else {
+        suggest(key, known)
+    }
+}
+
 fn document(root: Value<'_>) -> Option<Policy> {
     let top = root.table(TOP_KEYS)?;
+    check_version(&top)?;
+    let link_values = top.read_or_default("link", link_values)?;
+    let class_values = top.read_or_default("class", class_values)?;
+
+    let needs_dscp = !link_values.is_empty();
+    let mut classes = Vec::new();
+    // A class with a bad key is still known by name, so that using it is not a second problem.
+    let mut names = Vec::new();
+    for (name, value) in &class_values {
+        if value.check(check_class_name(name)).is_none() {
+            continue;
+        }
+        names.push(*name);
+        if let Some(class) = class(name, value, needs_dscp, &classes) {
+            classes.push(class);
+        }
+    }
+
+    let default_class = top
+        .require("default_class", "\"training\"")
+        .and_then(|value| value.parse(|name| class_index(name, &names)));
+    let pod_interfaces = match top.get("pod_interfaces") {
+        Some(value) => value.list(interface),
+        None => vec![Pattern::new("*").expect("a valid glob")],
+    };
+    let links = link_values.iter().filter_map(link).collect();
+    let trust_dscp = top.flag("trust_dscp", true);
+    let gpu_gate = top.parse("gpu_gate", gpu_gate).unwrap_or(GpuGate::Host);
+    let tune = tuning::settings(top.get("tune"));
+    let claims = top
+        .get("kubernetes")
+        .and_then(|value| pods::claims(value, &names));
+    let gpus = top.get("gpu").map(|value| gpu_keys::entries(value, &names));
+    Some(Policy {
+        classes,
+        default_class: default_class?,
+        trust_dscp,
+        gpu_gate,
+        pod_interfaces,
+        links,
+        gpus: gpus.unwrap_or_default(),
+        tune: Box::new(tune),
+        claims: claims.unwrap_or_default(),
+    })
+}
+
+/// Another version's keys may mean anything, so only that stops the reading.
+fn check_version(top: &Table<'_>) -> Option<()> {
     if let Some(value) = top.require("version", "1")
-        && let Some(version) = value.integer().filter(|version| *version != 1)
+        && let Some(version) = value.integer()
+        && version != 1
     {
         return value.refuse(
             format!("this gpuwfq cannot read version {version}"),
             "write `version = 1`, or upgrade",
         );
     }
+    Some(())
+}
 
-    let links = top
-        .get("link")
-        .map(|links| links.items("each link under its own [[link]]"))
-        .unwrap_or_default();
+fn link_values<'a>(value: &Value<'a>) -> Option<Vec<Value<'a>>> {
+    let links = value.items("each link under its own [[link]]");
     if let Some(extra) = links.get(MAX_LINKS) {
         return extra.refuse(
             format!("more than {MAX_LINKS} links"),
             "cover several with a glob such as \"eth*\"",
         );
     }
-    let entries = top.get("class").map_or(Some(Vec::new()), Value::entries)?;
-    if let Some((_, extra)) = entries.get(MAX_CLASSES) {
+    Some(links)
+}
+
+fn class_values<'a>(value: &Value<'a>) -> Option<Vec<(&'a str, Value<'a>)>> {
+    let classes = value.entries()?;
+    if let Some((_, extra)) = classes.get(MAX_CLASSES) {
         return extra.refuse(
             format!("more than {MAX_CLASSES} classes"),
             "merge those that are treated alike",
         );
     }
-
-    let mut classes = Vec::new();
-    for (name, value) in &entries {
-        classes.extend(class(name, value, !links.is_empty(), &classes));
-    }
-    let names: Vec<&str> = entries
-        .iter()
-        .map(|(name, _)| *name)
-        .filter(|name| class_name(name).is_ok())
-        .collect();
-    let default = top.require("default_class", "\"training\"");
-    let default_class = default.and_then(|value| value.parse(|name| class_index(name, &names)));
-    let pod_interfaces = top.get("pod_interfaces").map(|value| value.list(interface));
-    let links = links.iter().filter_map(link).collect();
-    Some(Policy {
-        trust_dscp: top.flag("trust_dscp", true),
-        gpu_gate: top
-            .get("gpu_gate")
-            .and_then(|value| value.parse(gpu_gate))
-            .unwrap_or(GpuGate::Host),
-        pod_interfaces: pod_interfaces.or_else(|| Some(vec![interface("*").ok()?]))?,
-        links,
-        tune: tuning::settings(top.get("tune")).into(),
-        claims: top
-            .get("kubernetes")
-            .and_then(|value| pods::claims(value, &names))
-            .unwrap_or_default(),
-        gpus: top
-            .get("gpu")
-            .map(|value| gpus::entries(value, &names))
-            .unwrap_or_default(),
-        default_class: default_class?,
-        classes,
-    })
+    Some(classes)
 }
 
-pub(super) fn class_index(name: &str, names: &[&str]) -> Result<usize, Fault> {
-    names
-        .iter()
-        .position(|known| *known == name)
-        .ok_or_else(|| {
-            let remedy = if names.is_empty() {
-                "add a [class.NAME] table with a weight".into()
-            } else {
-                suggest(name, names)
-            };
-            fault(format!("there is no class {}", quoted(name)), remedy)
-        })
-}
-
-/// Names end up in tables, metrics and other tools' arguments, so they are kept plain.
-pub fn class_name(name: &str) -> Result<(), Fault> {
-    let plain = name
-        .bytes()
-        .all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte));
-    if name == gpus::SHARED {
-        Err(fault(
-            "\"shared\" names the GPU partitions that every class may use",
-            "choose another name",
-        ))
-    } else if plain && name.len() <= 32 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
-        Ok(())
-    } else {
-        let remedy = "use up to 32 letters, digits, `-` and `_`, starting with a letter or digit";
-        Err(fault(
-            format!("{} cannot name a class", quoted(name)),
-            remedy,
-        ))
-    }
-}
-
-fn class(name: &str, value: &Value<'_>, on_network: bool, earlier: &[Class]) -> Option<Class> {
-    value.check(class_name(name))?;
+fn class(name: &str, value: &Value<'_>, needs_dscp: bool, earlier: &[Class]) -> Option<Class> {
     let table = value.table(CLASS_KEYS)?;
     let weight = table
         .require("weight", "10")
         .and_then(|value| value.check(Weight::new(value.integer()?)));
-    let dscp = if on_network {
-        table.require("dscp", "\"AF21\"")
-    } else {
-        table.get("dscp")
+    if needs_dscp {
+        table.require("dscp", "\"AF21\"");
     }
-    .and_then(|value| {
-        let dscp = value.parse(Dscp::parse)?;
-        match earlier.iter().find(|class| class.dscp == Some(dscp)) {
-            Some(owner) => value.refuse(
-                format!("class {} already has {dscp}", owner.name),
-                "give each class its own",
-            ),
-            None => Some(dscp),
-        }
-    });
-    let rate = |key| {
-        table
-            .get(key)
-            .and_then(|value| Some((value.parse(Rate::parse)?, value.place())))
-    };
-    let room = MAX_RULES.saturating_sub(earlier.iter().map(|class| class.rules.count()).sum());
+    let dscp = table
+        .get("dscp")
+        .and_then(|value| unused_dscp(value, earlier));
+    let rate = table.get("rate").and_then(placed_rate);
+    let ceil = table.get("ceil").and_then(placed_rate);
+    let latency_slo = table.parse("latency_slo", units::duration);
+    let gpu_memory = table.parse("gpu_memory", Memory::parse);
+    let gpu_threads = table.parse("gpu_threads", gpu_threads);
+    let users = table.get("users").map(|value| value.list(access::account));
+    let groups = table.get("groups").map(|value| value.list(access::account));
+    let rules = table.get("match").and_then(|value| rules(value, earlier));
+
+    let weight = weight?;
+    let has_slo = table.get("latency_slo").is_some();
+    let tune = table
+        .get("tune")
+        .and_then(|value| tuning::tuning(value, weight, has_slo));
     Some(Class {
         name: name.to_owned(),
+        weight,
+        written_weight: weight,
+        tune,
         dscp,
-        rate: rate("rate"),
-        ceil: rate("ceil"),
-        latency_slo: table
-            .get("latency_slo")
-            .and_then(|value| value.parse(units::duration)),
-        gpu_memory: table
-            .get("gpu_memory")
-            .and_then(|value| value.parse(units::Memory::parse)),
-        gpu_threads: table
-            .get("gpu_threads")
-            .and_then(|value| value.parse(gpu_threads)),
-        users: table
-            .get("users")
-            .map(|value| value.list(super::access::account)),
-        groups: table
-            .get("groups")
-            .map(|value| value.list(super::access::account)),
-        rules: table
-            .get("match")
-            .and_then(|value| rules(value, room))
-            .unwrap_or_default(),
-        tune: table
-            .get("tune")
-            .and_then(|value| tuning::tuning(value, weight?, table.get("latency_slo").is_some())),
-        weight: weight?,
-        written_weight: weight?,
+        rate,
+        ceil,
+        latency_slo,
+        gpu_memory,
+        gpu_threads,
+        users,
+        groups,
+        rules: rules.unwrap_or_default(),
     })
 }
 
-fn rules(value: &Value<'_>, room: usize) -> Option<Rules> {
+fn unused_dscp(value: &Value<'_>, earlier: &[Class]) -> Option<Dscp> {
+    let dscp = value.parse(Dscp::parse)?;
+    if let Some(owner) = earlier.iter().find(|class| class.dscp == Some(dscp)) {
+        return value.refuse(
+            format!("class {} already has {dscp}", owner.name),
+            "give each class its own",
+        );
+    }
+    Some(dscp)
+}
+
+/// A rate keeps its place, since it may prove too large only once a link's speed is known.
+fn placed_rate(value: &Value<'_>) -> Option<(Rate, Place)> {
+    Some((value.parse(Rate::parse)?, value.place()))
+}
+
+fn rules(value: &Value<'_>, earlier: &[Class]) -> Option<Rules> {
     let table = value.table(MATCH_KEYS)?;
     let rules = Rules {
         cgroups: table.list("cgroups", cgroups::parse_pattern),
@@ -238,7 +237,8 @@ fn rules(value: &Value<'_>, room: usize) -> Option<Rules> {
         ports: table.list("ports", ports),
         pods: table.get("pods").map(pods::rules).unwrap_or_default(),
     };
-    if rules.count() > room {
+    let earlier_rules: usize = earlier.iter().map(|class| class.rules.count()).sum();
+    if earlier_rules + rules.count() > MAX_RULES {
         return value.refuse(
             format!("more than {MAX_RULES} match rules in all"),
             "use prefixes, port ranges and globs",
@@ -248,16 +248,16 @@ fn rules(value: &Value<'_>, room: usize) -> Option<Rules> {
 }
 
 fn address(text: &str) -> Result<IpNet, Fault> {
-    let trimmed = text.trim();
-    let net = trimmed
-        .parse::<IpNet>()
-        .or_else(|_| trimmed.parse::<IpAddr>().map(IpNet::from));
-    net.map(|net| net.trunc()).map_err(|_| {
-        fault(
-            format!("{} is not an address", quoted(text)),
-            "write one such as \"10.42.7.0/24\" or \"fd00::1\"",
-        )
-    })
+    if let Ok(prefix) = text.trim().parse::<IpNet>() {
+        return Ok(prefix.trunc());
+    }
+    if let Ok(address) = text.trim().parse::<IpAddr>() {
+        return Ok(address.into());
+    }
+    Err(fault(
+        format!("{} is not an address", quoted(text)),
+        "write one such as \"10.42.7.0/24\" or \"fd00::1\"",
+    ))
 }
 
 fn ports(text: &str) -> Result<RangeInclusive<u16>, Fault> {
@@ -272,20 +272,22 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, Fault> {
 }
 
 fn interface(text: &str) -> Result<Pattern, Fault> {
-    let longest = if text.contains(['*', '?', '[']) {
-        128
-    } else {
-        15
-    };
-    let plain = text
+    let is_glob = text.contains(['*', '?', '[']);
+    let max_length = if is_glob { 128 } else { 15 };
+    let is_plain = text
         .bytes()
         .all(|byte| byte.is_ascii_graphic() && !b"/:".contains(&byte));
-    let possible = plain && (1..=longest).contains(&text.len()) && !matches!(text, "." | "..");
-    Pattern::new(text).ok().filter(|_| possible).ok_or_else(|| {
-        let remedy =
-            "write a name of up to 15 characters as `ip link` shows it, or a glob such as \"eth*\"";
-        fault(format!("{} cannot name an interface", quoted(text)), remedy)
-    })
+    if is_plain
+        && (1..=max_length).contains(&text.len())
+        && !matches!(text, "." | "..")
+        && let Ok(pattern) = Pattern::new(text)
+    {
+        return Ok(pattern);
+    }
+    Err(fault(
+        format!("{} cannot name an interface", quoted(text)),
+        "write a name of up to 15 characters as `ip link` shows it, or a glob such as \"eth*\"",
+    ))
 }
 
 fn leaf(text: &str) -> Result<LeafChoice, Fault> {
@@ -312,32 +314,31 @@ fn gpu_gate(text: &str) -> Result<GpuGate, Fault> {
 }
 
 fn gpu_threads(text: &str) -> Result<Percent, Fault> {
-    let not_a_percentage = || {
-        fault(
+    match Percent::parse(text) {
+        Some(parsed) => parsed,
+        None => Err(fault(
             format!("{} is not a percentage", quoted(text)),
             "write one such as \"30%\"",
-        )
-    };
-    Percent::parse(text).ok_or_else(not_a_percentage)?
+        )),
+    }
 }
 
 fn link(value: &Value<'_>) -> Option<Link> {
-    let table: Table<'_> = value.table(LINK_KEYS)?;
+    let table = value.table(LINK_KEYS)?;
     let name = table.require("interface", "\"eth0\"");
     let pattern = name.and_then(|name| name.parse(interface));
+    let exclude = table.list("exclude", interface);
+    let optional = table.flag("optional", false);
+    let rate = table.parse("rate", Rate::parse);
+    let ingress = table.flag("ingress", false);
+    let leaf = table.parse("leaf", leaf);
     Some(Link {
-        exclude: table.list("exclude", interface),
-        optional: table.flag("optional", false),
-        rate: table
-            .get("rate")
-            .and_then(|value| value.parse(Rate::parse))
-            .unwrap_or(Rate::Share(Percent::ALL)),
-        ingress: table.flag("ingress", false),
-        leaf: table
-            .get("leaf")
-            .and_then(|value| value.parse(leaf))
-            .unwrap_or(LeafChoice::Auto),
         interface: pattern?,
+        exclude,
+        optional,
+        rate: rate.unwrap_or(Rate::Share(Percent::ALL)),
+        ingress,
+        leaf: leaf.unwrap_or(LeafChoice::Auto),
         place: name?.place(),
     })
 }

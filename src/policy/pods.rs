@@ -1,7 +1,10 @@
-//! `match.pods` and `[kubernetes]`, and which class they give a pod.
+//! Pods, and the keys that give them a class: `match.pods` and `[kubernetes]`.
+//!
+//! A *rule* selects pods by namespace and labels. A pod may also *claim* a class with an
+//! annotation, if `kubernetes.annotations` allows that class in its namespace. The lengths that are
+//! checked here are Kubernetes' own.
 
-use super::Policy;
-use super::parse::class_index;
+use super::names::class_index;
 use super::problem::{Fault, fault, quoted};
 use super::reader::Value;
 use serde::{Deserialize, Serialize};
@@ -11,7 +14,11 @@ use std::net::IpAddr;
 pub const RULE_KEYS: &[&str] = &["namespace", "labels"];
 pub const KUBERNETES_KEYS: &[&str] = &["annotations"];
 pub const ANNOTATION: &str = "gpuwfq/class";
-const ANY: &str = "*";
+/// This stands for any namespace, or any value of a label.
+pub(super) const ANY: &str = "*";
+const MAX_NAME_LENGTH: usize = 63;
+/// A label's key may have a prefix of 253 characters and a slash before its name.
+const MAX_LABEL_KEY_LENGTH: usize = 317;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -33,9 +40,10 @@ pub struct Pod {
     pub name: String,
     pub labels: BTreeMap<String, String>,
     pub annotation: Option<String>,
-    /// None with `hostNetwork`, where they are the node's.
+    /// The list is empty with `hostNetwork`, where the addresses are the node's.
     pub addresses: Vec<IpAddr>,
-    /// It has no address yet, and the CNI's bandwidth plugin is about to put an `ingress` qdisc on its veth.
+    /// It has no address yet, and the CNI's bandwidth plugin is about to put an `ingress` qdisc on
+    /// its veth.
     pub awaits_qdisc: bool,
     /// With no cgroup after this, the pod has ended, whatever the API server last said.
     pub had_cgroup: bool,
@@ -52,71 +60,19 @@ pub enum Reason {
 }
 
 impl Rule {
-    fn matches(&self, pod: &Pod) -> bool {
+    pub(super) fn matches(&self, pod: &Pod) -> bool {
         let fits = |wanted: &str, found: &str| wanted == ANY || wanted == found;
-        fits(&self.namespace, &pod.namespace)
-            && self
-                .labels
-                .iter()
-                .all(|(key, wanted)| pod.labels.get(key).is_some_and(|found| fits(wanted, found)))
-    }
-}
-
-impl Policy {
-    pub fn classes_pods(&self) -> bool {
-        !self.claims.is_empty()
-            || self
-                .classes
-                .iter()
-                .any(|class| !class.rules.pods.is_empty())
-    }
-
-    pub fn claimable_in(&self, namespace: &str) -> impl Iterator<Item = usize> {
-        [namespace, ANY]
-            .into_iter()
-            .filter_map(|key| self.claims.get(key))
-            .flatten()
-            .copied()
-    }
-
-    /// The class that its annotation or a rule gives a pod, and why an annotation was passed over.
-    pub fn class_of_pod(&self, pod: &Pod) -> (Option<(usize, Reason)>, Option<String>) {
-        let by_rule = || {
-            self.classes
-                .iter()
-                .position(|class| class.rules.pods.iter().any(|rule| rule.matches(pod)))
+        let has_label = |(key, wanted): (&String, &String)| {
+            pod.labels.get(key).is_some_and(|found| fits(wanted, found))
         };
-        let Some(name) = &pod.annotation else {
-            return (by_rule().zip(Some(Reason::Rule)), None);
-        };
-        let why = match self.classes.iter().position(|class| class.name == *name) {
-            Some(class) if self.claimable_in(&pod.namespace).any(|it| it == class) => {
-                return (Some((class, Reason::Annotation)), None);
-            }
-            Some(class) if by_rule() == Some(class) => return (Some((class, Reason::Rule)), None),
-            Some(_) => "`kubernetes.annotations` does not allow its namespace",
-            None => "the policy lacks",
-        };
-        let warning = format!(
-            "pod {}/{}: {ANNOTATION} names {}, which {why}",
-            pod.namespace,
-            pod.name,
-            quoted(name)
-        );
-        (by_rule().zip(Some(Reason::Rule)), Some(warning))
+        fits(&self.namespace, &pod.namespace) && self.labels.iter().all(has_label)
     }
-}
-
-fn spelled(text: &str, longest: usize, allowed: impl Fn(char) -> bool) -> bool {
-    text == ANY || text.len() <= longest && text.chars().all(allowed)
 }
 
 fn namespace(text: &str) -> Result<String, Fault> {
-    if !text.is_empty()
-        && spelled(text, 63, |c| {
-            c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-'
-        })
-    {
+    let is_allowed = |letter: char| matches!(letter, 'a'..='z' | '0'..='9' | '-');
+    let is_name = (1..=MAX_NAME_LENGTH).contains(&text.len()) && text.chars().all(is_allowed);
+    if is_name || text == ANY {
         return Ok(text.into());
     }
     Err(fault(
@@ -125,9 +81,17 @@ fn namespace(text: &str) -> Result<String, Fault> {
     ))
 }
 
-fn label((key, value): &(&str, Value<'_>)) -> Option<(String, String)> {
-    let plain = |c: char| c.is_ascii_alphanumeric() || "-_.".contains(c);
-    if key.is_empty() || *key == ANY || !spelled(key, 317, |c| plain(c) || c == '/') {
+fn is_label_character(letter: char) -> bool {
+    letter.is_ascii_alphanumeric() || "-_.".contains(letter)
+}
+
+/// Checks a label's key, and returns its value.
+fn label(key: &str, value: &Value<'_>) -> Option<String> {
+    let is_key = (1..=MAX_LABEL_KEY_LENGTH).contains(&key.len())
+        && key
+            .chars()
+            .all(|letter| is_label_character(letter) || letter == '/');
+    if !is_key {
         return value.refuse(
             "cannot name a label",
             "write it as `kubectl get pods --show-labels` does",
@@ -137,50 +101,47 @@ fn label((key, value): &(&str, Value<'_>)) -> Option<(String, String)> {
         return value.refuse("is a table", "put a label that has dots in double quotes");
     }
     let text = value.string()?;
-    if !spelled(text, 63, plain) {
+    let is_value = text.len() <= MAX_NAME_LENGTH && text.chars().all(is_label_character);
+    if !is_value && text != ANY {
         return value.refuse(
             format!("no label can be {}", quoted(text)),
             "write its whole value, or \"*\" for any",
         );
     }
-    Some((key.to_string(), text.into()))
+    Some(text.into())
 }
 
 pub(super) fn rules(value: &Value<'_>) -> Vec<Rule> {
-    let rule = |value: &Value<'_>| {
-        let table = value.table(RULE_KEYS)?;
-        let labels = table
-            .get("labels")
-            .and_then(Value::entries)
-            .unwrap_or_default();
-        Some(Rule {
-            labels: labels.iter().filter_map(label).collect(),
-            namespace: table
-                .get("namespace")
-                .map_or(Some(ANY.into()), |value| value.parse(namespace))?,
-        })
+    let items = value.items("a list such as [{ namespace = \"serving\" }]");
+    items.iter().filter_map(rule).collect()
+}
+
+fn rule(value: &Value<'_>) -> Option<Rule> {
+    let table = value.table(RULE_KEYS)?;
+    let mut labels = BTreeMap::new();
+    for (key, value) in table
+        .get("labels")
+        .and_then(Value::entries)
+        .unwrap_or_default()
+    {
+        if let Some(text) = label(key, &value) {
+            labels.insert(key.to_owned(), text);
+        }
+    }
+    let namespace = match table.get("namespace") {
+        Some(value) => value.parse(namespace)?,
+        None => ANY.into(),
     };
-    value
-        .items("a list such as [{ namespace = \"serving\" }]")
-        .iter()
-        .filter_map(rule)
-        .collect()
+    Some(Rule { namespace, labels })
 }
 
 pub(super) fn claims(value: &Value<'_>, classes: &[&str]) -> Option<Claims> {
-    let claim = |(name, value): &(&str, Value<'_>)| {
-        Some((
-            value.check(namespace(name))?,
-            value.list(|class| class_index(class, classes)),
-        ))
-    };
-    Some(
-        value
-            .table(KUBERNETES_KEYS)?
-            .get("annotations")?
-            .entries()?
-            .iter()
-            .filter_map(claim)
-            .collect(),
-    )
+    let table = value.table(KUBERNETES_KEYS)?;
+    let mut claims = Claims::new();
+    for (name, value) in table.get("annotations")?.entries()? {
+        if let Some(namespace) = value.check(namespace(name)) {
+            claims.insert(namespace, value.list(|class| class_index(class, classes)));
+        }
+    }
+    Some(claims)
 }

@@ -1,10 +1,13 @@
 //! What is wrong with a policy, and where.
+//!
+//! A *fault* is a cause and a remedy. With a *place*, which is a file, a line and a key, it makes a
+//! *problem*. Text from the policy appears in a message only through [`escaped`] or [`quoted`].
 
 use serde::Serialize;
 use std::fmt;
 use std::sync::Arc;
 
-/// Where something was written. All places are equal, so that moving a line does not change a policy.
+/// Where something was written. All places are equal, so moving a line does not change a policy.
 #[derive(Clone, Debug)]
 pub struct Place {
     pub file: Arc<str>,
@@ -60,27 +63,20 @@ impl Place {
 #[derive(Clone, Debug)]
 pub struct Invalid(pub Vec<Problem>);
 
+impl fmt::Display for Problem {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: ", self.file, self.line)?;
+        if !self.key.is_empty() {
+            write!(f, "{}: ", self.key)?;
+        }
+        write!(f, "{}; {}", self.fault.cause, self.fault.remedy)
+    }
+}
+
 impl fmt::Display for Invalid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (
-            index,
-            Problem {
-                file,
-                line,
-                key,
-                fault,
-            },
-        ) in self.0.iter().enumerate()
-        {
-            let newline = if index > 0 { "\n" } else { "" };
-            let colon = if key.is_empty() { "" } else { ": " };
-            write!(
-                f,
-                "{newline}{file}:{line}: {key}{colon}{}; {}",
-                fault.cause, fault.remedy
-            )?;
-        }
-        Ok(())
+        let lines: Vec<String> = self.0.iter().map(Problem::to_string).collect();
+        f.write_str(&lines.join("\n"))
     }
 }
 
@@ -110,7 +106,7 @@ pub fn suggest(word: &str, choices: &[&str]) -> String {
     let scored = choices
         .iter()
         .map(|choice| (strsim::jaro_winkler(&word, &choice.to_lowercase()), choice));
-    match scored.max_by(|a, b| a.0.total_cmp(&b.0)) {
+    match scored.max_by(|(score, _), (other, _)| score.total_cmp(other)) {
         Some((score, choice)) if score > 0.8 => format!("did you mean `{choice}`?"),
         _ => format!("use one of {}", choices.join(", ")),
     }

@@ -1,6 +1,10 @@
-//! Walks a TOML document and gathers its problems with their lines, so that one run reports them all.
+//! Walks a TOML document and gathers its problems, each with its line and dotted key.
+//!
+//! A method that reads a [`Value`] reports a problem before it returns `None`, so the caller may go
+//! on to other keys and one run reports them all. The methods named `as_` and `is_` only look. This
+//! file knows none of a policy's keys.
 
-use super::problem::{Fault, Invalid, Place, Problem, escaped, fault, suggest};
+use super::problem::{Fault, Invalid, Place, Problem, escaped, fault};
 use std::cell::RefCell;
 use std::sync::Arc;
 use toml::Spanned;
@@ -8,23 +12,26 @@ use toml::de::{DeTable, DeValue};
 
 const MAX_PROBLEMS: usize = 20;
 
+/// Gives the remedy for an unknown key, from that key and the ones that its table has.
+pub type UnknownKeyRemedy = fn(&str, &[&str]) -> String;
+
 pub struct Reader<'t> {
     file: Arc<str>,
     text: &'t str,
     line_starts: Vec<usize>,
+    unknown_key_remedy: UnknownKeyRemedy,
     problems: RefCell<Vec<Problem>>,
 }
 
 impl<'t> Reader<'t> {
-    pub fn new(file: &str, text: &'t str) -> Self {
-        let line_starts = [0]
-            .into_iter()
-            .chain(text.match_indices('\n').map(|(at, _)| at + 1))
-            .collect();
+    pub fn new(file: &str, text: &'t str, unknown_key_remedy: UnknownKeyRemedy) -> Self {
+        let mut line_starts = vec![0];
+        line_starts.extend(text.match_indices('\n').map(|(offset, _)| offset + 1));
         Self {
             file: file.into(),
             text,
             line_starts,
+            unknown_key_remedy,
             problems: RefCell::default(),
         }
     }
@@ -40,9 +47,10 @@ impl<'t> Reader<'t> {
         });
         let mut problems = self.problems.take();
         problems.sort_by_key(|problem| problem.line);
-        result
-            .filter(|_| problems.is_empty())
-            .ok_or(Invalid(problems))
+        match result {
+            Some(result) if problems.is_empty() => Ok(result),
+            _ => Err(Invalid(problems)),
+        }
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> Invalid {
@@ -82,7 +90,7 @@ impl<'t> Reader<'t> {
     }
 }
 
-/// A value and its dotted key. Each reading method reports a problem before it returns `None`.
+/// A value and its dotted key.
 #[derive(Clone)]
 pub struct Value<'a> {
     reader: &'a Reader<'a>,
@@ -95,24 +103,37 @@ impl<'a> Value<'a> {
         self.reader.place(self.toml.span().start, &self.key)
     }
 
+    /// Reports the fault at this value, if there is one.
     pub fn check<T>(&self, result: Result<T, Fault>) -> Option<T> {
-        result
-            .map_err(|fault| self.reader.report(|| self.place().problem(fault)))
-            .ok()
+        match result {
+            Ok(checked) => Some(checked),
+            Err(fault) => self.refuse(fault.cause, fault.remedy),
+        }
     }
 
+    pub fn report(&self, cause: impl Into<String>, remedy: impl Into<String>) {
+        self.reader
+            .report(|| self.place().problem(fault(cause, remedy)));
+    }
+
+    /// Reports a problem and gives `None`, for the caller to return.
     pub fn refuse<T>(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Option<T> {
-        self.check(Err(fault(cause, remedy)))
+        self.report(cause, remedy);
+        None
     }
 
+    /// Reports a value of the wrong type, for which `found` is `None`.
     fn expect<T>(&self, found: Option<T>, wanted: &str) -> Option<T> {
-        let kind = self.toml.get_ref().type_str();
-        let article = if kind.starts_with(['a', 'i']) {
-            "an"
-        } else {
-            "a"
-        };
-        found.or_else(|| self.refuse(format!("found {article} {kind}"), format!("write {wanted}")))
+        if found.is_none() {
+            let kind = self.toml.get_ref().type_str();
+            let article = if kind.starts_with(['a', 'i']) {
+                "an"
+            } else {
+                "a"
+            };
+            self.report(format!("found {article} {kind}"), format!("write {wanted}"));
+        }
+        found
     }
 
     fn as_integer(&self) -> Option<i64> {
@@ -120,7 +141,6 @@ impl<'a> Value<'a> {
         i64::from_str_radix(integer.as_str(), integer.radix()).ok()
     }
 
-    // These four only look, for keys that take several kinds of value.
     pub fn as_text(&self) -> Option<&'a str> {
         self.toml.get_ref().as_str()
     }
@@ -151,21 +171,23 @@ impl<'a> Value<'a> {
 
     /// Parses a string, or a number as if it had been quoted.
     pub fn parse<T>(&self, parse: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
-        let number = self.as_integer().map(|number| number.to_string());
-        let number = number.or_else(|| {
-            self.toml
-                .get_ref()
-                .as_float()
-                .map(|float| float.as_str().to_owned())
-        });
-        self.check(parse(number.as_deref().or_else(|| self.string())?))
+        let parsed = if let Some(integer) = self.as_integer() {
+            parse(&integer.to_string())
+        } else if let Some(float) = self.toml.get_ref().as_float() {
+            parse(float.as_str())
+        } else {
+            parse(self.string()?)
+        };
+        self.check(parsed)
     }
 
+    /// The items of an array. Any other value is reported, with `wanted` as what to write instead.
     pub fn items(&self, wanted: &str) -> Vec<Value<'a>> {
-        let array = self.expect(self.toml.get_ref().as_array(), wanted);
+        let Some(array) = self.expect(self.toml.get_ref().as_array(), wanted) else {
+            return Vec::new();
+        };
         array
-            .into_iter()
-            .flat_map(|array| array.iter())
+            .iter()
             .map(|toml| Value {
                 toml,
                 ..self.clone()
@@ -181,57 +203,43 @@ impl<'a> Value<'a> {
     }
 
     fn child_key(&self, name: &str) -> String {
-        format!(
-            "{}{}{}",
-            self.key,
-            if self.key.is_empty() { "" } else { "." },
+        if self.key.is_empty() {
             escaped(name)
-        )
+        } else {
+            format!("{}.{}", self.key, escaped(name))
+        }
     }
 
-    /// A table whose keys are the user's own names.
+    /// Reads a table whose keys are the user's own names.
     pub fn entries(&self) -> Option<Vec<(&'a str, Value<'a>)>> {
-        let table = self.expect(
-            self.toml.get_ref().as_table(),
-            &format!("a table, as in [{}]", self.key),
-        )?;
-        let child = |name: &str, toml| Value {
-            reader: self.reader,
-            key: self.child_key(name).into(),
-            toml,
-        };
-        Some(
-            table
-                .iter()
-                .map(|(name, toml)| (name.get_ref().as_ref(), child(name.get_ref(), toml)))
-                .collect(),
-        )
+        let wanted = format!("a table, as in [{}]", self.key);
+        let table = self.expect(self.toml.get_ref().as_table(), &wanted)?;
+        let mut entries = Vec::new();
+        for (name, toml) in table.iter() {
+            let name: &str = name.get_ref();
+            let value = Value {
+                reader: self.reader,
+                key: self.child_key(name).into(),
+                toml,
+            };
+            entries.push((name, value));
+        }
+        Some(entries)
     }
 
-    /// A table with fixed keys.
+    /// Reads a table with fixed keys, and reports any others.
     pub fn table(&self, known: &[&str]) -> Option<Table<'a>> {
         let (entries, unknown): (Vec<_>, Vec<_>) = self
             .entries()?
             .into_iter()
             .partition(|(key, _)| known.contains(key));
         for (key, value) in unknown.iter().take(MAX_PROBLEMS) {
-            value.refuse::<()>("unknown key", unknown_key_remedy(key, known));
+            value.report("unknown key", (self.reader.unknown_key_remedy)(key, known));
         }
         Some(Table {
             value: self.clone(),
             entries,
         })
-    }
-}
-
-/// The nearest key, unless this one is right and only stands in the wrong table.
-fn unknown_key_remedy(key: &str, known: &[&str]) -> String {
-    if super::parse::TOP_KEYS.contains(&key) {
-        "move it above the first [table]".to_owned()
-    } else if known.contains(&"match") && super::parse::MATCH_KEYS.contains(&key) {
-        format!("did you mean `match.{key}`?")
-    } else {
-        suggest(key, known)
     }
 }
 
@@ -258,13 +266,33 @@ impl<'a> Table<'a> {
             .unwrap_or_default()
     }
 
+    /// Gives `None` if the key is absent or bad.
+    pub fn parse<T>(&self, key: &str, parse: impl FnOnce(&str) -> Result<T, Fault>) -> Option<T> {
+        self.get(key)?.parse(parse)
+    }
+
+    /// Gives the default if the key is absent, and `None` only if it is bad.
+    pub fn read_or_default<T: Default>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Value<'a>) -> Option<T>,
+    ) -> Option<T> {
+        match self.get(key) {
+            Some(value) => read(value),
+            None => Some(T::default()),
+        }
+    }
+
+    /// Reports the key if it is absent, and offers `example` as its value.
     pub fn require(&self, key: &str, example: &str) -> Option<&Value<'a>> {
-        let missing = || Value {
-            key: self.value.child_key(key).into(),
-            ..self.value.clone()
-        };
-        self.get(key).or_else(|| {
-            missing().refuse("missing", format!("add a line such as `{key} = {example}`"))
-        })
+        let found = self.get(key);
+        if found.is_none() {
+            let missing = Value {
+                key: self.value.child_key(key).into(),
+                ..self.value.clone()
+            };
+            missing.report("missing", format!("add a line such as `{key} = {example}`"));
+        }
+        found
     }
 }

@@ -1,6 +1,11 @@
 //! A policy's text, and where it came from.
+//!
+//! The text is what gets stored, comments and all, and it is parsed again at each use. Reading
+//! stops at a limit, so a device or an endless pipe is refused quickly.
 
-use super::{Invalid, Place, Policy, parse};
+use super::model::Policy;
+use super::parse;
+use super::problem::{Invalid, Place};
 use serde::{Deserialize, Serialize};
 use std::fs::File;
 use std::io::{self, Read};
@@ -17,8 +22,7 @@ pub struct Source {
 impl Source {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
-        let stdin = path == Path::new("-");
-        let name = if stdin {
+        let name = if is_stdin(path) {
             "<stdin>".into()
         } else {
             path.display().to_string()
@@ -29,20 +33,12 @@ impl Source {
             key: String::new(),
         };
 
-        let mut bytes = Vec::new();
-        let mut slurp = |input: &mut dyn Read| input.take(MAX_BYTES + 1).read_to_end(&mut bytes);
-        let read = if stdin {
-            slurp(&mut io::stdin())
-        } else {
-            File::open(path).and_then(|mut file| slurp(&mut file))
-        };
-        read.map_err(|error| {
+        let bytes = read_bounded(path).map_err(|error| {
             at(1).invalid(
                 format!("cannot read it: {error}"),
                 "give the path of a policy file",
             )
         })?;
-
         if bytes.len() as u64 > MAX_BYTES {
             let cause = format!("larger than the limit of {} MiB", MAX_BYTES >> 20);
             return Err(at(1).invalid(cause, "use prefixes, port ranges and globs for long lists"));
@@ -53,9 +49,9 @@ impl Source {
         match String::from_utf8(bytes) {
             Ok(text) => Ok(Self { name, text }),
             Err(error) => {
-                let good = &error.as_bytes()[..error.utf8_error().valid_up_to()];
-                Err(at(good.split(|byte| *byte == b'\n').count())
-                    .invalid("this is not UTF-8 text", "save it as UTF-8"))
+                let valid = &error.as_bytes()[..error.utf8_error().valid_up_to()];
+                let line = valid.split(|byte| *byte == b'\n').count();
+                Err(at(line).invalid("this is not UTF-8 text", "save it as UTF-8"))
             }
         }
     }
@@ -63,4 +59,20 @@ impl Source {
     pub fn parse(&self) -> Result<Policy, Invalid> {
         parse::policy(&self.name, self.text.trim_start_matches('\u{feff}'))
     }
+}
+
+fn is_stdin(path: &Path) -> bool {
+    path == Path::new("-")
+}
+
+/// Reads at most one byte more than the limit.
+fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
+    let input: Box<dyn Read> = if is_stdin(path) {
+        Box::new(io::stdin())
+    } else {
+        Box::new(File::open(path)?)
+    };
+    let mut bytes = Vec::new();
+    input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
+    Ok(bytes)
 }

@@ -1,6 +1,13 @@
+//! Parsing, its messages and the division of bandwidth. Other folders' tests use the helpers here.
+
+use super::bandwidth::{self, Share};
+use super::model::Policy;
+use super::parse;
+use super::problem::Invalid;
+use super::source::Source;
 use super::units::{BitRate, Dscp, Rate};
-use super::*;
 use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
 use serde_json::Value;
 
 const EXAMPLE: &str = include_str!("../../policies/example.toml");
@@ -14,15 +21,23 @@ pub fn parsed(text: &str) -> Result<Policy, Invalid> {
     .parse()
 }
 
-/// Classes with the given weights, DSCPs 0, 1, 2..., and any further lines for each.
+/// Makes a property test try the same cases in every run.
+pub fn fixed_seed() -> ProptestConfig {
+    ProptestConfig {
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    }
+}
+
+/// A policy with one link and a class for each weight, which has DSCP 0, 1, 2 and so on, and the
+/// further lines given.
 pub fn with_classes(classes: &[(u32, String)]) -> Result<Policy, Invalid> {
-    let class = |(n, (weight, extra)): (usize, &(u32, String))| {
-        format!("[class.c{n}]\nweight = {weight}\ndscp = {n}\n{extra}\n")
-    };
-    let classes: String = classes.iter().enumerate().map(class).collect();
-    parsed(&format!(
-        "version = 1\ndefault_class = 'c0'\n{classes}[[link]]\ninterface = 'eth0'"
-    ))
+    let mut text = String::from("version = 1\ndefault_class = 'c0'\n");
+    for (index, (weight, lines)) in classes.iter().enumerate() {
+        text += &format!("[class.c{index}]\nweight = {weight}\ndscp = {index}\n{lines}\n");
+    }
+    parsed(&(text + "[[link]]\ninterface = 'eth0'"))
 }
 
 #[test]
@@ -36,7 +51,7 @@ fn the_example_divides_as_documented() {
     let megabits = |rate: BitRate| (rate.0 as f64 / 1e6).round() as u64;
     let figures: Vec<_> = shares
         .iter()
-        .map(|it| [it.rate, it.ceil, it.busy].map(megabits))
+        .map(|share| [share.rate, share.ceil, share.busy].map(megabits))
         .collect();
     assert_eq!(figures, [[300, 800, 755], [200, 1000, 245]]);
 }
@@ -53,7 +68,7 @@ fn a_class_without_a_rate_gets_its_fraction_of_what_is_left() {
     assert_eq!(
         shares
             .iter()
-            .map(|it| it.rate.0 / 1_000_000)
+            .map(|share| share.rate.0 / 1_000_000)
             .collect::<Vec<_>>(),
         [400, 150, 100]
     );
@@ -75,175 +90,112 @@ fn ordinary_spellings_mean_the_same() {
         ("\"auto\"", "'Auto'"),
         ("\n", "\r\n"),
     ];
-    let text = respelt
-        .iter()
-        .fold(format!("\u{feff}{EXAMPLE}"), |text, (from, to)| {
-            assert!(text.contains(from), "{from}");
-            text.replace(from, to)
-        });
+    let mut text = format!("\u{feff}{EXAMPLE}");
+    for (from, to) in respelt {
+        assert!(text.contains(from), "{from}");
+        text = text.replace(from, to);
+    }
     assert_eq!(parsed(&text).unwrap(), parsed(EXAMPLE).unwrap());
 }
 
 #[test]
 fn each_error_names_file_line_key_and_remedy() {
+    // Each case replaces some text of the example, and expects a key and some words.
+    #[rustfmt::skip]
     let cases = [
-        (
-            "weight = 100 ",
-            "wieght = 100 ",
-            "class.inference.wieght",
-            "did you mean `weight`?",
-        ),
-        (
-            "weight = 100 ",
-            "weight = 0 ",
-            "class.inference.weight",
-            "1 to 10000",
-        ),
-        (
-            "weight = 100 ",
-            "weight = '100' ",
-            "class.inference.weight",
-            "without quotes",
-        ),
-        (
-            "match.ports = [8443]",
-            "ports = [8443]",
-            "class.inference.ports",
-            "`match.ports`",
-        ),
-        (
-            "leaf = \"auto\"",
-            "trust_dscp = false",
-            "link.trust_dscp",
-            "above the first [table]",
-        ),
+        ("weight = 100 ", "wieght = 100 ", "class.inference.wieght", "did you mean `weight`?"),
+        ("weight = 100 ", "weight = 0 ", "class.inference.weight", "1 to 10000"),
+        ("weight = 100 ", "weight = '100' ", "class.inference.weight", "without quotes"),
+        ("match.ports = [8443]", "ports = [8443]", "class.inference.ports", "`match.ports`"),
+        ("leaf = \"auto\"", "trust_dscp = false", "link.trust_dscp", "above the first [table]"),
         ("\"300mbit\"", "\"900mbit\"", "", "under the class's rate"),
-        (
-            "\"200mbit\"",
-            "\"701mbit\"",
-            "class.training.rate",
-            "exceeds the 1 Gbit/s",
-        ),
-        (
-            "\"800mbit\"",
-            "\"20%\"",
-            "class.inference.ceil",
-            "raise ceil",
-        ),
-        (
-            "\"300mbit\"",
-            "\"500MBps\"",
-            "class.inference.rate",
-            "\"500mbit\" for bits or \"4000mbit\" for bytes",
-        ),
-        (
-            "\"300mbit\"",
-            "\"30 MB/s\"",
-            "class.inference.rate",
-            "\"240mbit\"",
-        ),
+        ("\"200mbit\"", "\"701mbit\"", "class.training.rate", "exceeds the 1 Gbit/s"),
+        ("\"800mbit\"", "\"20%\"", "class.inference.ceil", "raise ceil"),
+        ("\"300mbit\"", "\"500MBps\"", "class.inference.rate",
+            "\"500mbit\" for bits or \"4000mbit\" for bytes"),
+        ("\"300mbit\"", "\"30 MB/s\"", "class.inference.rate", "\"240mbit\""),
         ("\"300mbit\"", "300", "class.inference.rate", "has no unit"),
-        (
-            "\"300mbit\"",
-            "\"1,5gbit\"",
-            "class.inference.rate",
-            "not a rate",
-        ),
-        (
-            "\"300mbit\"",
-            "\"101%\"",
-            "class.inference.rate",
-            "up to 100%",
-        ),
+        ("\"300mbit\"", "\"1,5gbit\"", "class.inference.rate", "not a rate"),
+        ("\"300mbit\"", "\"101%\"", "class.inference.rate", "up to 100%"),
         ("\"300mbit\"", "300mbit", "rate", "double quotes"),
-        (
-            "\"BE\"",
-            "46",
-            "class.training.dscp",
-            "class inference already has EF",
-        ),
+        ("\"BE\"", "46", "class.training.dscp", "class inference already has EF"),
         ("\"EF\"", "184", "class.inference.dscp", "its DSCP is 46"),
-        (
-            "= \"training\"",
-            "= \"trainig\"",
-            "default_class",
-            "did you mean `training`?",
-        ),
-        (
-            "version = 1",
-            "gpu_gate = 'devise'\nversion = 1",
-            "gpu_gate",
-            "did you mean `device`?",
-        ),
-        (
-            "weight = 100 ",
-            "gpu_threads = 30\nweight = 100 ",
-            "class.inference.gpu_threads",
-            "such as \"30%\"",
-        ),
-        (
-            "weight = 100 ",
-            "gpu_threads = '130%'\nweight = 100 ",
-            "class.inference.gpu_threads",
-            "up to 100%",
-        ),
+        ("= \"training\"", "= \"trainig\"", "default_class", "did you mean `training`?"),
+        ("version = 1", "gpu_gate = 'devise'\nversion = 1", "gpu_gate", "did you mean `device`?"),
+        ("weight = 100 ", "gpu_threads = 30\nweight = 100 ", "class.inference.gpu_threads",
+            "such as \"30%\""),
+        ("weight = 100 ", "gpu_threads = '130%'\nweight = 100 ", "class.inference.gpu_threads",
+            "up to 100%"),
         ("version = 1", "version = 2", "version", "upgrade"),
-        (
-            "\"80ms\"",
-            "80",
-            "class.inference.latency_slo",
-            "with a unit",
-        ),
-        (
-            "29500-29600",
-            "29600-29500",
-            "class.training.match.ports",
-            "rising range",
-        ),
-        (
-            "[8443]",
-            "8443",
-            "class.inference.match.ports",
-            "square brackets",
-        ),
-        (
-            "10.42.7.0/24",
-            "10.42.7.0/33",
-            "class.training.match.addresses",
-            "not an address",
-        ),
-        (
-            "system.slice/",
-            "../../etc/",
-            "class.inference.match.cgroups",
-            "without `.` or `..`",
-        ),
+        ("\"80ms\"", "80", "class.inference.latency_slo", "with a unit"),
+        ("29500-29600", "29600-29500", "class.training.match.ports", "rising range"),
+        ("[8443]", "8443", "class.inference.match.ports", "square brackets"),
+        ("10.42.7.0/24", "10.42.7.0/33", "class.training.match.addresses", "not an address"),
+        ("system.slice/", "../../etc/", "class.inference.match.cgroups", "without `.` or `..`"),
         ("\"eth0\"", "\"../eth0\"", "link.interface", "`ip link`"),
         ("[[link]]", "[link]", "link", "[[link]]"),
-        (
-            "[class.inference]",
-            "[class.\"\\u001b[2J\"]",
-            "class.\\u{1b}[2J",
-            "letters, digits",
-        ),
+        ("[class.inference]", "[class.\"\\u001b[2J\"]", "class.\\u{1b}[2J", "letters, digits"),
     ];
     for (from, to, key, words) in cases {
-        let line = EXAMPLE[..EXAMPLE.find(from).unwrap()]
-            .lines()
-            .count()
-            .max(1);
+        let text_before = &EXAMPLE[..EXAMPLE.find(from).unwrap()];
+        let line = text_before.lines().count().max(1);
         let message = parsed(&EXAMPLE.replacen(from, to, 1))
             .unwrap_err()
             .to_string();
-        let at = |line| format!("p.toml:{line}: {key}");
-        let found = message.lines().any(|it| {
-            (it.starts_with(&at(line)) || it.starts_with(&at(line + 1))) && it.contains(words)
-        });
+        let is_expected = |problem: &str| {
+            let is_at = |line| problem.starts_with(&format!("p.toml:{line}: {key}"));
+            (is_at(line) || is_at(line + 1)) && problem.contains(words)
+        };
         assert!(
-            found && !message.contains('\x1b'),
+            message.lines().any(is_expected),
             "{to} near line {line}: {message}"
         );
+        assert!(!message.contains('\x1b'), "{message:?}");
     }
+}
+
+#[test]
+fn gpu_entries_are_checked_offline() {
+    const START: &str = "version = 1\ndefault_class = 'a'\nclass.a.weight = 1\nclass.b.weight = 1";
+    let with = |entries: &str| parsed(&format!("{START}\n[[gpu]]\n{entries}"));
+    let refused = [
+        (
+            "devices = [0, 1]\n[[gpu]]\ndevices = [1]",
+            "p.toml:7: gpu: the entry at line 6 already claims GPU 1",
+        ),
+        ("[[gpu]]\nmodel = 'H100'", "already claims"),
+        (
+            "model = 'A100'\n[[gpu]]\nmodel = 'a100 40gb'",
+            "already claims",
+        ),
+        ("reserve = 'c'", "there is no class \"c\""),
+        ("mig = { sharde = [] }", "did you mean `shared`?"),
+        (
+            "reserve = 'a'\nmig = { b = ['1g.5gb'] }",
+            "keeps this class off",
+        ),
+        ("mig = true", "write false, \"by-weight\""),
+        ("mig = { a = ['3g'] }", "not a MIG profile"),
+        ("mig = { a = ['3c.4g.20gb'] }", "use one of 1c, 2c, 4c"),
+        ("mig = { a = ['7g.40gb', '7g.40gb'] }", "14 compute slices"),
+        ("devices = []", "has 0 items"),
+        ("devices = 0", "\"all\", or a list"),
+        ("devices = ['MIG-1234']", "is not a GPU"),
+    ];
+    for (entries, words) in refused {
+        let message = with(entries).unwrap_err().to_string();
+        assert!(message.contains(words), "{entries}: {message}");
+    }
+    let accepted = [
+        "model = 'A10'\n[[gpu]]\nmodel = 'A100'",
+        "exclude = [0]\n[[gpu]]\ndevices = [0]",
+    ];
+    for entries in accepted {
+        assert!(with(entries).is_ok(), "{entries}");
+    }
+    let respelt = with("devices = ['1', 0]\nmig = { b = ['MIG 3C.3G.20GB'], a = ['1g.5gb+ME'] }");
+    let plain = with("devices = [0, 1]\nmig = { a = ['1g.5gb+me'], b = ['3g.20gb'] }");
+    assert_eq!(respelt.unwrap(), plain.unwrap());
 }
 
 #[test]
@@ -322,22 +274,32 @@ fn the_schema_has_the_parsers_keys_and_accepts_every_example() {
 }
 
 proptest! {
+    #![proptest_config(fixed_seed())]
+
     #[test]
-    fn damaged_text_gives_a_placed_error_or_a_policy(at in 0..EXAMPLE.len(), cut in 0..12usize, junk in any::<String>()) {
+    fn damaged_text_gives_a_placed_error_or_a_policy(
+        at in 0..EXAMPLE.len(),
+        cut in 0..12usize,
+        junk in any::<String>(),
+    ) {
         let text = format!("{}{junk}{}", &EXAMPLE[..at], EXAMPLE.get(at + cut..).unwrap_or(""));
         match parsed(&text) {
             Ok(policy) => prop_assert!(policy.default_class < policy.classes.len()),
             Err(Invalid(problems)) => {
                 prop_assert!(!problems.is_empty());
                 for problem in problems {
-                    prop_assert!((1..=text.lines().count() + 1).contains(&problem.line) && !problem.fault.remedy.is_empty());
+                    prop_assert!((1..=text.lines().count() + 1).contains(&problem.line));
+                    prop_assert!(!problem.fault.remedy.is_empty());
                 }
             }
         }
     }
 
     #[test]
-    fn rates_parse_exactly(kilobits in 1..800_000_000u64, unit in "(?i-u: ?m ?(bit|bit/s|bits))| ?[mM]b/s") {
+    fn rates_parse_exactly(
+        kilobits in 1..800_000_000u64,
+        unit in "(?i-u: ?m ?(bit|bit/s|bits))| ?[mM]b/s",
+    ) {
         let text = format!("{}.{:03}{unit}", kilobits / 1000, kilobits % 1000);
         prop_assert_eq!(Rate::parse(&text), Ok(Rate::Fixed(BitRate(kilobits * 1000))));
     }
@@ -348,24 +310,42 @@ proptest! {
     }
 
     #[test]
-    fn dscps_print_as_they_parse(value in 0..64u8) {
-        let dscp = Dscp::parse(&value.to_string()).unwrap();
-        prop_assert_eq!(Dscp::parse(&dscp.to_string().to_lowercase()).unwrap().value(), value);
-    }
-
-    #[test]
     fn shares_fit_the_link_and_fill_it(
         link in 1_000_000..=800_000_000_000u64,
-        classes in prop::collection::vec((1..=10_000u32, prop::option::of(1..12u32), 12..=100u32), 1..8),
+        classes in prop::collection::vec(any_class(), 1..8),
     ) {
-        let lines = |(weight, rate, ceil): &(u32, Option<u32>, u32)| {
-            (*weight, format!("ceil = '{ceil}%'\n{}", rate.map_or(String::new(), |rate| format!("rate = '{rate}%'"))))
-        };
-        let policy = with_classes(&classes.iter().map(lines).collect::<Vec<_>>()).unwrap();
+        let policy = with_classes(&classes).unwrap();
         let shares = bandwidth::divide(&policy.classes, BitRate(link), "eth0").unwrap();
-        let sum = |figure: fn(&bandwidth::Share) -> BitRate| shares.iter().map(|it| figure(it).0).sum::<u64>();
-        prop_assert!(shares.iter().all(|it| 0 < it.rate.0 && it.rate <= it.busy && it.busy <= it.ceil && it.ceil.0 <= link));
-        prop_assert!(sum(|it| it.rate) <= link + 64);
-        prop_assert!(sum(|it| it.busy).abs_diff(link.min(sum(|it| it.ceil))) <= 64);
+        for share in &shares {
+            prop_assert!(0 < share.rate.0 && share.rate <= share.busy);
+            prop_assert!(share.busy <= share.ceil && share.ceil.0 <= link);
+        }
+        let total = |figure: fn(&Share) -> u64| shares.iter().map(figure).sum::<u64>();
+        let usable = link.min(total(|share| share.ceil.0));
+        prop_assert!(total(|share| share.rate.0) <= link + 64);
+        prop_assert!(total(|share| share.busy.0).abs_diff(usable) <= 64);
+    }
+}
+
+prop_compose! {
+    /// A class's weight and lines. Its ceil is above any rate, and seven such rates fit a link.
+    fn any_class()(
+        weight in 1..=10_000u32,
+        rate in prop::option::of(1..12u32),
+        ceil in 12..=100u32,
+    ) -> (u32, String) {
+        let mut lines = format!("ceil = '{ceil}%'\n");
+        if let Some(rate) = rate {
+            lines += &format!("rate = '{rate}%'");
+        }
+        (weight, lines)
+    }
+}
+
+#[test]
+fn dscps_print_as_they_parse() {
+    for value in 0..64u8 {
+        let printed = Dscp::parse(&value.to_string()).unwrap().to_string();
+        assert_eq!(Dscp::parse(&printed.to_lowercase()).unwrap().value(), value);
     }
 }

@@ -1,4 +1,7 @@
-//! `[tune]`, and each class's `tune` keys.
+//! The weight controller's settings: the `[tune]` table, and each class's `tune` keys.
+//!
+//! Anyone may read the stored policy, so it never holds a secret. A token or a password is named by
+//! the file that has it, and a URL with a login in it is refused.
 
 use super::problem::{Fault, fault, quoted};
 use super::reader::{Table, Value};
@@ -30,6 +33,7 @@ pub const CLASS_TUNE_KEYS: &[&str] = &[
 pub struct Settings {
     pub prometheus: Option<String>,
     pub bearer_token_file: Option<PathBuf>,
+    /// The user name and the password file for HTTP basic authentication.
     pub basic: Option<(String, PathBuf)>,
     pub ca_file: Option<PathBuf>,
     pub timeout: Duration,
@@ -44,78 +48,105 @@ pub struct Tuning {
     pub max_weight: u64,
     /// With no requests the weight falls.
     pub decays: bool,
-    /// Effective requests for each training step.
+    /// The effective requests that are wanted for each training step.
     pub ratio: Option<f64>,
     pub requests_query: Option<String>,
     pub steps_query: Option<String>,
+}
+
+const DEFAULT_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_TIMEOUT: Duration = Duration::from_secs(600);
+const DEFAULT_MAX_STEP: Percent = Percent(200_000);
+/// This is under five minutes, so that a five-minute cron never skips a step.
+const DEFAULT_MIN_INTERVAL: Duration = Duration::from_secs(240);
+/// With no bounds written, a weight may fall or rise by this factor.
+const DEFAULT_RANGE: u64 = 4;
+
+pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
+    let Some(table) = value.and_then(|value| value.table(TUNE_KEYS)) else {
+        return Settings {
+            prometheus: None,
+            bearer_token_file: None,
+            basic: None,
+            ca_file: None,
+            timeout: DEFAULT_TIMEOUT,
+            max_step: DEFAULT_MAX_STEP,
+            min_interval: DEFAULT_MIN_INTERVAL,
+        };
+    };
+    let username = text(&table, "username");
+    check_login(&table);
+    let prometheus = table.parse("prometheus", url);
+    let bearer_token_file = table.parse("bearer_token_file", full_path);
+    let password_file = table.parse("password_file", full_path);
+    let ca_file = table.parse("ca_file", full_path);
+    let timeout = table.parse("timeout", units::duration);
+    let max_step = table.parse("max_step", percentage);
+    let min_interval = table.parse("min_interval", units::duration_or_zero);
+    Settings {
+        prometheus,
+        bearer_token_file,
+        basic: username.zip(password_file),
+        ca_file,
+        timeout: timeout.unwrap_or(DEFAULT_TIMEOUT).min(MAX_TIMEOUT),
+        max_step: max_step.unwrap_or(DEFAULT_MAX_STEP),
+        min_interval: min_interval.unwrap_or(DEFAULT_MIN_INTERVAL),
+    }
+}
+
+fn check_login(table: &Table<'_>) {
+    let username = table.get("username");
+    if let Some(alone) = username.xor(table.get("password_file")) {
+        alone.report(
+            "is half of a login",
+            "write both `username` and `password_file`",
+        );
+    }
+    if username.is_some()
+        && let Some(token) = table.get("bearer_token_file")
+    {
+        token.report("is a second login", "write a token or a password, not both");
+    }
 }
 
 fn text(table: &Table<'_>, key: &str) -> Option<String> {
     table.get(key)?.string().map(String::from)
 }
 
-pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
-    let table = value.and_then(|value| value.table(TUNE_KEYS));
-    let get = |key| table.as_ref().and_then(|table| table.get(key));
-    let file = |key| {
-        let absolute = |text: &str| {
-            text.starts_with('/')
-                .then(|| text.into())
-                .ok_or(fault("is not a full path", "start it with /"))
-        };
-        get(key)?.parse(absolute)
-    };
-    let share = |text: &str| {
-        Percent::parse(text).unwrap_or(Err(fault(
-            "is not a percentage",
-            "write one such as \"20%\"",
-        )))
-    };
-    let username = table.as_ref().and_then(|table| text(table, "username"));
-    if let Some(value) = get("username").xor(get("password_file")) {
-        value.refuse::<()>(
-            "is half of a login",
-            "write both `username` and `password_file`",
-        );
+fn full_path(text: &str) -> Result<PathBuf, Fault> {
+    if !text.starts_with('/') {
+        return Err(fault("is not a full path", "start it with /"));
     }
-    if let Some(value) = get("username").and(get("bearer_token_file")) {
-        value.refuse::<()>("is a second login", "write a token or a password, not both");
-    }
-    Settings {
-        prometheus: get("prometheus").and_then(|value| value.parse(url)),
-        bearer_token_file: file("bearer_token_file"),
-        basic: username.zip(file("password_file")),
-        ca_file: file("ca_file"),
-        timeout: get("timeout")
-            .and_then(|value| value.parse(units::duration))
-            .unwrap_or(Duration::from_secs(10))
-            .min(Duration::from_secs(600)),
-        max_step: get("max_step")
-            .and_then(|value| value.parse(share))
-            .unwrap_or(Percent(200_000)),
-        min_interval: get("min_interval")
-            .and_then(|value| value.parse(units::duration_or_zero))
-            .unwrap_or(Duration::from_secs(240)),
+    Ok(text.into())
+}
+
+fn percentage(text: &str) -> Result<Percent, Fault> {
+    match Percent::parse(text) {
+        Some(parsed) => parsed,
+        None => Err(fault("is not a percentage", "write one such as \"20%\"")),
     }
 }
 
-/// The text is never repeated, in case it holds a secret. The stored policy is readable by all.
+/// A message never repeats the text, in case it holds a secret.
 fn url(text: &str) -> Result<String, Fault> {
-    let rest = text
-        .trim()
+    let text = text.trim();
+    let after_scheme = text
         .strip_prefix("http://")
-        .or(text.trim().strip_prefix("https://"));
-    match rest.filter(|rest| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_graphic())) {
-        None => Err(fault(
+        .or(text.strip_prefix("https://"))
+        .unwrap_or_default();
+    if after_scheme.is_empty() || !after_scheme.bytes().all(|byte| byte.is_ascii_graphic()) {
+        return Err(fault(
             "is not a URL",
             "write one such as \"http://127.0.0.1:9090\"",
-        )),
-        Some(rest) if rest.contains(['@', '?', '#']) => Err(fault(
+        ));
+    }
+    if after_scheme.contains(['@', '?', '#']) {
+        return Err(fault(
             "has a login or a query in it",
             "use `bearer_token_file`, or `username` and `password_file`",
-        )),
-        Some(_) => Ok(text.trim().trim_end_matches('/').into()),
+        ));
     }
+    Ok(text.trim_end_matches('/').into())
 }
 
 pub(super) fn tuning(value: &Value<'_>, weight: Weight, has_slo: bool) -> Option<Tuning> {
@@ -123,44 +154,48 @@ pub(super) fn tuning(value: &Value<'_>, weight: Weight, has_slo: bool) -> Option
     if !has_slo {
         return value.refuse("has no SLO to aim for", "add a `latency_slo` to the class");
     }
-    let bound = |key| {
-        table
-            .get(key)
-            .and_then(|value| value.check(Weight::new(value.integer()?)))
-            .map(Weight::get)
-    };
-    let min = bound("min_weight");
-    let max = bound("max_weight");
-    let min_weight = min.unwrap_or((weight.get() / 4).clamp(1, max.unwrap_or(u64::MAX)));
-    let max_weight = max.unwrap_or((weight.get() * 4).clamp(min_weight, 10_000));
+    let written_min = weight_bound(&table, "min_weight");
+    let written_max = weight_bound(&table, "max_weight");
+    // A bound that is not written gives way to the one that is.
+    let default_min = (weight.get() / DEFAULT_RANGE).clamp(1, written_max.unwrap_or(u64::MAX));
+    let min_weight = written_min.unwrap_or(default_min);
+    let default_max = (weight.get() * DEFAULT_RANGE).clamp(min_weight, 10_000);
+    let max_weight = written_max.unwrap_or(default_max);
     if min_weight > max_weight {
-        return table
-            .get("max_weight")?
-            .refuse(format!("is under min_weight, {min_weight}"), "raise it");
+        let cause = format!("is under min_weight, {min_weight}");
+        return table.get("max_weight")?.refuse(cause, "raise it");
     }
-    let idle = |text: &str| match text {
-        "hold" | "decay" => Ok(text == "decay"),
-        _ => Err(fault(
-            format!("{} is unknown", quoted(text)),
-            "write \"hold\" or \"decay\"",
-        )),
-    };
-    let ratio = |text: &str| {
-        text.parse()
-            .ok()
-            .filter(|it| (1e-9..1e9).contains(it))
-            .ok_or(fault("is out of range", "write a positive number"))
-    };
     Some(Tuning {
         latency_query: text(&table, "latency_query"),
         min_weight,
         max_weight,
-        decays: table
-            .get("idle")
-            .and_then(|value| value.parse(idle))
-            .unwrap_or(false),
-        ratio: table.get("ratio").and_then(|value| value.parse(ratio)),
+        decays: table.parse("idle", decays_when_idle).unwrap_or(false),
+        ratio: table.parse("ratio", ratio),
         requests_query: text(&table, "requests_query"),
         steps_query: text(&table, "steps_query"),
     })
+}
+
+fn weight_bound(table: &Table<'_>, key: &str) -> Option<u64> {
+    let value = table.get(key)?;
+    let weight = value.check(Weight::new(value.integer()?))?;
+    Some(weight.get())
+}
+
+fn decays_when_idle(text: &str) -> Result<bool, Fault> {
+    match text {
+        "hold" => Ok(false),
+        "decay" => Ok(true),
+        _ => Err(fault(
+            format!("{} is unknown", quoted(text)),
+            "write \"hold\" or \"decay\"",
+        )),
+    }
+}
+
+fn ratio(text: &str) -> Result<f64, Fault> {
+    match text.parse() {
+        Ok(ratio) if (1e-9..1e9).contains(&ratio) => Ok(ratio),
+        _ => Err(fault("is out of range", "write a positive number")),
+    }
 }

@@ -1,4 +1,8 @@
 //! The quantities in a policy, and their spellings.
+//!
+//! Each has a type of its own, which holds a whole number. Decimals are parsed exactly, with no
+//! floats. Letter case and spaces do not matter, except that `B` in a rate means bytes. A spelling
+//! that could mean two things is refused, with both offered.
 
 use super::problem::{Fault, fault, quoted};
 use std::fmt;
@@ -50,17 +54,16 @@ pub struct Percent(pub u64);
 impl Percent {
     pub const ALL: Self = Self(1_000_000);
 
-    /// `None` if the text is not meant as a percentage.
+    /// Gives `None` if the text is not meant as a percentage.
     pub fn parse(text: &str) -> Option<Result<Self, Fault>> {
         let number = text.trim().strip_suffix('%')?;
-        let parts = scaled(number.trim(), Self::ALL.0 / 100)
-            .filter(|parts| (1..=Self::ALL.0).contains(parts));
-        Some(parts.map(Self).ok_or_else(|| {
-            fault(
+        Some(match scaled(number.trim(), Self::ALL.0 / 100) {
+            Some(millionths) if (1..=Self::ALL.0).contains(&millionths) => Ok(Self(millionths)),
+            _ => Err(fault(
                 format!("{} is no share", quoted(text)),
                 "write over 0% up to 100%",
-            )
-        }))
+            )),
+        })
     }
 }
 
@@ -85,43 +88,62 @@ impl Rate {
     }
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        if let Some(share) = Percent::parse(text) {
-            return share.map(Self::Share);
+        match Percent::parse(text) {
+            Some(share) => share.map(Self::Share),
+            None => bit_rate(text).map(Self::Fixed),
         }
-        let (number, unit) = split_unit(text);
-        let refuse =
-            |why: &str, remedy: String| Err(fault(format!("{} {why}", quoted(text)), remedy));
-        let usual = || "write a rate such as \"300mbit\", \"1.5 Gbit/s\" or \"30%\"".to_owned();
-        let Some(eightfold) = scaled(number, 8_000_000) else {
-            return refuse("is not a rate", usual());
-        };
-        let lower = unit.to_ascii_lowercase();
-        let (prefix, scale) = unit_prefix(&lower);
-        let as_bits = format!("\"{number}{prefix}bit\"");
-        let as_bytes = format!("\"{}{prefix}bit\"", eightfold as f64 / 1e6);
-        match (&lower[prefix.len()..], unit.contains('B')) {
-            ("bit" | "bits" | "bit/s" | "bits/s" | "bit/sec" | "bits/sec", _)
-            | ("b/s" | "b/sec", false) => {}
-            ("", _) if prefix.is_empty() => return refuse("has no unit", usual()),
-            ("bps" | "b", _) => {
-                let remedy = format!("write {as_bits} for bits or {as_bytes} for bytes");
-                return refuse(
-                    "is ambiguous, since tc reads it as bytes and people as bits",
-                    remedy,
-                );
-            }
-            ("b/s" | "b/sec" | "byte" | "bytes" | "byte/s" | "bytes/s", _) => {
-                return refuse("is in bytes", format!("write it in bits: {as_bytes}"));
-            }
-            _ => return refuse("is not a rate", usual()),
+    }
+}
+
+/// What a rate's unit counts, after any prefix such as `m`.
+enum RateUnit {
+    Bits,
+    Bytes,
+    Ambiguous,
+    Unknown,
+}
+
+impl RateUnit {
+    fn of(lower_case: &str, has_capital_b: bool) -> Self {
+        match lower_case {
+            "bit" | "bits" | "bit/s" | "bits/s" | "bit/sec" | "bits/sec" => Self::Bits,
+            "b/s" | "b/sec" if !has_capital_b => Self::Bits,
+            "b/s" | "b/sec" | "byte" | "bytes" | "byte/s" | "bytes/s" => Self::Bytes,
+            "bps" | "b" => Self::Ambiguous,
+            _ => Self::Unknown,
         }
-        match scaled(number, scale).map(BitRate) {
-            Some(rate) if (BitRate::MIN..=BitRate::MAX).contains(&rate) => Ok(Self::Fixed(rate)),
+    }
+}
+
+fn bit_rate(text: &str) -> Result<BitRate, Fault> {
+    const USUAL_REMEDY: &str = "write a rate such as \"300mbit\", \"1.5 Gbit/s\" or \"30%\"";
+    let refuse = |why: &str, remedy: &str| Err(fault(format!("{} {why}", quoted(text)), remedy));
+    let (number, unit) = split_unit(text);
+    let Some(millionths_times_eight) = scaled(number, 8_000_000) else {
+        return refuse("is not a rate", USUAL_REMEDY);
+    };
+    if unit.is_empty() {
+        return refuse("has no unit", USUAL_REMEDY);
+    }
+
+    let lower = unit.to_ascii_lowercase();
+    let (prefix, scale) = unit_prefix(&lower);
+    let if_bits = format!("\"{number}{prefix}bit\"");
+    let if_bytes = format!("\"{}{prefix}bit\"", millionths_times_eight as f64 / 1e6);
+    match RateUnit::of(&lower[prefix.len()..], unit.contains('B')) {
+        RateUnit::Bits => match scaled(number, scale).map(BitRate) {
+            Some(rate) if (BitRate::MIN..=BitRate::MAX).contains(&rate) => Ok(rate),
             _ => refuse(
                 "is out of range",
-                format!("write from {} to {}", BitRate::MIN, BitRate::MAX),
+                &format!("write from {} to {}", BitRate::MIN, BitRate::MAX),
             ),
-        }
+        },
+        RateUnit::Bytes => refuse("is in bytes", &format!("write it in bits: {if_bytes}")),
+        RateUnit::Ambiguous => refuse(
+            "is ambiguous, since tc reads it as bytes and people as bits",
+            &format!("write {if_bits} for bits or {if_bytes} for bytes"),
+        ),
+        RateUnit::Unknown => refuse("is not a rate", USUAL_REMEDY),
     }
 }
 
@@ -134,16 +156,15 @@ impl fmt::Display for Rate {
     }
 }
 
-/// The leading number, and the rest without its spaces.
+/// Splits off the leading number, and returns the rest without its spaces.
 fn split_unit(text: &str) -> (&str, String) {
     let text = text.trim();
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+    let unit_start = text.find(|letter: char| !letter.is_ascii_digit() && letter != '.');
+    let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
     (number, unit.split_whitespace().collect())
 }
 
+/// The prefix that a lower-case unit starts with, and what it multiplies by.
 fn unit_prefix(unit: &str) -> (&'static str, u64) {
     let binary = [
         ("ki", 1 << 10),
@@ -197,18 +218,16 @@ impl Dscp {
             .split_whitespace()
             .collect::<String>()
             .to_ascii_uppercase();
-        let named = DSCP_NAMES
-            .iter()
-            .find(|(name, _)| *name == word)
-            .map(|(_, value)| *value);
-        let number = || {
-            word.strip_prefix("0X")
-                .map_or(word.parse(), |hex| u8::from_str_radix(hex, 16))
-                .ok()
+        if let Some((_, value)) = DSCP_NAMES.iter().find(|(name, _)| *name == word) {
+            return Ok(Self(*value));
+        }
+        let number = match word.strip_prefix("0X") {
+            Some(hex) => u8::from_str_radix(hex, 16),
+            None => word.parse(),
         };
-        let remedy = match named.or_else(number) {
-            Some(value @ 0..64) => return Ok(Self(value)),
-            Some(tos) if tos % 4 == 0 => format!(
+        let remedy = match number {
+            Ok(value @ 0..64) => return Ok(Self(value)),
+            Ok(tos) if tos % 4 == 0 => format!(
                 "write 0 to 63; if that is a TOS byte, its DSCP is {}",
                 tos / 4
             ),
@@ -259,6 +278,9 @@ pub enum Memory {
 }
 
 impl Memory {
+    const MIN_BYTES: u64 = 1 << 20;
+    const MAX_BYTES: u64 = 1 << 50;
+
     pub fn parse(text: &str) -> Result<Self, Fault> {
         if let Some(share) = Percent::parse(text) {
             return share.map(Self::Share);
@@ -266,21 +288,21 @@ impl Memory {
         let (number, unit) = split_unit(text);
         let unit = unit.to_ascii_lowercase();
         let (prefix, scale) = unit_prefix(&unit);
-        let bytes = scaled(number, scale).filter(|bytes| (1 << 20..=1 << 50).contains(bytes));
-        bytes
-            .filter(|_| !prefix.is_empty() && matches!(&unit[prefix.len()..], "" | "b"))
-            .map(Self::Bytes)
-            .ok_or_else(|| {
-                fault(
-                    format!("{} is not a size", quoted(text)),
-                    "write 1 MiB or more, as in \"40GiB\", \"40 GB\" or \"60%\"",
-                )
-            })
+        let is_size_unit = !prefix.is_empty() && matches!(&unit[prefix.len()..], "" | "b");
+        match scaled(number, scale) {
+            Some(bytes @ Self::MIN_BYTES..=Self::MAX_BYTES) if is_size_unit => {
+                Ok(Self::Bytes(bytes))
+            }
+            _ => Err(fault(
+                format!("{} is not a size", quoted(text)),
+                "write 1 MiB or more, as in \"40GiB\", \"40 GB\" or \"60%\"",
+            )),
+        }
     }
 }
 
 pub fn duration_or_zero(text: &str) -> Result<Duration, Fault> {
-    // Lower case first, or "80 Ms" and "5M" would be read as months.
+    // Without lower case, "80 Ms" and "5M" would be read as months.
     humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
         fault(
             format!("{} is not a length of time", quoted(text)),
@@ -290,11 +312,12 @@ pub fn duration_or_zero(text: &str) -> Result<Duration, Fault> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, Fault> {
-    let positive = Some(duration_or_zero(text)?).filter(|time| !time.is_zero());
-    positive.ok_or_else(|| {
-        fault(
+    let duration = duration_or_zero(text)?;
+    if duration.is_zero() {
+        return Err(fault(
             format!("{} is no time at all", quoted(text)),
             "write more than zero, as in \"80ms\"",
-        )
-    })
+        ));
+    }
+    Ok(duration)
 }

@@ -1,132 +1,121 @@
-//! Which class each local workload is in: by a pod's annotation, a `pods` rule, an assignment, or a cgroup rule.
+//! Which class each of the node's cgroups and pods is in.
+//!
+//! The first of these decides: a pod's annotation, a `pods` rule, an *assignment* made by `gpuwfq
+//! assign`, and the deepest cgroup rule. Each of the first three covers a whole subtree, whatever
+//! rules match inside it. Resolving never fails. What cannot be followed is left out, and said.
 
 use super::cgroups::{self, Match};
-use super::pods::{Pod, Reason};
-use super::{Policy, kubelet};
+use super::kubelet;
+use super::model::Policy;
+use super::pods::{ANNOTATION, Pod, Reason};
+use super::problem::quoted;
 use serde::{Deserialize, Serialize};
 use std::collections::{BTreeMap, BTreeSet};
 use std::net::IpAddr;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use tracing::debug;
 
 const MAX_WARNINGS_OF_A_KIND: usize = 5;
+
+/// A cgroup's id, and its path below the root.
+type Cgroup = (u64, PathBuf);
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Assignment {
     pub cgroup: PathBuf,
-    /// A cgroup that is made again under the same name has another.
+    /// A cgroup that is made again under the same name has another id.
     pub id: u64,
     pub class: String,
 }
 
 impl Assignment {
+    /// Whether the cgroup that was assigned still exists.
     pub fn lasts(&self, root: &Path) -> bool {
-        root.join(&self.cgroup)
-            .metadata()
-            .is_ok_and(|found| found.ino() == self.id)
+        let metadata = root.join(&self.cgroup).metadata();
+        metadata.is_ok_and(|metadata| metadata.ino() == self.id)
     }
 }
 
 #[derive(Debug)]
-pub struct Placed {
+pub struct ClassifiedPod {
     pub pod: Pod,
     pub class: usize,
     pub reason: Reason,
-    pub cgroup: Option<(u64, PathBuf)>,
+    pub cgroup: Option<Cgroup>,
 }
 
 #[derive(Debug, Default)]
 pub struct Workloads {
-    /// By the kernel's cgroup id. The deepest above a process is its class, since those outranked are left out.
+    /// The cgroups that have a class, by id. The deepest of them above a process gives its class,
+    /// since those that are outranked are left out.
     pub cgroups: BTreeMap<u64, Match>,
-    pub pods: Vec<Placed>,
+    pub pods: Vec<ClassifiedPod>,
     /// The addresses of pods that have a class of their own.
     pub addresses: BTreeMap<IpAddr, usize>,
     pub warnings: Vec<String>,
-    /// Patterns that name no cgroup.
+    /// The warnings about patterns that name no cgroup.
     pub unused: Vec<String>,
     /// Why the cgroup rules could not be followed.
     pub failure: Option<String>,
 }
 
 impl Workloads {
-    /// Against the live cgroup tree. Of two pods with one address, the later has it.
+    /// Reads the live cgroup tree. Of two pods with one address, the later has it.
     pub fn resolve(policy: &Policy, pods: &[Pod], assigned: &[Assignment]) -> Self {
-        let (matches, failure) = match cgroups::resolve(policy) {
-            Ok(matches) => (matches, None),
-            Err(error) => (Default::default(), Some(format!("{error:#}"))),
-        };
-        let mut all = Self {
-            cgroups: matches.cgroups,
-            failure,
-            ..Self::default()
-        };
-        let unused = |(class, pattern): &(usize, String)| {
-            format!(
-                "class {}: no cgroup matches {pattern}; the agent, or another apply, covers a new one",
-                policy.classes[*class].name
-            )
-        };
-        all.unused = first_few(
-            matches.unused.iter().map(unused).collect(),
-            "cgroup rules match nothing",
-        );
-
-        let mut jobs = BTreeMap::new();
-        let mut orphans = Vec::new();
-        for Assignment { cgroup, id, class } in assigned {
-            match policy.classes.iter().position(|it| it.name == *class) {
-                Some(class) => {
-                    _ = jobs.insert(
-                        *id,
-                        Match {
-                            class,
-                            path: cgroup.clone(),
-                        },
-                    )
-                }
-                None => orphans.push(format!(
-                    "{} is assigned to {class}, which the policy lacks",
-                    cgroup.display()
-                )),
+        let mut workloads = Self::default();
+        match cgroups::resolve(policy) {
+            Ok(matches) => {
+                workloads.unused = unused_pattern_warnings(policy, &matches.unused);
+                workloads.cgroups = matches.cgroups;
             }
+            Err(error) => workloads.failure = Some(format!("{error:#}")),
         }
-        all.warnings = first_few(orphans, "cgroups are assigned to such classes");
-        all.outrank(jobs);
+        workloads.add_assignments(policy, assigned);
         if !pods.is_empty() {
-            let tree = cgroups::root().ok().map(|root| kubelet::Tree::read(&root));
-            let places = tree
-                .as_ref()
-                .map_or(vec![None; pods.len()], |tree| tree.place(pods));
-            let ended =
-                |pod: &Pod, place: &Option<_>| pod.had_cgroup && place.is_none() && tree.is_some();
-            all.add_pods(
-                policy,
-                pods.iter()
-                    .zip(places)
-                    .filter(|(pod, place)| !ended(pod, place)),
-            );
+            workloads.add_pods(policy, running_pods(pods));
         }
-        all
+        workloads
     }
 
-    fn add_pods<'a>(
-        &mut self,
-        policy: &Policy,
-        pods: impl Iterator<Item = (&'a Pod, Option<(u64, PathBuf)>)>,
-    ) {
-        let mut classed = BTreeMap::new();
-        let mut ignored = Vec::new();
-        let by_path: BTreeMap<&Path, usize> = self
+    fn add_assignments(&mut self, policy: &Policy, assigned: &[Assignment]) {
+        let mut matches = BTreeMap::new();
+        let mut warnings = Vec::new();
+        for Assignment { cgroup, id, class } in assigned {
+            if let Some(class) = policy.find_class(class) {
+                matches.insert(
+                    *id,
+                    Match {
+                        class,
+                        path: cgroup.clone(),
+                    },
+                );
+            } else {
+                let cgroup = cgroup.display();
+                warnings.push(format!(
+                    "{cgroup} is assigned to {class}, which the policy lacks"
+                ));
+            }
+        }
+        self.warnings
+            .extend(first_few(warnings, "cgroups are assigned to such classes"));
+        self.override_subtrees(matches);
+    }
+
+    fn add_pods(&mut self, policy: &Policy, pods: Vec<(&Pod, Option<Cgroup>)>) {
+        let class_by_path: BTreeMap<&Path, usize> = self
             .cgroups
             .values()
-            .map(|it| (it.path.as_path(), it.class))
+            .map(|matched| (matched.path.as_path(), matched.class))
             .collect();
+        let mut matches = BTreeMap::new();
+        let mut warnings = Vec::new();
         for (pod, cgroup) in pods {
-            let (own, warning) = policy.class_of_pod(pod);
-            ignored.extend(warning);
-            if let Some(((class, _), (id, path))) = own.zip(cgroup.clone()) {
-                classed.insert(id, Match { class, path });
+            let own = own_class(policy, pod, &mut warnings);
+            if let Some((class, _)) = own
+                && let Some((id, path)) = cgroup.clone()
+            {
+                matches.insert(id, Match { class, path });
             }
             for address in &pod.addresses {
                 match own {
@@ -134,20 +123,23 @@ impl Workloads {
                     None => self.addresses.remove(address),
                 };
             }
-            let inherited = || {
-                Some((
-                    *cgroup
-                        .as_ref()?
-                        .1
-                        .ancestors()
-                        .find_map(|it| by_path.get(it))?,
-                    Reason::Cgroup,
-                ))
+
+            let inherited = cgroup
+                .as_ref()
+                .and_then(|(_, path)| path.ancestors().find_map(|above| class_by_path.get(above)));
+            let (class, reason) = match (own, inherited) {
+                (Some(own), _) => own,
+                (None, Some(class)) => (*class, Reason::Cgroup),
+                (None, None) => (policy.default_class, Reason::Default),
             };
-            let (class, reason) = own
-                .or_else(inherited)
-                .unwrap_or((policy.default_class, Reason::Default));
-            self.pods.push(Placed {
+            debug!(
+                namespace = pod.namespace,
+                pod = pod.name,
+                class = policy.classes[class].name,
+                ?reason,
+                "chose a pod's class"
+            );
+            self.pods.push(ClassifiedPod {
                 pod: pod.clone(),
                 class,
                 reason,
@@ -155,25 +147,92 @@ impl Workloads {
             });
         }
         self.warnings.extend(first_few(
-            ignored,
+            warnings,
             "pods name classes that they cannot have",
         ));
-        self.outrank(classed);
+        self.override_subtrees(matches);
     }
 
-    /// These decide for all their descendants, whatever was matched there.
-    fn outrank(&mut self, higher: BTreeMap<u64, Match>) {
-        let paths: BTreeSet<&Path> = higher.values().map(|it| it.path.as_path()).collect();
-        self.cgroups.retain(|_, it| {
-            paths.is_empty() || !it.path.ancestors().any(|above| paths.contains(above))
-        });
-        self.cgroups.extend(higher);
+    /// Lets these cgroups decide for all their descendants, whatever was matched there.
+    fn override_subtrees(&mut self, overrides: BTreeMap<u64, Match>) {
+        if overrides.is_empty() {
+            return;
+        }
+        let paths: BTreeSet<&Path> = overrides
+            .values()
+            .map(|matched| matched.path.as_path())
+            .collect();
+        self.cgroups
+            .retain(|_, matched| !matched.path.ancestors().any(|above| paths.contains(above)));
+        self.cgroups.extend(overrides);
     }
 }
 
-fn first_few(mut warnings: Vec<String>, kind: &str) -> Vec<String> {
-    let more = warnings.len().saturating_sub(MAX_WARNINGS_OF_A_KIND);
-    warnings.truncate(MAX_WARNINGS_OF_A_KIND);
-    warnings.extend((more > 0).then(|| format!("{more} more {kind}")));
+/// Pairs each pod with its cgroup. A pod that had one and has lost it has ended, and is left out.
+fn running_pods(pods: &[Pod]) -> Vec<(&Pod, Option<Cgroup>)> {
+    let Ok(root) = cgroups::root() else {
+        return pods.iter().map(|pod| (pod, None)).collect();
+    };
+    let cgroups = kubelet::Tree::read(&root).place(pods);
+    pods.iter()
+        .zip(cgroups)
+        .filter(|(pod, cgroup)| cgroup.is_some() || !pod.had_cgroup)
+        .collect()
+}
+
+/// The class that its annotation or a rule gives a pod. An annotation that is ignored is warned of.
+fn own_class(policy: &Policy, pod: &Pod, warnings: &mut Vec<String>) -> Option<(usize, Reason)> {
+    let claimed = pod
+        .annotation
+        .as_ref()
+        .and_then(|name| policy.find_class(name));
+    if let Some(class) = claimed
+        && policy
+            .claimable_in(&pod.namespace)
+            .any(|allowed| allowed == class)
+    {
+        return Some((class, Reason::Annotation));
+    }
+
+    let by_rule = policy
+        .classes
+        .iter()
+        .position(|class| class.rules.pods.iter().any(|rule| rule.matches(pod)));
+    let gets_its_claim_anyway = claimed.is_some() && claimed == by_rule;
+    if let Some(name) = &pod.annotation
+        && !gets_its_claim_anyway
+    {
+        let why = match claimed {
+            Some(_) => "`kubernetes.annotations` does not allow its namespace",
+            None => "the policy lacks",
+        };
+        warnings.push(format!(
+            "pod {}/{}: {ANNOTATION} names {}, which {why}",
+            pod.namespace,
+            pod.name,
+            quoted(name)
+        ));
+    }
+    by_rule.map(|class| (class, Reason::Rule))
+}
+
+fn unused_pattern_warnings(policy: &Policy, unused: &[(usize, String)]) -> Vec<String> {
+    let mut warnings = Vec::new();
+    for (class, pattern) in unused {
+        warnings.push(format!(
+            "class {}: no cgroup matches {pattern}; the agent, or another apply, covers a new one",
+            policy.classes[*class].name
+        ));
+    }
+    first_few(warnings, "cgroup rules match nothing")
+}
+
+/// Keeps the first few warnings, and replaces the rest with "N more" and `summary`.
+fn first_few(mut warnings: Vec<String>, summary: &str) -> Vec<String> {
+    if warnings.len() > MAX_WARNINGS_OF_A_KIND {
+        let more = warnings.len() - MAX_WARNINGS_OF_A_KIND;
+        warnings.truncate(MAX_WARNINGS_OF_A_KIND);
+        warnings.push(format!("{more} more {summary}"));
+    }
     warnings
 }
