@@ -9,6 +9,9 @@ use super::state::{Attached, Hook, Observed, Running, Slot, Wanted};
 use super::tables::Tables;
 use tracing::info;
 
+#[cfg(test)]
+pub use super::patch::Edits;
+
 /// Our classic filters take the first free handle from here.
 const FIRST_HANDLE: u32 = 0x6770;
 

@@ -18,4 +18,6 @@ pub mod tcx;
 #[cfg(test)]
 mod tests;
 
+#[cfg(test)]
+pub use state::Running;
 pub use state::{Attached, Hook, NAME, Observed, Slot, Wanted};

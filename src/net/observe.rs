@@ -6,8 +6,8 @@
 use super::interface;
 use super::netlink::{Netlink, attribute, text, u32_at, u64_of};
 use super::sizing::UNUSED_QUANTUM;
-use super::state::{Counters, Hooks};
-pub use super::state::{FilterId, FilterRole, HookFilter, InstalledTree, Observed, Root};
+use super::state::Counters;
+pub use super::state::{FilterId, FilterRole, HookFilter, Hooks, InstalledTree, Observed, Root};
 use super::tree::{
     self, Class, DEFAULT_CLASS, ETHERTYPES, Filter, LINK_CLASS, Leaf, MAJOR, NO_PARENT,
 };
