@@ -430,12 +430,12 @@ impl<'a, M: Copy> Gate<'a, M> {
         // Work in flight keeps the turn until it is seen to have ended, however late that is.
         let wants = self.waiting > 0 || self.flight.queued() > 0 || drains_at.is_some();
         if wants {
-            let rival = if self.seat.is_urgent() {
-                0
+            let rival = self.seat.company().longest_next;
+            self.grace_period = if self.seat.is_urgent() {
+                self.grace.server_period(rival)
             } else {
-                self.seat.company().longest_next
+                self.grace.trainer_period(rival)
             };
-            self.grace_period = self.grace.period(rival);
         }
         let wants_until = if wants {
             Nanos::MAX

@@ -58,8 +58,17 @@ impl Default for Grace {
 }
 
 impl Grace {
-    /// `rival` is the length of the launch that would follow it.
-    pub fn period(&self, rival: Nanos) -> Nanos {
+    /// `rival` is the length of the launch that would follow it. A long one would cost a request so
+    /// much that even an unusual pause is worth covering.
+    pub fn server_period(&self, rival: Nanos) -> Nanos {
+        if rival > LONGEST {
+            self.period.max((rival / 2).min(LONGEST))
+        } else {
+            self.period
+        }
+    }
+
+    pub fn trainer_period(&self, rival: Nanos) -> Nanos {
         self.period.max(self.extension.min(rival / ALLOWANCE_PART))
     }
 
@@ -144,7 +153,24 @@ mod tests {
                 grace.learn(arrival(&mut random, 0.5), WORTH);
             }
         }
-        assert_eq!(grace.period(0), 1250 * MICROSECOND);
+        assert_eq!(grace.server_period(0), 1250 * MICROSECOND);
+    }
+
+    #[test]
+    fn it_is_longer_beside_long_work() {
+        let mut grace = Grace::default();
+        let periods = |grace: &Grace, rival_ms| {
+            let rival = rival_ms * MILLISECOND;
+            [grace.server_period(rival), grace.trainer_period(rival)].map(|time| time / MICROSECOND)
+        };
+        assert_eq!(periods(&grace, 2), [550, 550]);
+        assert_eq!(periods(&grace, 3), [1500, 550]);
+        grace.earn(80 * MILLISECOND);
+        assert_eq!(periods(&grace, 40), [2000, 5000]);
+        assert_eq!(periods(&grace, 400), [2000, 10_000]);
+        assert_eq!(grace.spend(7550 * MICROSECOND), 0);
+        assert_eq!(periods(&grace, 400), [2000, 3000]);
+        assert_eq!(grace.spend(3 * MILLISECOND), 550 * MICROSECOND);
     }
 
     #[test]
@@ -155,7 +181,7 @@ mod tests {
             let mut sum = 0;
             for _ in 0..2000 {
                 grace.learn(arrival(&mut random, rate), WORTH);
-                sum += grace.period(0);
+                sum += grace.server_period(0);
             }
             assert!(
                 sum / 2000 < 150 * MICROSECOND,
