@@ -33,25 +33,25 @@ impl Cuda {
         };
         let cuda = Self(library.map_err(absent)?);
 
-        let mut version = 0;
-        // SAFETY: the signature is that of cuda.h, and the pointer is to a local.
-        cuda.check(unsafe {
-            cuda.find::<unsafe extern "C" fn(*mut c_int) -> u32>("cuDriverGetVersion")?(
-                &mut version,
-            )
-        })?;
+        let version = cuda.version()?;
         if version < OLDEST {
-            return Err(too_old(&format!(
-                "has CUDA {}.{}",
-                version / 1000,
-                version % 1000 / 10
-            )));
+            let major = version / 1000;
+            let minor = version % 1000 / 10;
+            return Err(too_old(&format!("has CUDA {major}.{minor}")));
         }
         for name in [GET_STATE, LOCK, CHECKPOINT, RESTORE, UNLOCK] {
             // SAFETY: it is only looked for.
             unsafe { cuda.find::<*const ()>(name)? };
         }
         Ok(cuda)
+    }
+
+    fn version(&self) -> Result<c_int, Failure> {
+        type GetVersion = unsafe extern "C" fn(*mut c_int) -> u32;
+        let mut version = 0;
+        // SAFETY: the signature is that of cuda.h, and the pointer is to a local.
+        self.check(unsafe { self.find::<GetVersion>("cuDriverGetVersion")?(&mut version) })?;
+        Ok(version)
     }
 
     /// A restore needs it unless persistence mode is on. It makes no context, so takes no memory.

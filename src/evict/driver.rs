@@ -14,10 +14,11 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::time::Duration;
+use tracing::debug;
 
 /// `cuInit` and NVML each take seconds to start on a large node.
 const START_LIMIT: Duration = Duration::from_secs(60);
-/// For a state, a lock or an unlock.
+/// This is the limit for reading a state, for a lock and for an unlock.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
 /// The driver times a lock itself, and then leaves the process running. This is for its reply.
 const LOCK_MARGIN: Duration = Duration::from_secs(5);
@@ -59,38 +60,27 @@ impl Driver {
         let limit = self.timeout.unwrap_or(CALL_LIMIT);
         // To the driver, 0 means no limit.
         let timeout_ms = u32::try_from(limit.as_millis()).unwrap_or(u32::MAX).max(1);
+        let pid = program.pid;
         self.ask_about(
             program,
-            Request::Lock {
-                pid: program.pid,
-                timeout_ms,
-            },
+            Request::Lock { pid, timeout_ms },
             limit + LOCK_MARGIN,
         )
     }
 
     pub fn checkpoint(&mut self, program: &Program, bytes: Option<u64>) -> Result<(), Failure> {
-        self.ask_about(
-            program,
-            Request::Checkpoint { pid: program.pid },
-            self.copy_limit(bytes),
-        )
+        let limit = self.copy_limit(bytes);
+        self.ask_about(program, Request::Checkpoint { pid: program.pid }, limit)
     }
 
     pub fn restore(&mut self, program: &Program, bytes: Option<u64>) -> Result<(), Failure> {
-        self.ask_about(
-            program,
-            Request::Restore { pid: program.pid },
-            self.copy_limit(bytes),
-        )
+        let limit = self.copy_limit(bytes);
+        self.ask_about(program, Request::Restore { pid: program.pid }, limit)
     }
 
     pub fn unlock(&mut self, program: &Program) -> Result<(), Failure> {
-        self.ask_about(
-            program,
-            Request::Unlock { pid: program.pid },
-            self.timeout.unwrap_or(CALL_LIMIT),
-        )
+        let limit = self.timeout.unwrap_or(CALL_LIMIT);
+        self.ask_about(program, Request::Unlock { pid: program.pid }, limit)
     }
 
     pub fn tenants(&mut self) -> Result<Vec<Tenant>, Failure> {
@@ -102,10 +92,11 @@ impl Driver {
     }
 
     fn copy_limit(&self, bytes: Option<u64>) -> Duration {
-        let for_size = |bytes| COPY_LIMIT + Duration::from_secs(bytes / SLOWEST_COPY);
-        self.timeout
-            .or(bytes.map(for_size))
-            .unwrap_or(UNSIZED_COPY_LIMIT)
+        match (self.timeout, bytes) {
+            (Some(timeout), _) => timeout,
+            (None, Some(bytes)) => COPY_LIMIT + Duration::from_secs(bytes / SLOWEST_COPY),
+            (None, None) => UNSIZED_COPY_LIMIT,
+        }
     }
 
     /// The driver takes bare ids, so the process is checked last, after any slow start of a worker.
@@ -127,6 +118,7 @@ impl Driver {
         request: Request,
         limit: Duration,
     ) -> Result<T, Failure> {
+        debug!(?request, ?limit, "calling the driver");
         match self.worker()?.exchange(&request, limit) {
             Ok(answer) => answer,
             Err(error) => {
@@ -156,7 +148,7 @@ fn no_answer(error: &io::Error, limit: Duration) -> Failure {
 }
 
 struct Worker {
-    /// `None` only while it is dropped.
+    /// This is `None` only while the worker is being dropped.
     child: Option<Child>,
     socket: BufReader<UnixStream>,
     /// The result of `cuInit`. A restore is worth trying without it, as persistence mode will do.
@@ -168,7 +160,9 @@ impl Worker {
         let failed = |error| Failure::Other(format!("start a process to call the driver: {error}"));
         let mut worker = Self::spawn().map_err(failed)?;
         let answer = worker.exchange(&Request::Open, START_LIMIT);
-        worker.initialised = answer.map_err(|error| no_answer(&error, START_LIMIT))??;
+        let loaded = answer.map_err(|error| no_answer(&error, START_LIMIT))?;
+        // A driver that does not load fails the start. One that loads gives `cuInit`'s result.
+        worker.initialised = loaded?;
         Ok(worker)
     }
 

@@ -34,8 +34,9 @@ const VERSIONS: [Files; 2] = [
 /// `copies` are process ids, each with the bytes that it will gain.
 pub fn check(copies: &[(u32, u64)]) -> Result<()> {
     let meminfo = fs::read_to_string("/proc/meminfo").context("read /proc/meminfo")?;
-    let available =
-        figure(&meminfo, "MemAvailable:").context("/proc/meminfo has no MemAvailable")? * 1024;
+    let available_kib =
+        figure(&meminfo, "MemAvailable:").context("/proc/meminfo has no MemAvailable")?;
+    let available = available_kib * 1024;
     let needed = copies
         .iter()
         .map(|(_, bytes)| *bytes)
@@ -47,11 +48,13 @@ pub fn check(copies: &[(u32, u64)]) -> Result<()> {
             DecimalBytes(available)
         );
     }
-    check_cgroups(
-        copies
-            .iter()
-            .filter_map(|(pid, bytes)| Some((memory_cgroup(*pid)?, *bytes))),
-    )
+    let mut by_cgroup = Vec::new();
+    for &(pid, bytes) in copies {
+        if let Some(cgroup) = memory_cgroup(pid) {
+            by_cgroup.push((cgroup, bytes));
+        }
+    }
+    check_cgroups(by_cgroup)
 }
 
 fn check_cgroups(copies: impl IntoIterator<Item = (PathBuf, u64)>) -> Result<()> {
@@ -66,7 +69,8 @@ fn check_cgroups(copies: impl IntoIterator<Item = (PathBuf, u64)>) -> Result<()>
             && needed > room
         {
             bail!(
-                "it has {} on the GPUs, and the limit of {} leaves only {} of host memory; raise that limit",
+                "it has {} on the GPUs, and the limit of {} leaves only {} of host memory; \
+                 raise that limit",
                 DecimalBytes(needed),
                 cgroup.display(),
                 DecimalBytes(room)
@@ -85,7 +89,7 @@ fn memory_cgroup(pid: u32) -> Option<PathBuf> {
     }
 }
 
-/// `None` where there is no limit.
+/// The bytes that the cgroup can still take, or `None` if it has no limit.
 fn room_in(cgroup: &Path) -> Option<u64> {
     let read = |name| fs::read_to_string(cgroup.join(name)).unwrap_or_default();
     let number = |name| read(name).trim().parse::<u64>().ok();
@@ -104,14 +108,13 @@ fn room_in(cgroup: &Path) -> Option<u64> {
 
 /// The number after `name`, on the line that starts with it.
 fn figure(table: &str, name: &str) -> Option<u64> {
-    let mut lines = table.lines().map(str::split_whitespace);
-    lines.find_map(|mut words| {
-        if words.next()? == name {
-            words.next()?.parse().ok()
-        } else {
-            None
+    for line in table.lines() {
+        let mut words = line.split_whitespace();
+        if words.next() == Some(name) {
+            return words.next()?.parse().ok();
         }
-    })
+    }
+    None
 }
 
 #[cfg(test)]

@@ -5,6 +5,7 @@ use crate::run::programs::Program;
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
 use anyhow::Result;
+use tracing::info;
 
 pub struct Process {
     pub program: Program,
@@ -17,7 +18,18 @@ pub struct Process {
 impl Process {
     /// Notes the result of a call that leads to `state`.
     pub fn note(&mut self, result: Result<(), Failure>, state: State) -> Result<(), Failure> {
-        self.known = result.is_ok().then_some(state);
+        let pid = self.entry.pid;
+        let class = &self.entry.class;
+        match &result {
+            Ok(()) => {
+                info!(pid, class, ?state, "changed a process's CUDA state");
+                self.known = Some(state);
+            }
+            Err(failure) => {
+                info!(pid, class, ?state, %failure, "could not change a process's CUDA state");
+                self.known = None;
+            }
+        }
         result
     }
 }
@@ -28,12 +40,6 @@ pub fn record<'a>(
     class: &str,
     processes: impl IntoIterator<Item = &'a Process>,
 ) -> Result<()> {
-    evictions::save(
-        store,
-        class,
-        processes
-            .into_iter()
-            .map(|process| process.entry.clone())
-            .collect(),
-    )
+    let entries = processes.into_iter().map(|process| process.entry.clone());
+    evictions::save(store, class, entries.collect())
 }

@@ -9,32 +9,53 @@ use super::protocol::{State, code};
 use crate::store::evictions::{Evicted, Stage};
 use anyhow::{Context, Result, bail};
 use indicatif::DecimalBytes;
+use tracing::info;
 
 const LOST: &str = "the driver cannot bring it back; end it and start it again";
 
 /// Afterwards each process that is not running has a `problem`.
 pub fn resume(driver: &mut Driver, processes: &mut [Process]) {
-    let unanswered = round(driver, processes.iter_mut().collect());
+    let unanswered = resume_once(driver, processes.iter_mut().collect());
     // A rank may not answer while its peer is locked, so it is asked again now that peers run.
-    if processes
-        .iter()
-        .any(|process| process.known == Some(State::Running))
-    {
-        round(
-            driver,
-            processes
-                .iter_mut()
-                .filter(|process| unanswered.contains(&process.entry.pid))
-                .collect(),
-        );
+    let is_running = |process: &Process| process.known == Some(State::Running);
+    if processes.iter().any(is_running) {
+        let again = processes
+            .iter_mut()
+            .filter(|process| unanswered.contains(&process.entry.pid));
+        resume_once(driver, again.collect());
     }
 }
 
-/// Returns the ids of those whose state could not be read.
-fn round(driver: &mut Driver, mut processes: Vec<&mut Process>) -> Vec<u32> {
-    let mut unanswered = Vec::new();
+/// Returns the ids of the processes whose state could not be read.
+fn resume_once(driver: &mut Driver, mut processes: Vec<&mut Process>) -> Vec<u32> {
     processes.retain(|process| process.known != Some(State::Running));
+    let unanswered = read_states(driver, &mut processes);
+    // Ranks wait for each other, so all get their memory before any runs.
     for process in &mut processes {
+        if process.known == Some(State::Checkpointed)
+            && let Err(error) = restore(driver, process)
+        {
+            note_problem(driver, process, format!("{error:#}"));
+        }
+    }
+    for process in &mut processes {
+        if process.known == Some(State::Locked) {
+            let result = driver.unlock(&process.program);
+            if let Err(failure) = process.note(result, State::Running) {
+                note_problem(driver, process, format!("unlock it: {failure}"));
+            }
+        }
+    }
+    for process in processes {
+        update_entry(process);
+    }
+    unanswered
+}
+
+/// Returns the ids of the processes whose state is still unknown.
+fn read_states(driver: &mut Driver, processes: &mut [&mut Process]) -> Vec<u32> {
+    let mut unanswered = Vec::new();
+    for process in processes {
         process.entry.problem = None;
         match driver.state(&process.program) {
             Ok(state) => process.known = Some(state),
@@ -47,25 +68,6 @@ fn round(driver: &mut Driver, mut processes: Vec<&mut Process>) -> Vec<u32> {
             }
         }
     }
-    // Ranks wait for each other, so all get their memory before any runs.
-    for process in processes
-        .iter_mut()
-        .filter(|process| process.known == Some(State::Checkpointed))
-    {
-        if let Err(error) = restore(driver, process) {
-            give_up_for_now(driver, process, format!("{error:#}"));
-        }
-    }
-    for process in processes
-        .iter_mut()
-        .filter(|process| process.known == Some(State::Locked))
-    {
-        let result = driver.unlock(&process.program);
-        if let Err(failure) = process.note(result, State::Running) {
-            give_up_for_now(driver, process, format!("unlock it: {failure}"));
-        }
-    }
-    processes.into_iter().for_each(describe);
     unanswered
 }
 
@@ -92,7 +94,8 @@ fn check_room(driver: &mut Driver, entry: &Evicted) -> Result<()> {
             && free < needed
         {
             bail!(
-                "{device} is too full to take it back: it needs {}, and {} is free; free GPU memory",
+                "{device} is too full to take it back: it needs {}, and {} is free; \
+                 free GPU memory",
                 DecimalBytes(*needed),
                 DecimalBytes(*free)
             );
@@ -102,15 +105,19 @@ fn check_room(driver: &mut Driver, entry: &Evicted) -> Result<()> {
 }
 
 /// After a call that failed, only the driver knows what became of the process.
-fn give_up_for_now(driver: &mut Driver, process: &mut Process, problem: String) {
+fn note_problem(driver: &mut Driver, process: &mut Process, problem: String) {
+    info!(
+        pid = process.entry.pid,
+        problem, "leaving a process for a later attempt"
+    );
     process.entry.problem = Some(problem);
     if process.known.is_none() {
         process.known = driver.state(&process.program).ok();
     }
 }
 
-/// Brings its entry up to date.
-fn describe(process: &mut Process) {
+/// Makes the process's entry in the record agree with its last known state.
+fn update_entry(process: &mut Process) {
     let entry = &mut process.entry;
     match process.known {
         Some(State::Running) => entry.problem = None,

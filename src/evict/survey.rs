@@ -1,4 +1,7 @@
 //! Finds the processes that an eviction covers, and refuses before any is touched if one cannot go.
+//!
+//! It covers those of the class that are in the record, and those that have the shim loaded and use
+//! CUDA. A *resident* process is one that still has its GPU memory.
 
 use super::driver::Driver;
 use super::host_memory;
@@ -9,13 +12,13 @@ use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{Evicted, Stage};
 use anyhow::{Result, bail};
+use tracing::debug;
 
 #[derive(Default)]
 pub struct Survey {
-    /// Those that still have their GPU memory.
     pub resident: Vec<Process>,
-    /// Those that were checkpointed before.
-    pub absent: Vec<Process>,
+    /// The processes that were checkpointed before this eviction.
+    pub checkpointed: Vec<Process>,
     pub warnings: Vec<String>,
 }
 
@@ -39,47 +42,53 @@ pub fn take(
             .iter()
             .filter(|tenant| tenant.pid == program.pid)
             .collect();
-        let entry = earlier
-            .cloned()
-            .unwrap_or_else(|| Evicted::new(class, &program));
-        if listed.iter().any(|tenant| tenant.is_mps_client) {
-            // A checkpoint that fails may wreck its process, so this is not left to the driver.
-            bail!(
-                "{entry} is an MPS client, for which checkpoints are not known to work; use --signal"
-            );
-        }
-        let state = match driver.state(&program) {
-            Ok(state) => state,
-            Err(_) if program.has_ended() => continue,
-            Err(failure) if means_no_cuda(&failure) && listed.is_empty() && earlier.is_none() => {
-                continue;
-            }
-            Err(failure) => bail!(
-                "read the state of {entry}: {failure}; it may be stopped, or beyond this driver"
-            ),
-        };
-        survey.add(
-            Process {
-                program,
-                entry,
-                known: Some(state),
-            },
-            earlier.is_some(),
-            &listed,
-        )?;
-    }
-
-    let mut copies = Vec::new();
-    for Process { entry, .. } in &survey.resident {
-        match entry.total_bytes() {
-            Some(bytes) => copies.push((entry.pid, bytes)),
-            None => survey.warnings.push(format!(
-                "NVML gives no size for {entry}, so room for it goes unchecked"
-            )),
+        if let Some(process) = examine(driver, class, program, earlier, &listed)? {
+            survey.add(process, earlier, &listed)?;
         }
     }
-    host_memory::check(&copies)?;
+    survey.check_host_memory()?;
     Ok(survey)
+}
+
+/// Asks the driver about one process. Returns `None` if it has ended or does not use CUDA.
+/// `earlier` is its entry in the record, and `listed` is what NVML says of it.
+fn examine(
+    driver: &mut Driver,
+    class: &str,
+    program: Program,
+    earlier: Option<&Evicted>,
+    listed: &[&Tenant],
+) -> Result<Option<Process>> {
+    let entry = match earlier {
+        Some(entry) => entry.clone(),
+        None => Evicted::new(class, &program),
+    };
+    if listed.iter().any(|tenant| tenant.is_mps_client) {
+        // A checkpoint that fails may wreck its process, so this is not left to the driver.
+        bail!(
+            "{entry} is an MPS client, for which checkpoints are not known to work; use --signal"
+        );
+    }
+    let state = match driver.state(&program) {
+        Ok(state) => state,
+        Err(_) if program.has_ended() => return Ok(None),
+        Err(failure) if means_no_cuda(&failure) && listed.is_empty() && earlier.is_none() => {
+            debug!(
+                pid = program.pid,
+                "passing over a process that does not use CUDA"
+            );
+            return Ok(None);
+        }
+        Err(failure) => {
+            bail!("read the state of {entry}: {failure}; it may be stopped, or beyond this driver")
+        }
+    };
+    debug!(pid = program.pid, class, ?state, "found a process to evict");
+    Ok(Some(Process {
+        program,
+        entry,
+        known: Some(state),
+    }))
 }
 
 /// A job's shells and data loaders are governed too. The header names no one error for them.
@@ -91,7 +100,26 @@ fn means_no_cuda(failure: &Failure) -> bool {
 }
 
 impl Survey {
-    fn add(&mut self, mut process: Process, is_recorded: bool, listed: &[&Tenant]) -> Result<()> {
+    fn check_host_memory(&mut self) -> Result<()> {
+        let mut copies = Vec::new();
+        for Process { entry, .. } in &self.resident {
+            match entry.total_bytes() {
+                Some(bytes) => copies.push((entry.pid, bytes)),
+                None => self.warnings.push(format!(
+                    "NVML gives no size for {entry}, so room for it goes unchecked"
+                )),
+            }
+        }
+        host_memory::check(&copies)
+    }
+
+    fn add(
+        &mut self,
+        mut process: Process,
+        earlier: Option<&Evicted>,
+        listed: &[&Tenant],
+    ) -> Result<()> {
+        let is_recorded = earlier.is_some();
         let entry = &mut process.entry;
         entry.problem = None;
         match process.known {
@@ -102,7 +130,7 @@ impl Survey {
                     ));
                 }
                 entry.state = Stage::Evicted;
-                self.absent.push(process);
+                self.checkpointed.push(process);
                 return Ok(());
             }
             Some(State::Running) => {}

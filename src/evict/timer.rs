@@ -3,7 +3,8 @@
 //! It has no deadline of its own. It watches the hold itself, so it follows one that is extended,
 //! cut short, or dropped with its class.
 
-use super::{Driver, Evictor};
+use super::driver::Driver;
+use super::evictor::Evictor;
 use crate::queue::holds;
 use crate::store::Store;
 use crate::store::evictions::{self, Stage};
@@ -11,8 +12,9 @@ use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
+use tracing::info;
 
-const GLANCE: Duration = Duration::from_millis(100);
+const POLL_INTERVAL: Duration = Duration::from_millis(100);
 /// The pause after a failed restore doubles between these.
 const FIRST_PAUSE: Duration = Duration::from_secs(1);
 const LONGEST_PAUSE: Duration = Duration::from_secs(15);
@@ -28,7 +30,7 @@ pub fn keep_watch(store: &Store) -> Result<()> {
     // The record is read again after the lock is let go, since a timer that started just before
     // then has left its work to us.
     while !evicted_classes(store)?.is_empty() {
-        let Ok(_only) = store.lock_within(&lock_name, Duration::ZERO) else {
+        let Ok(_lock) = store.lock_within(&lock_name, Duration::ZERO) else {
             break;
         };
         watch(store);
@@ -57,16 +59,17 @@ fn watch(store: &Store) {
                 None => FIRST_PAUSE,
             };
             // What is in the way goes into the record, for `status`.
-            _ = restore_unless_held(store, &class);
-            retries.insert(
-                class,
-                Retry {
-                    at: Instant::now() + pause,
-                    pause,
-                },
-            );
+            if let Err(error) = restore_unless_held(store, &class) {
+                info!(
+                    class,
+                    error = format!("{error:#}"),
+                    "could not restore a class"
+                );
+            }
+            let at = Instant::now() + pause;
+            retries.insert(class, Retry { at, pause });
         }
-        sleep(GLANCE);
+        sleep(POLL_INTERVAL);
     }
 }
 
@@ -74,6 +77,7 @@ fn restore_unless_held(store: &Store, class: &str) -> Result<()> {
     let mut evictor = Evictor::new(store, Driver::new(None))?;
     // The command that had the lock may have held the class again.
     if holds::time_left(store, class).is_none() {
+        info!(class, "restoring a class, since its hold is over");
         evictor.restore(class)?;
     }
     Ok(())

@@ -79,10 +79,13 @@ fn devices(nvml: &Nvml) -> Result<BTreeMap<String, Device<'_>>> {
             _ => devices.push(gpu),
         }
     }
-    Ok(devices
-        .into_iter()
-        .filter_map(|device| Some((device.uuid().ok()?, device)))
-        .collect())
+    let mut by_uuid = BTreeMap::new();
+    for device in devices {
+        if let Ok(uuid) = device.uuid() {
+            by_uuid.insert(uuid, device);
+        }
+    }
+    Ok(by_uuid)
 }
 
 fn tenants(nvml: &Nvml) -> Result<Vec<Tenant>> {
@@ -108,8 +111,11 @@ fn tenants(nvml: &Nvml) -> Result<Vec<Tenant>> {
 }
 
 fn free_memory(nvml: &Nvml) -> Result<BTreeMap<String, u64>> {
-    let devices = devices(nvml)?.into_iter();
-    Ok(devices
-        .filter_map(|(uuid, device)| Some((uuid, device.memory_info().ok()?.free)))
-        .collect())
+    let mut free = BTreeMap::new();
+    for (uuid, device) in devices(nvml)? {
+        if let Ok(memory) = device.memory_info() {
+            free.insert(uuid, memory.free);
+        }
+    }
+    Ok(free)
 }

@@ -1,75 +1,52 @@
-//! Holding a class off the GPUs, and the record of how often that was needed.
+//! Holds a class off the GPUs, for `preempt`.
+//!
+//! A *hold* is a deadline in the class's row of the control file. Clients launch nothing until it
+//! passes, so a hold ends by itself and needs no timer.
 
-use crate::queue;
-use crate::sched::control::{self, Control};
+use super::files::{check_usable, control_path};
+use crate::sched::control::Control;
 use crate::sched::key;
 use crate::sched::shared::{Mapped, now};
 use crate::store::Store;
+use crate::store::clock::unix_millis;
 use anyhow::{Context, Result};
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
-
-/// So many in a day are routine.
-const ROUTINE: usize = 3;
-const DAY: u64 = 24 * 3600;
-const REMEMBERED: usize = 100;
-
-/// `preemptions.json`.
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Preemptions {
-    /// By class, since the first.
-    pub counts: BTreeMap<String, u64>,
-    /// The latest ones' Unix times, oldest first.
-    times: Vec<u64>,
-}
-
-fn unix_time() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_secs()
-}
-
-impl Preemptions {
-    pub fn warning(&self) -> Option<String> {
-        let today = self
-            .times
-            .iter()
-            .filter(|time| unix_time().abs_diff(**time) < DAY)
-            .count();
-        (today >= ROUTINE).then(|| format!("{today} preemptions in a day: the serving reservation is too small; raise its weight or `reserve` it more"))
-    }
-}
+use std::time::Duration;
+use tracing::info;
 
 /// Holds the class for `time` from now, or releases it. Returns what was left of the hold before.
 pub fn set(store: &Store, class: &str, time: Option<Duration>) -> Result<Option<Duration>> {
     let _lock = store.lock()?;
-    queue::check_usable(store, class)?;
-    let control = Mapped::<Control>::open(&store.run_dir.join(control::FILE), true)
-        .context("open the control file")?;
+    check_usable(store, class)?;
+    let control =
+        Mapped::<Control>::open(&control_path(store), true).context("open the control file")?;
     let row = control
         .row_of(key(class.as_bytes()))
         .context("the class has gone")?;
     let earlier = control.held_for(row, now()).map(Duration::from_nanos);
-    control.hold(row, time.map_or(0, |time| now() + time.as_nanos() as u64));
+    match time {
+        Some(time) => {
+            control.hold(row, now() + time.as_nanos() as u64);
+            info!(class, ?time, "held a class off the GPUs");
+        }
+        None => {
+            control.hold(row, 0);
+            info!(class, "released a class");
+        }
+    }
     Ok(earlier)
 }
 
+/// Adds one preemption of the class to the record.
 pub fn count(store: &Store, class: &str) -> Result<()> {
     let _lock = store.lock()?;
     let mut record = store.preemptions()?;
-    *record.counts.entry(class.into()).or_default() += 1;
-    record.times.push(unix_time());
-    record
-        .times
-        .drain(..record.times.len().saturating_sub(REMEMBERED));
+    record.add(class, unix_millis() / 1000);
     store.save_preemptions(&record)
 }
 
+/// Returns `None` if the class is not held.
 pub fn time_left(store: &Store, class: &str) -> Option<Duration> {
-    let control = Mapped::<Control>::open(&store.run_dir.join(control::FILE), false).ok()?;
-    control
-        .held_for(control.row_of(key(class.as_bytes()))?, now())
-        .map(Duration::from_nanos)
+    let control = Mapped::<Control>::open(&control_path(store), false).ok()?;
+    let row = control.row_of(key(class.as_bytes()))?;
+    control.held_for(row, now()).map(Duration::from_nanos)
 }

@@ -1,9 +1,14 @@
 //! Each device's shares of GPU time, read from the queue. The fields are the JSON document's.
+//!
+//! A *board* is one device's part of the queue file. It counts each class's GPU time since it was
+//! made, so a share is measured between two readings. Any user can write the file, so no figure in
+//! it is trusted to be in range.
 
+use super::files::{control_path, queue_path};
 use crate::gpu::partition::Partition;
 use crate::policy::Policy;
 use crate::sched::board::{self, Board, Table};
-use crate::sched::control::{self, Control};
+use crate::sched::control::Control;
 use crate::sched::shared::{Mapped, now};
 use crate::sched::{Nanos, key};
 use crate::store::Store;
@@ -19,12 +24,12 @@ pub struct Shares {
     pub gpu: Option<u32>,
     pub classes: IndexMap<String, Share>,
     #[serde(skip)]
-    taken: Nanos,
+    read_at: Nanos,
 }
 
 #[derive(Debug, Default, Serialize)]
 pub struct Share {
-    /// With every class that may use the device busy.
+    /// What the class gets when every class that may use the device is busy.
     pub promised: f64,
     pub measured: Option<f64>,
     pub queue_depth: Option<u64>,
@@ -32,143 +37,165 @@ pub struct Share {
     pub delay_p99_ms: Option<f64>,
     /// Its longest kernel or graph lately, which is how long it can keep any other class waiting.
     pub longest_ms: Option<f64>,
-    /// Its clients, each as it knows itself.
+    /// The process ids of its clients, each in the client's own PID namespace.
     #[serde(skip)]
     pub pids: Vec<u64>,
+    /// All the GPU time that the board has charged to the class.
     #[serde(skip)]
     used: Option<Nanos>,
 }
 
-/// Every device that NVML lists or that has had a client lately. Shares are measured since `earlier`.
+struct Device<'a> {
+    uuid: String,
+    gpu: Option<u32>,
+    /// The indices of the classes that may use it.
+    classes: Vec<usize>,
+    /// A device has no board until a client uses it.
+    board: Option<&'a Board>,
+}
+
+/// Reads each device that NVML lists or that has had a client lately. Shares are measured since
+/// `earlier`.
 pub fn read(
     store: &Store,
     policy: &Policy,
     partitions: &[Partition],
     earlier: &[Shares],
 ) -> Vec<Shares> {
-    let control = Mapped::<Control>::open(&store.run_dir.join(control::FILE), false).ok();
-    let table = Mapped::<Table>::open(&store.run_dir.join(board::FILE), false).ok();
+    let control = Mapped::<Control>::open(&control_path(store), false).ok();
+    let table = Mapped::<Table>::open(&queue_path(store), false).ok();
     let now = now();
-    let boards = table.iter().flat_map(|table| &table.boards);
-    let mut boards: IndexMap<String, &Board> = boards
-        .filter_map(|board| Some((spell(board.device(now)?), board)))
-        .collect();
 
-    let mut devices = Vec::new();
-    for (partition, uuid) in partitions
-        .iter()
-        .filter_map(|partition| Some((partition, partition.uuid.clone()?)))
-    {
-        devices.push((
-            boards.shift_remove(bare(&uuid)),
-            uuid,
-            Some(partition.gpu),
-            partition.classes.clone(),
-        ));
-    }
-    devices.extend(boards.iter().map(|(uuid, board)| {
-        (
-            Some(*board),
-            format!("GPU-{uuid}"),
-            None,
-            (0..policy.classes.len()).collect(),
-        )
-    }));
-
-    let device = |(board, device, gpu, users): (Option<&Board>, String, _, Vec<usize>)| {
-        let total: u64 = users
-            .iter()
-            .map(|class| policy.classes[*class].weight.get())
-            .sum();
+    let mut all = Vec::new();
+    for device in devices(policy, partitions, table.as_deref(), now) {
+        let uuid = without_prefix(&device.uuid);
         let before = earlier
             .iter()
-            .find(|before| bare(&before.device) == bare(&device));
-        let classes = policy
-            .classes
-            .iter()
-            .enumerate()
-            .filter_map(|(index, class)| {
-                let row = control
-                    .as_ref()
-                    .and_then(|control| control.row_of(key(class.name.as_bytes())));
-                let mut share = board
-                    .zip(row)
-                    .map(|(board, row)| share(board, row, now))
-                    .unwrap_or_default();
-                let measured = |before: &Shares| {
-                    Some(
-                        share
-                            .used?
-                            .checked_sub(before.classes.get(&class.name)?.used?)?
-                            as f64
-                            / (now - before.taken) as f64,
-                    )
-                };
-                share.measured = before.and_then(measured).map(|share| share.min(1.0));
-                share.promised = if users.contains(&index) {
-                    class.weight.get() as f64 / total as f64
-                } else {
-                    0.0
-                };
-                (share.promised > 0.0 || share.used > Some(0) || !share.pids.is_empty())
-                    .then(|| (class.name.clone(), share))
+            .find(|before| without_prefix(&before.device) == uuid);
+        let classes = class_shares(policy, &device, control.as_deref(), before, now);
+        if !classes.is_empty() {
+            all.push(Shares {
+                device: device.uuid,
+                gpu: device.gpu,
+                classes,
+                read_at: now,
             });
-        Shares {
-            classes: classes.collect(),
-            device,
-            gpu,
-            taken: now,
         }
-    };
-    devices
-        .into_iter()
-        .map(device)
-        .filter(|shares| !shares.classes.is_empty())
-        .collect()
+    }
+    all
 }
 
-fn share(board: &Board, row: usize, now: Nanos) -> Share {
-    let slots = || {
-        board
-            .live(now, board::PRESENCE)
-            .filter(|(_, slot)| slot.row.load(Relaxed) == row as u64)
-    };
-    let delay = |percent| {
-        board.accounts[row]
-            .delays
-            .percentile(now, percent)
-            .map(|delay| delay as f64 / 1e6)
-    };
+/// The devices that NVML lists come first, and then those that only the queue knows of.
+fn devices<'a>(
+    policy: &Policy,
+    partitions: &[Partition],
+    table: Option<&'a Table>,
+    now: Nanos,
+) -> Vec<Device<'a>> {
+    let mut boards = IndexMap::new();
+    for board in table.into_iter().flat_map(|table| &table.boards) {
+        if let Some(uuid) = board.device(now) {
+            boards.insert(format_uuid(uuid), board);
+        }
+    }
+
+    let mut devices = Vec::new();
+    for partition in partitions {
+        if let Some(uuid) = &partition.uuid {
+            devices.push(Device {
+                uuid: uuid.clone(),
+                gpu: Some(partition.gpu),
+                classes: partition.classes.clone(),
+                board: boards.shift_remove(without_prefix(uuid)),
+            });
+        }
+    }
+    for (uuid, board) in boards {
+        devices.push(Device {
+            uuid: format!("GPU-{uuid}"),
+            gpu: None,
+            classes: (0..policy.classes.len()).collect(),
+            board: Some(board),
+        });
+    }
+    devices
+}
+
+/// A class is listed if it may use the device, or has used it all the same.
+fn class_shares(
+    policy: &Policy,
+    device: &Device<'_>,
+    control: Option<&Control>,
+    before: Option<&Shares>,
+    now: Nanos,
+) -> IndexMap<String, Share> {
+    let weight_of = |index: &usize| policy.classes[*index].weight.get();
+    let total_weight: u64 = device.classes.iter().map(weight_of).sum();
+
+    let mut shares = IndexMap::new();
+    for (index, class) in policy.classes.iter().enumerate() {
+        let row = control.and_then(|control| control.row_of(key(class.name.as_bytes())));
+        let mut share = match (device.board, row) {
+            (Some(board), Some(row)) => read_account(board, row, now),
+            _ => Share::default(),
+        };
+        if let Some(before) = before {
+            share.measured = measure(&share, &class.name, before, now);
+        }
+        if device.classes.contains(&index) {
+            share.promised = class.weight.get() as f64 / total_weight as f64;
+        }
+        let has_used_it = share.used.is_some_and(|used| used > 0) || !share.pids.is_empty();
+        if share.promised > 0.0 || has_used_it {
+            shares.insert(class.name.clone(), share);
+        }
+    }
+    shares
+}
+
+/// The fraction of the time since `before` for which the class had the device.
+fn measure(share: &Share, class: &str, before: &Shares, now: Nanos) -> Option<f64> {
+    let used_before = before.classes.get(class)?.used?;
+    let used_since = share.used?.checked_sub(used_before)?;
+    let elapsed = now - before.read_at;
+    Some((used_since as f64 / elapsed as f64).min(1.0))
+}
+
+fn read_account(board: &Board, row: usize, now: Nanos) -> Share {
+    let mut queue_depth: u64 = 0;
+    let mut pids = Vec::new();
+    for (_, slot) in board.live(now, board::PRESENCE) {
+        if slot.row.load(Relaxed) == row as u64 {
+            queue_depth = queue_depth.saturating_add(slot.depth.load(Relaxed));
+            pids.push(slot.pid.load(Relaxed));
+        }
+    }
+    let account = &board.accounts[row];
+    let millis = |nanos| nanos as f64 / 1e6;
     Share {
-        queue_depth: Some(
-            slots()
-                .map(|(_, slot)| slot.depth.load(Relaxed))
-                .fold(0, u64::saturating_add),
-        ),
-        delay_p50_ms: delay(50),
-        delay_p99_ms: delay(99),
-        longest_ms: board.accounts[row]
-            .longest_lately(now)
-            .map(|time| time as f64 / 1e6),
-        pids: slots().map(|(_, slot)| slot.pid.load(Relaxed)).collect(),
-        used: Some(board.accounts[row].used.load(Relaxed)),
+        queue_depth: Some(queue_depth),
+        delay_p50_ms: account.delays.percentile(now, 50).map(millis),
+        delay_p99_ms: account.delays.percentile(now, 99).map(millis),
+        longest_ms: account.longest_lately(now).map(millis),
+        pids,
+        used: Some(account.used.load(Relaxed)),
         ..Share::default()
     }
 }
 
-/// Without its `GPU-` or `MIG-`, which CUDA does not tell us.
-fn bare(uuid: &str) -> &str {
+/// Drops the `GPU-` or `MIG-` that NVML puts before a UUID, since CUDA does not give it.
+fn without_prefix(uuid: &str) -> &str {
     uuid.get(4..).unwrap_or(uuid)
 }
 
-fn spell(uuid: board::Uuid) -> String {
+fn format_uuid(uuid: board::Uuid) -> String {
     let hex = format!("{:032x}", u128::from_be_bytes(uuid));
-    [
+    let groups = [
         &hex[..8],
         &hex[8..12],
         &hex[12..16],
         &hex[16..20],
         &hex[20..],
-    ]
-    .join("-")
+    ];
+    groups.join("-")
 }

@@ -1,71 +1,108 @@
 //! Hands each step of a plan to the layer that can do it.
+//!
+//! A change stops at its first failure, so that there is as little as possible to undo. An undo
+//! goes on past failures, so that as much as possible is put back.
 
+use super::node::Node;
+use super::outcome::Change;
+use super::plan::{Plan, Step};
 use crate::gpu::{self, execute::Done};
 use crate::marker::diff::Step as MarkerStep;
 use crate::marker::program::Program;
 use crate::marker::{self, Slot, tcx};
 use crate::net::execute::{attach_program, detach_program};
 use crate::net::{self, step::Action};
-use crate::reconcile::observe::Node;
-use crate::reconcile::plan::{Plan, Step};
-use anyhow::{Context, Error, Result};
+use anyhow::{Context, Error, Result, bail};
 use std::os::fd::AsFd;
+use tracing::info;
 
-pub struct Executor<'a> {
+/// Executes the steps until one fails. Returns those at which GPUs stopped to wait for a reset.
+pub fn until_failure(node: &mut Node, plan: &Plan) -> Result<Vec<gpu::plan::Step>> {
+    let mut executor = Executor::new(node, plan);
+    for (step, change) in &plan.steps {
+        executor.run(step, change)?;
+    }
+    Ok(executor.awaiting_reset)
+}
+
+/// Tries every step, and returns the failures.
+pub fn despite_failures(node: &mut Node, plan: &Plan) -> Vec<Error> {
+    let mut executor = Executor::new(node, plan);
+    let mut failures = Vec::new();
+    for (step, change) in &plan.steps {
+        if let Err(failure) = executor.run(step, change) {
+            failures.push(failure);
+        }
+    }
+    failures
+}
+
+struct Executor<'a> {
     node: &'a mut Node,
-    plan: &'a Plan,
+    /// The id of the marker that was running, if the steps build on it.
+    running_program: Option<u32>,
+    /// The marker that the steps act on, once it has been opened or loaded.
     program: Option<Program>,
-    /// The steps at which GPUs stopped to wait for a reset.
-    pub waiting: Vec<gpu::plan::Step>,
+    awaiting_reset: Vec<gpu::plan::Step>,
 }
 
 impl<'a> Executor<'a> {
-    pub fn new(node: &'a mut Node, plan: &'a Plan) -> Self {
+    fn new(node: &'a mut Node, plan: &Plan) -> Self {
         Self {
             node,
-            plan,
+            running_program: plan.program,
             program: None,
-            waiting: Vec::new(),
+            awaiting_reset: Vec::new(),
         }
     }
 
-    /// Runs the steps as it is iterated, and yields their failures.
-    pub fn failures(&mut self) -> impl Iterator<Item = Error> {
-        self.plan.steps.iter().filter_map(move |(step, change)| {
-            let result = match step {
-                Step::Net(step) => net::execute::execute(&mut self.node.netlink, step),
-                Step::Marker(step) => self.marker(step),
-                Step::Gpu(step) => self.gpu(step),
-            };
-            result
-                .err()
-                .filter(|error| !pod_left(step, error))
-                .map(|error| error.context(change.to_string()))
-        })
+    fn run(&mut self, step: &Step, change: &Change) -> Result<()> {
+        if let Step::Gpu(step) = step
+            && self
+                .awaiting_reset
+                .iter()
+                .any(|earlier| earlier.uuid == step.uuid)
+        {
+            info!(step = %change, "skipped a step, since its GPU waits for a reset");
+            return Ok(());
+        }
+        // The log comes first, so that a step which hangs is the last line.
+        info!(step = %change, "executing a step");
+        let result = match step {
+            Step::Net(step) => net::execute::execute(&mut self.node.netlink, step),
+            Step::Marker(step) => self.run_marker_step(step),
+            Step::Gpu(step) => self.run_gpu_step(step),
+        };
+        match result {
+            Ok(()) => Ok(()),
+            Err(error) if is_departed_pod(step, &error) => {
+                info!(step = %change, "skipped a step, since its interface has gone");
+                Ok(())
+            }
+            Err(error) => {
+                info!(step = %change, error = format!("{error:#}"), "a step failed");
+                Err(error.context(change.to_string()))
+            }
+        }
     }
 
-    fn gpu(&mut self, step: &gpu::plan::Step) -> Result<()> {
-        let nvml = self
-            .node
-            .nvml
-            .iter()
-            .flatten()
-            .next()
-            .context("NVML is not loaded")?;
-        if self.waiting.iter().all(|it| it.uuid != step.uuid)
-            && gpu::execute::execute(nvml, step)? == Done::UntilReset
-        {
-            self.waiting.push(step.clone());
+    fn run_gpu_step(&mut self, step: &gpu::plan::Step) -> Result<()> {
+        let Some(Ok(nvml)) = &self.node.nvml else {
+            bail!("NVML is not loaded");
+        };
+        if gpu::execute::execute(nvml, step)? == Done::UntilReset {
+            self.awaiting_reset.push(step.clone());
         }
         Ok(())
     }
 
-    fn marker(&mut self, step: &MarkerStep) -> Result<()> {
-        if let (None, Some(id)) = (&self.program, self.plan.program) {
+    fn run_marker_step(&mut self, step: &MarkerStep) -> Result<()> {
+        if self.program.is_none()
+            && let Some(id) = self.running_program
+        {
             self.program = Some(Program::open(id)?);
         }
         let netlink = &mut self.node.netlink;
-        let program = self.program.as_mut().context("no program is loaded");
         match step {
             MarkerStep::Load { replaces } => {
                 let mut loaded = Program::load()?;
@@ -73,34 +110,40 @@ impl<'a> Executor<'a> {
                     loaded.carry_over(&mut Program::open(*old)?)?;
                 }
                 self.program = Some(loaded);
-                Ok(())
             }
-            // Maps that were left half filled must not be attached.
-            MarkerStep::Write(patch) => program?.write(patch).inspect_err(|_| self.program = None),
-            MarkerStep::Attach {
-                hook,
-                slot: Slot::Tcx,
-            } => Ok(tcx::attach_first(*hook, program?.fd())?),
-            MarkerStep::Attach {
-                hook,
-                slot: Slot::Classic { handle },
-            } => attach_program(netlink, *hook, *handle, program?.fd(), marker::NAME),
+            MarkerStep::Write(patch) => {
+                // A failure drops the program, since half-filled maps must not be attached.
+                let mut program = self.program.take().context("no program is loaded")?;
+                program.write(patch)?;
+                self.program = Some(program);
+            }
+            MarkerStep::Attach { hook, slot } => {
+                let program = self.program.as_mut().context("no program is loaded")?;
+                match *slot {
+                    Slot::Tcx => tcx::attach_first(*hook, program.fd())?,
+                    Slot::Classic { handle } => {
+                        attach_program(netlink, *hook, handle, program.fd(), marker::NAME)?;
+                    }
+                }
+            }
             MarkerStep::Detach { hook, attached } => match attached.slot {
-                Slot::Tcx => Ok(tcx::detach(*hook, tcx::open(attached.id)?.as_fd())?),
-                Slot::Classic { handle } => detach_program(netlink, *hook, handle),
+                Slot::Tcx => tcx::detach(*hook, tcx::open(attached.id)?.as_fd())?,
+                Slot::Classic { handle } => detach_program(netlink, *hook, handle)?,
             },
         }
+        Ok(())
     }
 }
 
-/// Pods come and go during an apply. Reading back still catches an interface that is there and was missed.
-fn pod_left(step: &Step, error: &Error) -> bool {
+/// Whether the step failed because a pod's veth has gone, as may happen during any change. Reading
+/// back still catches an interface that is there and was missed.
+fn is_departed_pod(step: &Step, error: &Error) -> bool {
+    let may_be_on_a_veth = match step {
+        Step::Net(step) => matches!(step.action, Action::AddClsact | Action::DeleteClsact),
+        Step::Marker(_) => true,
+        Step::Gpu(_) => false,
+    };
     let errno = net::netlink::errno(error)
         .or_else(|| error.downcast_ref::<std::io::Error>()?.raw_os_error());
-    errno == Some(libc::ENODEV)
-        && match step {
-            Step::Net(step) => matches!(step.action, Action::AddClsact | Action::DeleteClsact),
-            Step::Marker(_) => true,
-            Step::Gpu(_) => false,
-        }
+    may_be_on_a_veth && errno == Some(libc::ENODEV)
 }

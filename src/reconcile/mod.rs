@@ -1,26 +1,61 @@
-//! Observe, plan, apply, verify and roll back. Every change to the node goes through [`change`].
+//! Makes the node match the stored state. Every change goes through [`change`].
+//!
+//! A [`Request`] is prepared in four steps, none of which writes anything:
+//!
+//! | Step | File | Gives |
+//! |---|---|---|
+//! | Load | `load` | `Stored`: what the files say |
+//! | Decide | `transition` | `Transition`: the next state, from that and the time |
+//! | Observe | `snapshot` | `Snapshot`: what the kernel and the GPU driver have |
+//! | Plan | `proposal` | `Proposal`: the wanted state (`want`), and the steps to it (`plan`) |
+//!
+//! [`preview`] and [`Inspection`] stop there. `commit` goes on: it writes the journal, executes the
+//! steps, reads the node back and stores the next state. If any of that fails, `undo` plans back to
+//! the snapshot. `timers` rolls back an apply that nobody confirms.
+//!
+//! - One lock covers a change from its first read to its last write.
+//! - The stored state changes last, so it never describes a change that was not made.
+//! - A failure leaves the node as it was, or else is a [`BetweenStates`] that says what is left.
 
+mod commit;
 mod execute;
-mod make_do;
-pub mod observe;
-pub mod pending;
+mod inspect;
+mod load;
+mod node;
+mod outcome;
 pub mod plan;
-pub mod prepare;
-pub mod target;
-mod transaction;
+mod preparation;
+mod proposal;
+mod request;
+mod snapshot;
+#[cfg(test)]
+mod tests;
+pub mod timers;
+mod transition;
 pub mod trial;
+mod undo;
 pub mod want;
 pub mod weights;
 
-pub use prepare::Outcome;
-pub use target::Target;
-pub use transaction::{BetweenStates, change, preview};
+pub use commit::change;
+pub use inspect::{Inspection, preview};
+pub use node::may_use_ebpf;
+#[allow(unused_imports)] // ALIAS: drop this line once `plan::Change` is replaced
+pub use outcome::{BetweenStates, Change, Outcome};
+pub use request::{Disruption, Request};
 
-/// Leave to do what cannot be undone.
-#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
-pub enum Disruption {
-    /// Replace someone else's root qdisc
-    Qdisc,
-    /// Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU
-    Mig,
+pub use request::Request as Target; // ALIAS
+pub mod observe {
+    pub use super::may_use_ebpf; // ALIAS
+}
+pub mod pending {
+    pub use super::timers::confirm; // ALIAS
+    pub use super::timers::run_rollback_timer as keep_watch; // ALIAS
+    pub use crate::store::pending::Countdown as Report; // ALIAS
+}
+pub mod prepare {
+    pub use super::Inspection as Prepared; // ALIAS
+}
+pub mod target {
+    pub use super::Request as Target; // ALIAS
 }

@@ -1,128 +1,126 @@
-//! Runtime weights, which stand in for the policy's.
+//! How runtime weights are set, reset and expire. Everything here is a function of values.
+//!
+//! An *override* stands in for a class's written weight. A *timed* one expires, and then the
+//! untimed one that it replaced comes back.
+//!
+//! - An override lasts only while its class has the written weight that it was set against.
+//! - `tune` never touches a class whose override is timed.
+//! - Setting the weight that a class has already changes nothing, unless a timer is involved.
 
-use crate::policy::Policy;
 use crate::policy::units::Weight;
-use serde::{Deserialize, Serialize};
-use std::collections::BTreeMap;
-use std::time::{Duration, SystemTime};
+use crate::policy::{Class, Policy};
+use crate::store::clock::format_time;
+use crate::store::overrides::{Override, Overrides};
+use std::ops::RangeInclusive;
+use std::time::Duration;
 
+pub use crate::store::clock::format_time as spell; // ALIAS
+pub use crate::store::clock::unix_millis; // ALIAS
+pub use update as settle; // ALIAS
+
+/// The author of the controller's edits.
 pub const TUNE: &str = "tune";
+const VALID_WEIGHTS: RangeInclusive<u64> = 1..=10_000;
 
-/// By class.
-pub type Overrides = BTreeMap<String, Override>;
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Override {
-    pub weight: u64,
-    /// The policy's weight when it was set. A policy with another drops it.
-    base: u64,
-    pub by: String,
-    /// Times are Unix milliseconds, so that they outlive a reboot.
-    pub at: u64,
-    pub until: Option<u64>,
-    /// What comes back then.
-    earlier: Option<Box<Override>>,
-}
-
-/// `None` goes back to the policy's weight.
 #[derive(Clone, Debug)]
 pub struct Edit {
     pub class: String,
+    /// `None` goes back to the written weight.
     pub weight: Option<u64>,
     pub by: String,
     pub lasts: Option<Duration>,
 }
 
-pub fn unix_millis() -> u64 {
-    SystemTime::UNIX_EPOCH
-        .elapsed()
-        .unwrap_or_default()
-        .as_millis() as u64
-}
-
-pub fn spell(millis: u64) -> String {
-    const LAST_YEAR: u64 = 250_000_000_000_000;
-    humantime::format_rfc3339_seconds(
-        SystemTime::UNIX_EPOCH + Duration::from_millis(millis.min(LAST_YEAR)),
-    )
-    .to_string()
-}
-
-/// Those that still apply under `policy`, after the edits.
-pub fn settle(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: u64) -> Overrides {
-    let settle = |class: &crate::policy::Class| {
-        let base = class.written_weight.get();
-        let live = |it: Override| {
-            if it.until.is_some_and(|until| until <= now) {
-                it.earlier.map(|it| *it)
-            } else {
-                Some(it)
-            }
-        };
-        let valid = |it: &Override| it.base == base && (1..=10_000).contains(&it.weight);
-        let old = stored
-            .get(&class.name)
-            .cloned()
-            .and_then(live)
-            .filter(valid);
-        let timed = old.as_ref().is_some_and(|old| old.until.is_some());
-        let Some(edit) = edits
-            .iter()
-            .rfind(|edit| edit.class == class.name && !(timed && edit.by == TUNE))
-        else {
-            return old;
-        };
-        let weight = edit.weight?;
-        let until = edit.lasts.map(|time| now + time.as_millis() as u64);
-        if until.is_none()
-            && (weight == base || !timed && old.as_ref().is_some_and(|old| old.weight == weight))
-        {
-            return old.filter(|_| weight != base);
+/// The overrides that hold under `policy` after the edits. `now` is in Unix milliseconds.
+pub fn update(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: u64) -> Overrides {
+    let mut overrides = Overrides::new();
+    for class in policy.iter().flat_map(|policy| &policy.classes) {
+        let mut current = in_force(stored, class, now);
+        let is_timed = current.as_ref().is_some_and(|old| old.until.is_some());
+        let applies = |edit: &&Edit| edit.class == class.name && !(is_timed && edit.by == TUNE);
+        if let Some(last_edit) = edits.iter().rfind(applies) {
+            current = after_edit(current, last_edit, class.written_weight.get(), now);
         }
-        let earlier = until
-            .and(old)
-            .and_then(|old| if timed { old.earlier } else { Some(old.into()) });
-        Some(Override {
-            weight,
-            base,
-            by: edit.by.clone(),
-            at: now,
-            until,
-            earlier,
-        })
-    };
-    policy
-        .iter()
-        .flat_map(|policy| &policy.classes)
-        .filter_map(|class| Some((class.name.clone(), settle(class)?)))
-        .collect()
+        if let Some(current) = current {
+            overrides.insert(class.name.clone(), current);
+        }
+    }
+    overrides
 }
 
+/// The class's stored override, or its fallback once it has expired, if that is still valid.
+fn in_force(stored: &Overrides, class: &Class, now: u64) -> Option<Override> {
+    let mut current = stored.get(&class.name)?.clone();
+    if current.until.is_some_and(|until| until <= now) {
+        current = *current.fallback?;
+    }
+    let is_valid = current.written_weight == class.written_weight.get()
+        && VALID_WEIGHTS.contains(&current.weight);
+    is_valid.then_some(current)
+}
+
+fn after_edit(
+    old: Option<Override>,
+    edit: &Edit,
+    written_weight: u64,
+    now: u64,
+) -> Option<Override> {
+    let weight = edit.weight?;
+    let mut new = Override {
+        weight,
+        written_weight,
+        by: edit.by.clone(),
+        at: now,
+        until: None,
+        fallback: None,
+    };
+    if let Some(time) = edit.lasts {
+        new.until = Some(now + time.as_millis() as u64);
+        new.fallback = match old {
+            Some(old) if old.until.is_some() => old.fallback,
+            untimed => untimed.map(Box::new),
+        };
+        return Some(new);
+    }
+    if weight == written_weight {
+        return None;
+    }
+    match old {
+        Some(old) if old.until.is_none() && old.weight == weight => Some(old),
+        _ => Some(new),
+    }
+}
+
+/// Gives each class its override's weight, or else its written one.
 pub fn impose(overrides: &Overrides, mut policy: Policy) -> Policy {
     for class in &mut policy.classes {
-        let weight = overrides
-            .get(&class.name)
-            .and_then(|it| Weight::new(it.weight as i64).ok());
-        class.weight = weight.unwrap_or(class.written_weight);
+        class.weight = class.written_weight;
+        if let Some(runtime) = overrides.get(&class.name)
+            && let Ok(weight) = Weight::new(runtime.weight as i64)
+        {
+            class.weight = weight;
+        }
     }
     policy
 }
 
+/// Lists the classes whose overrides differ, as in `training 10 -> 30`.
 pub fn describe(before: &Overrides, after: &Overrides, policy: Option<&Policy>) -> String {
-    let changed = policy
-        .iter()
-        .flat_map(|policy| &policy.classes)
-        .filter(|it| before.get(&it.name) != after.get(&it.name));
-    let each = changed.map(|class| {
-        let [from, to] = [before, after].map(|all| {
-            all.get(&class.name)
-                .map_or(class.written_weight.get(), |it| it.weight)
-        });
-        let until = after
-            .get(&class.name)
-            .and_then(|it| it.until)
-            .map(|until| format!(" until {}", spell(until)));
-        format!("{} {from} -> {to}{}", class.name, until.unwrap_or_default())
-    });
-    each.collect::<Vec<_>>().join(", ")
+    let mut parts = Vec::new();
+    for class in policy.iter().flat_map(|policy| &policy.classes) {
+        let old = before.get(&class.name);
+        let new = after.get(&class.name);
+        if old == new {
+            continue;
+        }
+        let written = class.written_weight.get();
+        let from = old.map_or(written, |old| old.weight);
+        let to = new.map_or(written, |new| new.weight);
+        let mut part = format!("{} {from} -> {to}", class.name);
+        if let Some(until) = new.and_then(|new| new.until) {
+            part += &format!(" until {}", format_time(until));
+        }
+        parts.push(part);
+    }
+    parts.join(", ")
 }

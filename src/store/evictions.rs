@@ -1,20 +1,27 @@
-//! The record of the processes whose GPU memory `preempt --evict` has taken.
+//! `evictions.json`: the record of the processes whose GPU memory `preempt --evict` has taken.
 //!
 //! A process is entered before the first driver call that changes it, and stays until it runs
 //! again or ends. So the record may name too many, never too few. It says whom to ask the driver
 //! about, and the driver says what state each is in.
 
+use super::files::{Folder, Format, WORLD_READABLE};
+use super::folders::Store;
 use crate::run::programs::Program;
-use crate::store::Store;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::fmt;
 use std::os::unix::fs::MetadataExt;
 
-/// `evictions.json`.
+const FORMAT: Format = Format {
+    name: "evictions.json",
+    version: 1,
+    folder: Folder::Run,
+    mode: WORLD_READABLE,
+};
+
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Evictions {
+struct Evictions {
     processes: Vec<Evicted>,
 }
 
@@ -24,7 +31,7 @@ pub struct Evicted {
     pub pid: u32,
     pub name: String,
     pub state: Stage,
-    /// What it had on each GPU or MIG device, by UUID. Empty if NVML did not say.
+    /// What it had on each GPU or MIG device, by UUID. This is empty if NVML did not say.
     pub memory_bytes: BTreeMap<String, u64>,
     /// Why the last attempt to restore it failed.
     pub problem: Option<String>,
@@ -51,7 +58,8 @@ pub fn pid_namespace() -> u64 {
 
 /// The recorded processes that are alive in our PID namespace.
 pub fn current(store: &Store) -> Result<Vec<Evicted>> {
-    let mut processes = store.evictions()?.processes;
+    let record: Evictions = store.read_stamped(&FORMAT)?;
+    let mut processes = record.processes;
     processes.retain(|process| process.open().is_some());
     Ok(processes)
 }
@@ -64,13 +72,13 @@ pub fn of_class(store: &Store, class: &str) -> Result<Vec<Evicted>> {
 
 /// Replaces one class's entries. The caller holds the eviction lock.
 pub fn save(store: &Store, class: &str, processes: Vec<Evicted>) -> Result<()> {
-    let mut record = store.evictions()?;
+    let mut record: Evictions = store.read_stamped(&FORMAT)?;
     // We cannot tell whether another namespace's processes have ended.
     record
         .processes
         .retain(|old| old.class != class || old.pid_namespace != pid_namespace());
     record.processes.extend(processes);
-    store.save_evictions(&record)
+    store.write_stamped(&FORMAT, &record)
 }
 
 impl Evicted {
@@ -87,7 +95,7 @@ impl Evicted {
         }
     }
 
-    /// `None` if it has ended, or belongs to another PID namespace.
+    /// Returns `None` if the process has ended, or belongs to another PID namespace.
     pub fn open(&self) -> Option<Program> {
         if self.pid_namespace != pid_namespace() {
             return None;
@@ -95,6 +103,7 @@ impl Evicted {
         Program::reopen(self.pid, &self.started)
     }
 
+    /// Returns `None` if NVML gave no size.
     pub fn total_bytes(&self) -> Option<u64> {
         self.memory_bytes
             .values()

@@ -1,15 +1,28 @@
-//! `agent.json`, by which `status` knows of the agent from any PID namespace.
+//! `agent.json`: the agent's heartbeat and its problems.
+//!
+//! A process id would mean nothing in another PID namespace, so `status` takes a recent heartbeat
+//! as the sign that an agent is running.
 
+use super::files::{Folder, Format, WORLD_READABLE};
+use super::folders::Store;
 use crate::sched::shared::now;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::time::Duration;
 
 /// The agent looks at the node at least this often.
 pub const PERIOD: Duration = Duration::from_secs(15);
 
+const FORMAT: Format = Format {
+    name: "agent.json",
+    version: 1,
+    folder: Folder::Run,
+    mode: WORLD_READABLE,
+};
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Heartbeat {
-    /// On the monotonic clock.
+    /// When it was written, in nanoseconds on the monotonic clock.
     pub at: u64,
     #[serde(flatten)]
     pub report: Report,
@@ -17,7 +30,7 @@ pub struct Heartbeat {
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Report {
-    /// Whether its list of pods is current. `None` without Kubernetes.
+    /// Whether the agent's list of pods is current. It is `None` without Kubernetes.
     pub kubernetes: Option<bool>,
     /// Why the node may not be as the policy, or the policy file, says.
     pub problems: Vec<String>,
@@ -26,5 +39,15 @@ pub struct Report {
 impl Heartbeat {
     pub fn age(&self) -> Duration {
         Duration::from_nanos(now().saturating_sub(self.at))
+    }
+}
+
+impl Store {
+    pub fn heartbeat(&self) -> Result<Heartbeat> {
+        self.read_stamped(&FORMAT)
+    }
+
+    pub fn save_heartbeat(&self, heartbeat: &Heartbeat) -> Result<()> {
+        self.write_stamped(&FORMAT, heartbeat)
     }
 }

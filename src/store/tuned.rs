@@ -1,15 +1,31 @@
 //! `tune.json`: the controller's memory and its latest decisions.
+//!
+//! Each `tune` is a new process, so what the PID controller carries between steps is kept here.
+//! Times are Unix milliseconds.
 
+use super::files::{Folder, Format, WORLD_READABLE};
+use super::folders::Store;
+use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 
+/// A decision that is older than this says nothing of the present.
+const RECENT_MILLIS: u64 = 15 * 60_000;
+
+const FORMAT: Format = Format {
+    name: "tune.json",
+    version: 1,
+    folder: Folder::State,
+    mode: WORLD_READABLE,
+};
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Tuned {
-    /// When the last step was taken, in Unix milliseconds.
+    /// When the last step was taken.
     pub at: u64,
-    /// By class: its last error, and the one before.
+    /// Each class's last error, and the one before it.
     pub errors: BTreeMap<String, [f64; 2]>,
-    /// Oldest first.
+    /// The latest decisions, oldest first.
     pub history: Vec<Decision>,
 }
 
@@ -19,29 +35,42 @@ pub struct Decision {
     pub class: String,
     pub from: u64,
     pub to: u64,
-    /// Smoothed, in seconds. `None` with no requests.
+    /// The smoothed latency in seconds, or `None` if there were no requests.
     pub latency: Option<f64>,
     pub error: f64,
     pub proportional: f64,
     pub integral: f64,
     pub derivative: f64,
-    /// At its maximum, and still over the SLO.
+    /// The class is at its maximum weight, and still over its SLO.
     pub saturated: bool,
     pub reason: String,
 }
 
 impl Tuned {
-    /// One that is older says nothing of the present.
+    /// The class's last decision, if it is recent.
     pub fn recent(&self, class: &str, now: u64) -> Option<&Decision> {
-        self.history
+        let last = self
+            .history
             .iter()
-            .rfind(|it| it.class == class)
-            .filter(|it| it.at.abs_diff(now) < 15 * 60_000)
+            .rfind(|decision| decision.class == class)?;
+        (last.at.abs_diff(now) < RECENT_MILLIS).then_some(last)
     }
 }
 
+/// The warning for a class that is saturated.
 pub fn too_small(class: &str, weight: u64) -> String {
     format!(
-        "class {class} misses its SLO at its maximum weight, {weight}: the reservation is too small"
+        "class {class} misses its SLO at its maximum weight, {weight}: \
+         the reservation is too small"
     )
+}
+
+impl Store {
+    pub fn tuned(&self) -> Result<Tuned> {
+        Ok(self.read(&FORMAT)?.unwrap_or_default())
+    }
+
+    pub fn save_tuned(&self, tuned: &Tuned) -> Result<()> {
+        self.write(&FORMAT, tuned)
+    }
 }

@@ -1,0 +1,56 @@
+//! What a change, or a preview of one, gives back. The fields are the JSON document's.
+
+use crate::gpu::picture::Picture;
+use crate::store::pending::Countdown;
+use serde::Serialize;
+use std::fmt;
+
+#[derive(Debug, Default, Serialize)]
+pub struct Outcome {
+    pub changed: bool,
+    pub changes: Vec<Change>,
+    pub warnings: Vec<String>,
+    pub layouts: Vec<Picture>,
+    /// This is set while an apply waits to be confirmed.
+    pub pending: Option<Countdown>,
+    /// Why a best-effort change left something out. These are among the warnings too.
+    #[serde(skip)]
+    pub obstacles: Vec<String>,
+}
+
+/// One change, in words.
+#[derive(Clone, Debug, PartialEq, Serialize)]
+pub struct Change {
+    /// This is `add`, `change` or `remove`.
+    pub action: &'static str,
+    pub target: String,
+    pub detail: String,
+}
+
+impl Change {
+    pub fn new(action: &'static str, target: impl Into<String>, detail: impl Into<String>) -> Self {
+        Self {
+            action,
+            target: target.into(),
+            detail: detail.into(),
+        }
+    }
+}
+
+impl fmt::Display for Change {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {} {}", self.target, self.action, self.detail)
+    }
+}
+
+/// The error that exits 4: the node is neither as it was nor as was asked.
+#[derive(Debug)]
+pub struct BetweenStates(pub String);
+
+impl fmt::Display for BetweenStates {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for BetweenStates {}

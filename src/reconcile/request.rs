@@ -1,0 +1,84 @@
+//! What a command asks of the node.
+//!
+//! A request is *attended* if someone is there to read a refusal and clear its cause, and then it
+//! is done whole or not at all. An unattended one is best effort: it does what can be done.
+
+use super::weights::Edit;
+use crate::policy::workloads::Assignment;
+use crate::policy::{Policy, Source};
+use std::path::PathBuf;
+use std::time::Duration;
+
+#[derive(Clone, Debug)]
+pub enum Request {
+    /// `apply`. With a time, the policy is rolled back unless it is confirmed within that time.
+    Policy(Source, Policy, Option<Duration>),
+    /// `remove`.
+    Nothing,
+    /// `rollback`.
+    Previous,
+    /// `weight` and `tune`. With no edits, it only drops the runtime weights that have expired.
+    Weights(Vec<Edit>),
+    /// `status`, which measures drift from the stored policy.
+    Current { gpus: bool },
+    /// The agent and the rollback timer repair drift with this. It also rolls back a pending apply
+    /// whose deadline has passed, and then it looks at the GPUs even without `gpus`.
+    Mend { gpus: bool },
+    /// The rollback timer's last resort, for when the GPUs make a repair fail. It skips them.
+    RepairWithoutGpus,
+    /// `restore`, which goes to the last confirmed policy.
+    Restore,
+    /// `assign`, which replaces or removes one cgroup's assignment.
+    Assign(PathBuf, Option<Assignment>),
+}
+
+impl Request {
+    pub(super) fn is_apply(&self) -> bool {
+        matches!(self, Request::Policy(..))
+    }
+
+    pub(super) fn is_remove(&self) -> bool {
+        matches!(self, Request::Nothing)
+    }
+
+    pub(super) fn is_unattended(&self) -> bool {
+        matches!(
+            self,
+            Request::Mend { .. }
+                | Request::RepairWithoutGpus
+                | Request::Restore
+                | Request::Assign(..)
+        )
+    }
+
+    pub(super) fn confirm_within(&self) -> Option<Duration> {
+        match self {
+            Request::Policy(_, _, timeout) => *timeout,
+            _ => None,
+        }
+    }
+
+    /// Its name in the log, which must not hold a policy's text.
+    pub(super) fn name(&self) -> &'static str {
+        match self {
+            Request::Policy(..) => "apply",
+            Request::Nothing => "remove",
+            Request::Previous => "rollback",
+            Request::Weights(_) => "weights",
+            Request::Current { .. } => "inspect",
+            Request::Mend { .. } => "repair",
+            Request::RepairWithoutGpus => "repair without the GPUs",
+            Request::Restore => "restore",
+            Request::Assign(..) => "assign",
+        }
+    }
+}
+
+/// A kind of change that cannot be undone, and so needs `--disruptive`.
+#[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
+pub enum Disruption {
+    /// Replace someone else's root qdisc
+    Qdisc,
+    /// Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU
+    Mig,
+}

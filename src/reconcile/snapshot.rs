@@ -1,0 +1,67 @@
+//! The third step of a change: observing the node.
+//!
+//! A snapshot is the node as it was before the first write. The plan starts from it, and an undo
+//! goes back to it.
+
+use super::node::{Node, Observed};
+use crate::net::execute::has_fq_codel;
+use crate::net::interface::Interface;
+use crate::net::select;
+use crate::policy::workloads::Workloads;
+use crate::policy::{LeafChoice, Link, Policy};
+use anyhow::Result;
+use std::time::Instant;
+
+pub struct Snapshot {
+    pub seen: Observed,
+    pub taken_at: Instant,
+    /// The class of each pod and cgroup under the policy.
+    pub workloads: Workloads,
+    /// Each interface to shape, with the `[[link]]` entry that takes it.
+    pub links: Vec<(Link, Interface)>,
+    /// A refusal for each entry that needs an interface and matches none.
+    pub missing_links: Vec<String>,
+    /// The GPUs were in scope. If they were not, `seen` has none.
+    pub includes_gpus: bool,
+    /// Some link may use fq_codel, and the kernel has it.
+    pub fq_codel: bool,
+}
+
+impl Snapshot {
+    pub fn take(node: &mut Node, policy: Option<&Policy>, workloads: Workloads) -> Result<Self> {
+        let taken_at = Instant::now();
+        let seen = node.observe()?;
+        let mut snapshot = Self {
+            seen,
+            taken_at,
+            workloads,
+            links: Vec::new(),
+            missing_links: Vec::new(),
+            includes_gpus: node.nvml.is_some(),
+            fq_codel: false,
+        };
+        if let Some(policy) = policy {
+            snapshot.select_links(policy);
+        }
+        // The kernel is probed only if the answer matters, and no qdisc shows it already.
+        if snapshot
+            .links
+            .iter()
+            .any(|(link, _)| link.leaf != LeafChoice::Fifo)
+        {
+            snapshot.fq_codel = snapshot.seen.net.any_fq_codel || has_fq_codel(&mut node.netlink)?;
+        }
+        Ok(snapshot)
+    }
+
+    /// This is part of observing, since it may ask a NIC for its speed.
+    pub fn select_links(&mut self, policy: &Policy) {
+        let (links, missing) = select::assign(&policy.links, &self.seen.net.interfaces);
+        for (link, interface) in links {
+            self.links.push((link.clone(), interface.clone()));
+        }
+        for refusal in missing {
+            self.missing_links.push(format!("{refusal:#}"));
+        }
+    }
+}

@@ -1,0 +1,339 @@
+//! Stored state and a request give the next state: the tables of cases.
+
+use super::fixtures::*;
+use crate::policy::workloads::Assignment;
+use crate::reconcile::request::Request;
+use crate::reconcile::transition::{self, Cause, Move, Release};
+use crate::store::State;
+use std::time::Duration;
+
+const REPAIR: Request = Request::Mend { gpus: false };
+const REQUESTED: Move = Move::RollBack(Cause::Requested);
+const UNCONFIRMED: Move = Move::RollBack(Cause::Unconfirmed);
+const INSTANT: Duration = Duration::from_nanos(1);
+
+fn empty() -> World {
+    World::new()
+}
+
+fn one() -> World {
+    empty().then(apply(100, ""))
+}
+
+fn two() -> World {
+    one().then(apply(200, ""))
+}
+
+fn pending() -> World {
+    one().then(apply_pending(200, ""))
+}
+
+fn overdue() -> World {
+    pending().after(MINUTE)
+}
+
+fn damaged() -> World {
+    let mut world = empty();
+    world.stored.state_is_damaged = true;
+    world
+}
+
+/// The stored policy is one that this version cannot parse.
+fn unreadable() -> World {
+    let mut world = two();
+    world.stored.state.current.as_mut().unwrap().source.text = "version = 99".into();
+    world
+}
+
+fn next_state(world: &World, request: Request) -> State {
+    world.clone().then(request).stored.state
+}
+
+#[test]
+fn each_request_moves_along_the_history_and_says_so() {
+    let added = "policy: add stored policy, with weights a 100, b 10";
+    let raised = "policy: change stored policy, with weights a 100 -> 200, b 10";
+    let lowered = "policy: change stored policy, with weights a 200 -> 100, b 10";
+    let removed = "policy: remove stored policy";
+    let timed = || one().then(set_weight("a", 7, Some(MINUTE)));
+    #[rustfmt::skip]
+    let cases: Vec<(World, Request, Move, &[u64], &str)> = vec![
+        (empty(), apply(100, ""), Move::Advance, &[100, 10], added),
+        (one(), apply(200, ""), Move::Advance, &[200, 10], raised),
+        (one(), apply(100, ""), Move::Stay, &[100, 10], ""),
+        (one(), apply(100, "# Only a comment differs."), Move::Stay, &[100, 10], ""),
+        (damaged(), apply(100, ""), Move::Advance, &[100, 10], added),
+        (unreadable(), apply(100, ""), Move::Advance, &[100, 10], added),
+
+        (empty(), Request::Nothing, Move::Stay, &[], ""),
+        (one(), Request::Nothing, Move::Advance, &[], removed),
+        (damaged(), Request::Nothing, Move::Advance, &[], removed),
+        (unreadable(), Request::Nothing, Move::Advance, &[], removed),
+
+        (one(), Request::Previous, REQUESTED, &[], removed),
+        (two(), Request::Previous, REQUESTED, &[100, 10], lowered),
+        (overdue(), Request::Previous, REQUESTED, &[100, 10], lowered),
+        (unreadable(), Request::Previous, REQUESTED, &[100, 10], added),
+        (two().with_interrupted_change(), Request::Previous, Move::Stay, &[200, 10], ""),
+        (two().with_interrupted_repair(), Request::Previous, REQUESTED, &[100, 10], lowered),
+
+        (two(), Request::Restore, Move::Stay, &[200, 10], ""),
+        (pending(), Request::Restore, UNCONFIRMED, &[100, 10], lowered),
+        (two().after(MINUTE), REPAIR, Move::Stay, &[200, 10], ""),
+        (pending().after(MINUTE - INSTANT), REPAIR, Move::Stay, &[200, 10], ""),
+        (pending(), Request::RepairWithoutGpus, Move::Stay, &[200, 10], ""),
+        (pending().rebooted(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
+        (overdue(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
+        (overdue(), Request::RepairWithoutGpus, UNCONFIRMED, &[100, 10], lowered),
+        (overdue(), Request::Current { gpus: false }, Move::Stay, &[200, 10], ""),
+        (overdue(), Request::Weights(Vec::new()), Move::Stay, &[200, 10], ""),
+
+        (one(), set_weight("a", 7, None), Move::Stay, &[7, 10], "weights: change a 100 -> 7"),
+        (timed(), REPAIR, Move::Stay, &[7, 10], ""),
+        (timed(), apply(100, ""), Move::Stay, &[7, 10], ""),
+        (timed(), apply(200, ""), Move::Advance, &[200, 10], raised),
+        (timed().after(MINUTE), REPAIR, Move::Stay, &[100, 10], "weights: change a 7 -> 100"),
+    ];
+    for (row, (world, request, movement, weights, words)) in cases.into_iter().enumerate() {
+        let transition = world.decide(&request).unwrap();
+        let said = transition.next.as_ref().map(|next| next.change.to_string());
+        assert_eq!(transition.movement, movement, "row {row}");
+        assert_eq!(weights_of(&transition), weights, "row {row}");
+        assert_eq!(said.unwrap_or_default(), words, "row {row}");
+    }
+}
+
+#[test]
+fn some_requests_are_refused() {
+    let only_history_is_unreadable = unreadable().then(apply(100, ""));
+    let cases = [
+        (empty(), Request::Previous, "no earlier policy is on record"),
+        (
+            damaged().then(apply(100, "")),
+            Request::Previous,
+            "no earlier policy is on record",
+        ),
+        (unreadable(), REPAIR, "cannot read the stored policy"),
+        (
+            only_history_is_unreadable,
+            Request::Previous,
+            "cannot read the stored policy",
+        ),
+        (pending(), apply(300, ""), "rolls back in 60 s"),
+        (overdue(), apply(200, ""), "is past its time"),
+    ];
+    for (mut world, request, expected) in cases {
+        let refusal = world.commit(&request).unwrap_err().to_string();
+        assert!(refusal.contains(expected), "{refusal}");
+    }
+}
+
+#[test]
+fn the_network_is_looked_at_when_something_of_ours_may_be_on_it() {
+    let shaped = || empty().then(apply(100, LINK));
+    let cases = [
+        (one(), apply(200, ""), false),
+        (one(), REPAIR, false),
+        (one(), apply(100, LINK), true),
+        (shaped(), apply(100, ""), true),
+        (shaped(), set_weight("a", 7, None), true),
+        (empty(), Request::Nothing, true),
+        (one().with_interrupted_repair(), REPAIR, true),
+        (damaged(), apply(100, ""), true),
+        (unreadable(), apply(100, ""), true),
+    ];
+    for (row, (world, request, expected)) in cases.into_iter().enumerate() {
+        assert_eq!(
+            world.decide(&request).unwrap().scope.network,
+            expected,
+            "row {row}"
+        );
+    }
+}
+
+#[test]
+fn gpus_are_released_and_looked_at_only_when_they_must_be() {
+    let plain = || one().with_a_gpu_in_the_ledger();
+    let laid_out = || plain().then(apply(100, GPU));
+    let unconfirmed = || plain().then(apply_pending(100, GPU)).after(MINUTE);
+    let interrupted = || plain().with_interrupted_change();
+    let by_policy = || Release::LaidOutBy(policy(100, GPU));
+    let unassign = Request::Assign("job".into(), None);
+    #[rustfmt::skip]
+    let cases = [
+        (plain(), apply(200, ""), Release::None, false),
+        (one(), apply(100, GPU), Release::None, true),
+        (laid_out(), apply(100, ""), Release::None, false),
+        (one(), Request::Nothing, Release::All, false),
+        (plain(), Request::Nothing, Release::All, true),
+        (plain(), Request::Previous, Release::All, true),
+        (laid_out(), Request::Previous, by_policy(), true),
+        (unreadable().with_a_gpu_in_the_ledger(), Request::Previous, Release::None, false),
+        (unconfirmed(), REPAIR, by_policy(), true),
+        (unconfirmed(), Request::RepairWithoutGpus, Release::None, false),
+        (interrupted(), Request::Previous, Release::FirstTouchedAt(1), true),
+        (interrupted(), Request::Restore, Release::FirstTouchedAt(1), true),
+        (interrupted(), REPAIR, Release::FirstTouchedAt(1), true),
+        (interrupted(), apply(200, ""), Release::None, false),
+        (laid_out().with_interrupted_repair(), REPAIR, Release::None, false),
+        (laid_out(), REPAIR, Release::None, false),
+        (laid_out(), Request::Mend { gpus: true }, Release::None, true),
+        (plain(), Request::Mend { gpus: true }, Release::None, false),
+        (laid_out(), Request::Restore, Release::None, true),
+        (laid_out(), set_weight("a", 7, None), Release::None, false),
+        (laid_out(), unassign, Release::None, false),
+        (laid_out(), Request::Current { gpus: false }, Release::None, false),
+        (plain(), Request::Current { gpus: true }, Release::None, true),
+    ];
+    for (row, (world, request, release, looks)) in cases.into_iter().enumerate() {
+        let transition = world.decide(&request).unwrap();
+        assert_eq!(transition.release, release, "row {row}");
+        assert_eq!(transition.scope.gpus, looks, "row {row}");
+    }
+}
+
+#[test]
+fn a_deadline_runs_from_the_commit_and_only_for_another_policy() {
+    let world = one();
+    let transition = world.decide(&apply_pending(200, "")).unwrap();
+    let later = world.clone().after(10 * MINUTE);
+    let state = transition
+        .state_to_store(&world.stored, &[], later.now)
+        .unwrap();
+    let countdown = state
+        .pending
+        .unwrap()
+        .countdown_at(world.stored.boot.id(), later.now);
+    assert_eq!(countdown.seconds_left, 60.0);
+    assert_eq!(countdown.until, "2001-09-09T01:57:40Z");
+
+    let expired_weight = one().then(set_weight("a", 7, Some(MINUTE))).after(MINUTE);
+    assert_eq!(
+        next_state(&expired_weight, apply_pending(100, "")).pending,
+        None
+    );
+}
+
+#[test]
+fn confirming_ends_the_wait_and_changes_nothing_else() {
+    assert_eq!(transition::confirm(&two().stored.state).unwrap(), None);
+    let confirmed = transition::confirm(&overdue().stored.state).unwrap();
+    assert_eq!(confirmed, Some(two().stored.state));
+
+    let too_late = transition::confirm(&next_state(&overdue(), REPAIR)).unwrap_err();
+    assert_eq!(
+        too_late.to_string(),
+        "too late: the last apply was not confirmed, and was rolled back at 2001-09-09T01:47:40Z"
+    );
+}
+
+#[test]
+fn an_automatic_rollback_records_what_it_left_out() {
+    let problems = |world: &World, request| {
+        let transition = world.decide(&request).unwrap();
+        let state = transition.state_to_store(&world.stored, &["no eth0".into()], world.now);
+        state
+            .unwrap()
+            .lapse
+            .map(|rollback| rollback.problems.join("; "))
+    };
+    let with_gpus = one().then(apply_pending(100, GPU)).after(MINUTE);
+    let gpus_too = "the GPUs could not be put back; no eth0";
+    assert_eq!(
+        problems(&with_gpus, Request::RepairWithoutGpus).unwrap(),
+        gpus_too
+    );
+    assert_eq!(problems(&with_gpus, REPAIR).unwrap(), "no eth0");
+    assert_eq!(
+        problems(&overdue(), Request::RepairWithoutGpus).unwrap(),
+        "no eth0"
+    );
+    assert_eq!(problems(&overdue(), Request::Previous), None);
+
+    // The record outlasts a change of weights, and gains nothing from it. An apply ends it.
+    let rolled_back = overdue().then(REPAIR);
+    assert_eq!(
+        problems(&rolled_back, set_weight("a", 7, None)).unwrap(),
+        ""
+    );
+    let expired_weight = rolled_back
+        .then(set_weight("a", 7, Some(MINUTE)))
+        .after(MINUTE);
+    assert_eq!(problems(&expired_weight, apply(100, "")), None);
+}
+
+#[test]
+fn weights_from_before_a_pending_apply_come_back_and_later_ones_win() {
+    let mut world = one()
+        .then(set_weight("a", 7, None))
+        .then(set_weight("b", 8, None))
+        .then(apply_pending(200, ""))
+        .then(Request::Weights(vec![edit("b", None, None)]));
+    assert_eq!(weights_of(&world.decide(&REPAIR).unwrap()), [200, 10]);
+    assert_eq!(
+        weights_of(&world.decide(&Request::Restore).unwrap()),
+        [7, 8]
+    );
+    world = world.then(set_weight("b", 9, None));
+    assert_eq!(
+        weights_of(&world.decide(&Request::Restore).unwrap()),
+        [7, 9]
+    );
+}
+
+#[test]
+fn the_history_keeps_ten_policies_and_the_text_that_was_rolled_back() {
+    let mut world = empty();
+    for weight in 1..=12 {
+        world = world.then(apply(weight, ""));
+    }
+    for weight in (2..12).rev() {
+        assert_eq!(
+            weights_of(&world.commit(&Request::Previous).unwrap()),
+            [weight, 10]
+        );
+        assert!(world.stored.state.has_rejected(&source(weight + 1, "")));
+        assert!(!world.stored.state.has_rejected(&source(weight, "")));
+    }
+    assert!(world.decide(&Request::Previous).is_err());
+}
+
+#[test]
+fn an_assignment_replaces_only_its_own_cgroups() {
+    let assign = |cgroup: &str, class: Option<&str>| {
+        let assignment = class.map(|class| Assignment {
+            cgroup: cgroup.into(),
+            id: 1,
+            class: class.into(),
+        });
+        Request::Assign(cgroup.into(), assignment)
+    };
+    let world = one()
+        .then(assign("x", Some("a")))
+        .then(assign("y", Some("a")));
+    let cases = [
+        (assign("z", Some("b")), "x=a y=a z=b", "z: add class b"),
+        (assign("x", Some("b")), "y=a x=b", "x: change class a -> b"),
+        (assign("y", Some("a")), "x=a y=a", ""),
+        (assign("y", None), "x=a", "y: remove class a"),
+        (assign("z", None), "x=a y=a", ""),
+        (REPAIR, "x=a y=a", ""),
+    ];
+    for (request, expected, words) in cases {
+        let transition = world.decide(&request).unwrap();
+        let mut listed = Vec::new();
+        for assignment in &transition.assigned.cgroups {
+            listed.push(format!(
+                "{}={}",
+                assignment.cgroup.display(),
+                assignment.class
+            ));
+        }
+        assert_eq!(listed.join(" "), expected);
+        let said = transition
+            .assignment_change
+            .map(|change| change.to_string());
+        assert_eq!(said.unwrap_or_default(), words);
+        assert!(transition.next.is_none());
+    }
+}

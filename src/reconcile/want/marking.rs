@@ -1,0 +1,168 @@
+//! Where the marker should be attached, and what its maps should hold.
+//!
+//! It goes on each shaped link, and on the host's end of each pod's veth, where a packet still
+//! knows its cgroup. A link that cannot take it is a refusal. A veth that cannot is only a warning,
+//! so that one odd pod does not keep the policy from the rest of the node.
+
+use super::wanted::Wanted;
+use crate::marker::{self, Hook, abi};
+use crate::net::execute::PROGRAM_PLACE;
+use crate::net::interface::{Framing, Interface};
+use crate::policy::Direction::{Egress, Ingress};
+use crate::policy::workloads::Workloads;
+use crate::policy::{Link, Policy};
+use crate::reconcile::node::Observed;
+use crate::reconcile::snapshot::Snapshot;
+use anyhow::{Error, Result, bail};
+use std::collections::{BTreeMap, BTreeSet};
+
+/// A change adds entries before it removes any, so the map must have room for the old and the new.
+const MAX_ROLES: usize = abi::MAX_INTERFACES as usize / 2;
+
+#[derive(Default)]
+struct Attachments {
+    /// The flags that tell the marker what kind of interface it is on, by interface index.
+    roles: BTreeMap<u32, u8>,
+    hooks: BTreeSet<Hook>,
+}
+
+pub fn add_marker(wanted: &mut Wanted, policy: &Policy, snapshot: &Snapshot) {
+    let seen = &snapshot.seen;
+    let workloads = &snapshot.workloads;
+    let mut attachments = Attachments::default();
+    for (link, interface) in &snapshot.links {
+        attachments.add_link(wanted, link, interface, seen);
+    }
+    attachments.add_pod_veths(wanted, policy, snapshot);
+    check_cgroups(wanted, workloads);
+
+    let Attachments { roles, hooks } = attachments;
+    // Without tcx, the marker is a filter on a clsact qdisc.
+    if !seen.marker.tcx && !seen.marker_hidden {
+        wanted.net.hooked = hooks.iter().map(|(index, _)| *index).collect();
+    }
+    let tables = marker::tables::build(policy, workloads, roles, &mut wanted.warnings);
+    wanted.marker = Some(marker::Wanted { tables, hooks });
+}
+
+impl Attachments {
+    fn add_link(
+        &mut self,
+        wanted: &mut Wanted,
+        link: &Link,
+        interface: &Interface,
+        seen: &Observed,
+    ) {
+        let name = &interface.name;
+        let mut role = match interface.framing {
+            Framing::Ethernet => abi::LEAVING,
+            Framing::BareIp => abi::LEAVING | abi::NO_ETHERNET,
+            Framing::Other => {
+                wanted.warn(format!(
+                    "{name}: the marker cannot read this kind of link, so only DSCPs count"
+                ));
+                return;
+            }
+        };
+        let mut hooks = vec![(interface.index, Egress)];
+        if link.ingress {
+            role |= abi::ARRIVING;
+            hooks.push((interface.index, Ingress));
+        }
+        self.roles.insert(interface.index, role);
+        for hook in hooks {
+            if let Err(error) = check_hook(hook, seen) {
+                wanted
+                    .refusals
+                    .push(error.context(format!("{name}: attach the marker")));
+                continue;
+            }
+            self.hooks.insert(hook);
+        }
+    }
+
+    fn add_pod_veths(&mut self, wanted: &mut Wanted, policy: &Policy, snapshot: &Snapshot) {
+        let seen = &snapshot.seen;
+        // The CNI's bandwidth plugin fails if we are first with a clsact, and nothing says which
+        // new veth is its pod's. So while it is at work, no veth gets a clsact from us.
+        let pods = &snapshot.workloads.pods;
+        let waits_for_cni = !seen.marker.tcx && pods.iter().any(|placed| placed.pod.awaits_qdisc);
+
+        for veth in seen.net.interfaces.values() {
+            if !is_pod_veth(policy, veth) || self.roles.contains_key(&veth.index) {
+                continue;
+            }
+            if waits_for_cni && !seen.net.hooks.contains_key(&veth.index) {
+                continue;
+            }
+            let name = &veth.name;
+            if self.roles.len() >= MAX_ROLES {
+                wanted.warn(format!(
+                    "the marker's map of interfaces is full from {name} on"
+                ));
+                break;
+            }
+            let hook = (veth.index, Ingress);
+            if let Err(error) = check_hook(hook, seen) {
+                wanted.warn(format!(
+                    "{name}: this pod's cgroup cannot class its packets: {error}"
+                ));
+                continue;
+            }
+            self.roles.insert(veth.index, abi::POD);
+            self.hooks.insert(hook);
+        }
+    }
+}
+
+fn is_pod_veth(policy: &Policy, interface: &Interface) -> bool {
+    let mut globs = policy.pod_interfaces.iter();
+    interface.kind == "veth"
+        && interface.peer_in_other_namespace
+        && globs.any(|glob| glob.matches(&interface.name))
+}
+
+fn check_cgroups(wanted: &mut Wanted, workloads: &Workloads) {
+    if let Some(failure) = &workloads.failure {
+        wanted.refusals.push(Error::msg(failure.clone()));
+    }
+    wanted.warnings.extend_from_slice(&workloads.unused);
+
+    let limit = abi::MAX_CGROUP_DEPTH;
+    let mut paths = workloads.cgroups.values().map(|matched| &matched.path);
+    if let Some(too_deep) = paths.find(|path| path.iter().count() > limit) {
+        wanted.warn(format!(
+            "cgroup {} is over {limit} levels deep, which the marker ignores; match a parent",
+            too_deep.display()
+        ));
+    }
+}
+
+/// Without tcx, the marker needs a clsact qdisc and a place at its first priority.
+fn check_hook((index, direction): Hook, seen: &Observed) -> Result<()> {
+    if seen.marker.tcx || seen.tcx_hidden {
+        return Ok(());
+    }
+    let Some(qdisc) = seen.net.hooks.get(&index) else {
+        return Ok(());
+    };
+    if direction == Egress && !qdisc.has_egress {
+        bail!(
+            "it has an `ingress` qdisc, which excludes clsact; \
+             remove that qdisc, or use Linux 6.6 or later"
+        );
+    }
+    for filter in &qdisc.filters {
+        let id = filter.id;
+        let is_first = filter.direction == direction && id.chain == 0 && id.priority == 1;
+        // Filters share a priority only if they are of one kind and one protocol.
+        let can_share = filter.kind == "bpf" && id.protocol == PROGRAM_PLACE.protocol;
+        if is_first && !can_share {
+            bail!(
+                "a {} filter holds priority 1; move it, or use Linux 6.6 or later",
+                filter.kind
+            );
+        }
+    }
+    Ok(())
+}
