@@ -6,18 +6,17 @@
 use crate::gpu::models::Model;
 use crate::gpu::plan::Action as GpuAction;
 use crate::gpu::{Instance, Mode, Part};
-use crate::marker::diff::{Edits, Step as MarkerStep};
+use crate::marker::diff::Step as MarkerStep;
 use crate::marker::tables::Tables;
 use crate::marker::{self, Attached, Running};
 use crate::net::interface::Interface;
-use crate::net::observe::{FilterId, Found, HookFilter, Hooks, Job, Root};
+use crate::net::observe::{FilterId, Found, HookFilter, Job, Root};
 use crate::net::step::Action;
 use crate::net::tree::class_for;
 use crate::net::{self, Path};
 use crate::policy::Direction::Ingress;
 use crate::reconcile::node::Observed;
 use crate::reconcile::plan::{Plan, Step};
-use std::collections::BTreeMap;
 
 pub const ETH0: u32 = 2;
 const IFB: u32 = 3;
@@ -89,8 +88,14 @@ impl ModelNode {
                 if let Some([_, config]) = patch.config {
                     tables.config = config;
                 }
-                edit_map(&mut tables.blocks, &patch.blocks);
-                edit_map(&mut tables.roles, &patch.roles);
+                tables.blocks.extend(patch.blocks.set.iter().copied());
+                tables
+                    .blocks
+                    .retain(|key, _| !patch.blocks.remove.contains(key));
+                tables.roles.extend(patch.roles.set.iter().copied());
+                tables
+                    .roles
+                    .retain(|key, _| !patch.roles.remove.contains(key));
             }
             MarkerStep::Attach { hook, slot } => {
                 let attached = Attached {
@@ -179,11 +184,6 @@ impl ModelNode {
     }
 }
 
-fn edit_map<K: Ord + Copy, V: Copy>(map: &mut BTreeMap<K, V>, edits: &Edits<K, V>) {
-    map.extend(edits.set.iter().copied());
-    map.retain(|key, _| !edits.remove.contains(key));
-}
-
 fn change_network(net: &mut net::observe::Observed, path: Path, action: &Action) {
     match action {
         Action::AddIfb => {
@@ -200,7 +200,7 @@ fn change_network(net: &mut net::observe::Observed, path: Path, action: &Action)
             net.interfaces.remove(&IFB);
             net.roots.remove(&path);
         }
-        Action::AddClsact => assert!(net.hooks.insert(ETH0, Hooks::default()).is_none()),
+        Action::AddClsact => assert!(net.hooks.insert(ETH0, Default::default()).is_none()),
         Action::DeleteClsact => assert!(net.hooks.remove(&ETH0).unwrap().filters.is_empty()),
         Action::AddRedirect => {
             assert!(net.found(path).is_some());
