@@ -104,6 +104,16 @@ fn each_request_moves_along_the_history_and_says_so() {
 }
 
 #[test]
+fn a_journal_left_behind_by_a_committed_change_does_not_count() {
+    let mut world = two();
+    world.stored.boot = one().with_interrupted_change().stored.boot;
+    assert_eq!(
+        world.decide(&Request::Previous).unwrap().movement,
+        REQUESTED
+    );
+}
+
+#[test]
 fn some_requests_are_refused() {
     let only_history_is_unreadable = unreadable().then(apply(100, ""));
     let cases = [

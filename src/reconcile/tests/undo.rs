@@ -286,6 +286,19 @@ fn someone_elses_mig_instance_is_destroyed_after_all_that_can_be_undone() {
     assert_eq!(plan.first_irreversible(), first_on_the_gpu.as_ref());
 }
 
+#[test]
+fn an_undo_may_reset_a_gpu_without_being_asked_again() {
+    let mut before = NOTHING.node();
+    before.seen.gpu.gpus[0].resets = true;
+    let plan = SLICED.plan(&before);
+    let now = executed(&before, &plan);
+    let back = Undo::new(&before.seen, &plan, &our_clsacts())
+        .plan(&now.seen)
+        .unwrap();
+    assert_eq!(kinds(&back), "Destroy SetMode");
+    assert!(back.gpu.refusals.is_empty(), "{:?}", back.gpu.refusals);
+}
+
 fn any_setup() -> impl Strategy<Value = Setup> {
     let link = select(vec![
         None,

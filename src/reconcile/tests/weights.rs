@@ -115,6 +115,7 @@ fn a_description_names_each_class_that_changed() {
         describe(&before, &later, Some(&policy(100, ""))),
         "a 100 -> 7 until 1970-01-01T00:01:00Z, b 20 -> 10"
     );
+    assert_eq!(describe(&before, &before, Some(&policy(100, ""))), "");
 }
 
 fn any_edit() -> impl Strategy<Value = Edit> {
