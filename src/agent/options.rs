@@ -1,7 +1,7 @@
 //! What the agent is given, and the events that it gives back.
 
+use crate::reconcile::Change;
 use crate::reconcile::Disruption;
-use crate::reconcile::plan::Change;
 use serde::Serialize;
 use std::net::SocketAddr;
 use std::path::PathBuf;

@@ -6,7 +6,7 @@
 use super::child;
 use super::shared::{Part, Shared};
 use crate::policy::Policy;
-use crate::reconcile::{self, Target};
+use crate::reconcile::{self, Request};
 use crate::store::Store;
 use crate::tune::{self, Mode};
 use anyhow::Result;
@@ -65,8 +65,8 @@ pub struct Survey {
 
 /// Compares the plans with and without the GPUs. It takes no lock.
 pub fn survey_gpus(store: &Store) -> Result<Survey> {
-    let with_gpus = reconcile::preview(store, Target::Mend { gpus: true }, &[])?;
-    let without = reconcile::preview(store, Target::Mend { gpus: false }, &[])?;
+    let with_gpus = reconcile::preview(store, Request::Repair { gpus: true }, &[])?;
+    let without = reconcile::preview(store, Request::Repair { gpus: false }, &[])?;
     let mut changes = with_gpus.changes.iter();
     let mendable = changes.any(|change| !without.changes.contains(change));
     let mut obstacles = with_gpus.obstacles;
@@ -85,7 +85,7 @@ fn repair_gpus(shared: &Shared, policy: Option<&Policy>) -> Result<Vec<String>> 
     let survey: Survey = serde_json::from_value(child::run(&["agent", "--survey-gpus"])?)?;
     debug!(?survey, "surveyed the GPUs");
     if survey.mendable {
-        let outcome = reconcile::change(&shared.store, Target::Mend { gpus: true }, &[])?;
+        let outcome = reconcile::change(&shared.store, Request::Repair { gpus: true }, &[])?;
         shared.report_changes(&outcome);
     }
     Ok(survey.obstacles)

@@ -7,7 +7,7 @@
 use super::shared::{Part, Shared};
 use super::wakeups::Wakeups;
 use crate::policy::{Invalid, Source};
-use crate::reconcile::{self, Outcome, Target};
+use crate::reconcile::{self, Outcome, Request};
 use crate::store::Store;
 use anyhow::Result;
 use std::path::PathBuf;
@@ -112,7 +112,7 @@ impl PolicyFile {
         true
     }
 
-    /// Watches the file's folder and, if it is a symbolic link, its target's.
+    /// Watches the file's folder and, if it is a symbolic link, its request's.
     fn watch(&self, wakeups: &Wakeups) {
         let paths = [std::path::absolute(&self.path), self.path.canonicalize()];
         for path in paths.iter().flatten() {
@@ -176,6 +176,6 @@ impl PolicyFile {
 fn apply(shared: &Shared, contents: Contents) -> Result<Outcome> {
     let source = contents.map_err(anyhow::Error::msg)?;
     let policy = source.parse()?;
-    let target = Target::Policy(source, policy, None);
-    reconcile::change(&shared.store, target, &shared.options.allowed)
+    let request = Request::Apply(source, policy, None);
+    reconcile::change(&shared.store, request, &shared.options.allowed)
 }

@@ -9,7 +9,8 @@ use super::singleton::Role;
 use super::wakeups::{Causes, Wakeups};
 use crate::policy::pods::Pod;
 use crate::policy::{Policy, cgroups, kubelet};
-use crate::reconcile::{self, Outcome, Target, weights};
+use crate::reconcile::{self, Outcome, Request};
+use crate::store::clock;
 use crate::store::heartbeat;
 use anyhow::Result;
 use std::collections::BTreeSet;
@@ -103,12 +104,12 @@ impl<'a> Reconciler<'a> {
         let folders = self.cgroup_folders(state.policy()?.as_ref())?;
         self.watch(wakeups, &folders);
         self.save_pods()?;
-        let outcome = reconcile::change(store, Target::Mend { gpus: false }, &[])?;
+        let outcome = reconcile::change(store, Request::Repair { gpus: false }, &[])?;
 
         // The end of a timed weight, or of the time to confirm an apply, raises no event.
         for weight in state.overrides.values() {
             if let Some(until) = weight.until
-                && let Some(left_ms) = until.checked_sub(weights::unix_millis())
+                && let Some(left_ms) = until.checked_sub(clock::unix_millis())
             {
                 self.due_within(Duration::from_millis(left_ms));
             }
@@ -130,7 +131,7 @@ impl<'a> Reconciler<'a> {
             return Ok(folders);
         };
         if let Some(policy) = policy {
-            folders.extend(cgroups::nurseries(policy, &root));
+            folders.extend(cgroups::watched_directories(policy, &root));
         }
         for assignment in self.shared.store.assigned()?.cgroups {
             if let Some(parent) = assignment.cgroup.parent() {

@@ -8,7 +8,7 @@ use super::output::Output;
 use super::{arguments, change};
 use crate::policy::cgroups;
 use crate::policy::workloads::Assignment;
-use crate::reconcile::Target;
+use crate::reconcile::Request;
 use crate::store::Store;
 use anyhow::{Result, bail};
 use clap::ValueHint;
@@ -44,7 +44,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
         }),
         None => None,
     };
-    change::go_to(Target::Assign(cgroup, assignment), &[], out)
+    change::go_to(Request::Assign(cgroup, assignment), &[], out)
 }
 
 /// Turns a line of `/proc/PID/cgroup`, or a folder, into a path below the cgroup root.

@@ -1,6 +1,6 @@
 //! `plan`, `apply`, `rollback`, `restore` and `remove`.
 //!
-//! Each names a target, has `reconcile` take the node there, and prints the outcome. `assign` and
+//! Each names a request, has `reconcile` take the node there, and prints the outcome. `assign` and
 //! `weight` do the same, through [`go_to`].
 
 use super::arguments::{self, Disruptive};
@@ -9,7 +9,7 @@ use super::output::{self, Output};
 use super::slices::{self, View};
 use super::{exit, timers};
 use crate::policy::Source;
-use crate::reconcile::{self, BetweenStates, Disruption, Outcome, Target};
+use crate::reconcile::{self, BetweenStates, Disruption, Outcome, Request};
 use crate::store::Store;
 use anyhow::{Result, bail};
 use clap::ValueHint;
@@ -42,7 +42,7 @@ pub struct PlanArgs {
 }
 
 impl ApplyArgs {
-    fn target(&self) -> Result<Target> {
+    fn request(&self) -> Result<Request> {
         let mut source = Source::read(&self.policy)?;
         if let Some(name) = &self.name {
             source.name = name.clone();
@@ -53,14 +53,14 @@ impl ApplyArgs {
             classes = policy.classes.len(),
             "read the policy"
         );
-        Ok(Target::Policy(source, policy, self.confirm_within))
+        Ok(Request::Apply(source, policy, self.confirm_within))
     }
 }
 
 pub fn plan(args: &PlanArgs, out: Output) -> Result<u8> {
-    let target = args.apply.target()?;
+    let request = args.apply.request()?;
     let allowed = &args.apply.allowed.disruptive;
-    let outcome = reconcile::preview(&Store::from_env(), target, allowed)?;
+    let outcome = reconcile::preview(&Store::from_env(), request, allowed)?;
     output::warn(&outcome.warnings);
     out.finish(&outcome, || {
         slices::draw(&outcome.layouts, View::BeforeAndAfter) + &summary(&outcome, "to make")
@@ -72,12 +72,12 @@ pub fn plan(args: &PlanArgs, out: Output) -> Result<u8> {
 }
 
 pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
-    let target = args.target()?;
+    let request = args.request()?;
     let timer = match args.confirm_within {
         Some(_) => Some(timers::start_rollback()?),
         None => None,
     };
-    let mut outcome = change_node(target, &args.allowed.disruptive)?;
+    let mut outcome = change_node(request, &args.allowed.disruptive)?;
     // The timer sets to work first, since printing to a connection that the change has cut can
     // block for good.
     drop(timer);
@@ -90,7 +90,7 @@ pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
 }
 
 pub fn restore(allowed: &[Disruption], out: Output) -> Result<()> {
-    let outcome = change_node(Target::Restore, allowed)?;
+    let outcome = change_node(Request::Restore, allowed)?;
     if !outcome.obstacles.is_empty() {
         let obstacles = outcome.obstacles.join("\n  ");
         let remedy = "The agent does the rest once it can, as does `restore`";
@@ -102,20 +102,20 @@ pub fn restore(allowed: &[Disruption], out: Output) -> Result<()> {
     Ok(())
 }
 
-/// Takes the node to `target`, and prints what that changed.
-pub fn go_to(target: Target, allowed: &[Disruption], out: Output) -> Result<()> {
-    let outcome = change_node(target, allowed)?;
+/// Takes the node to `request`, and prints what that changed.
+pub fn go_to(request: Request, allowed: &[Disruption], out: Output) -> Result<()> {
+    let outcome = change_node(request, allowed)?;
     print_outcome(&outcome, out);
     Ok(())
 }
 
-fn change_node(target: Target, allowed: &[Disruption]) -> Result<Outcome> {
+fn change_node(request: Request, allowed: &[Disruption]) -> Result<Outcome> {
     let store = Store::from_env();
-    let kind = match target {
-        Target::Nothing => ChangeKind::Removal,
+    let kind = match request {
+        Request::Remove => ChangeKind::Removal,
         _ => ChangeKind::Other,
     };
-    let mut outcome = reconcile::change(&store, target, allowed)?;
+    let mut outcome = reconcile::change(&store, request, allowed)?;
     // Every change does this, since a reboot ends the timer and not the weight.
     if let Err(error) = timers::start_weight_expiry(&store) {
         let warning = format!("timed weights will last until the next change: {error}");

@@ -9,7 +9,7 @@ use super::{
     agent, assign, change, confirm, demo, doctor, eviction, exit, experiment, import, launch,
     metrics, preempt, run, status, tune, validate, weight,
 };
-use crate::reconcile::Target;
+use crate::reconcile::Request;
 use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
 
@@ -115,8 +115,8 @@ impl Command {
             Self::Apply(args) => change::apply(&args, out)?,
             Self::Confirm(args) => confirm::run(&args, out)?,
             Self::Status(args) => status::run(&args, out)?,
-            Self::Rollback(args) => change::go_to(Target::Previous, &args.disruptive, out)?,
-            Self::Remove(args) => change::go_to(Target::Nothing, &args.disruptive, out)?,
+            Self::Rollback(args) => change::go_to(Request::Rollback, &args.disruptive, out)?,
+            Self::Remove(args) => change::go_to(Request::Remove, &args.disruptive, out)?,
             Self::Restore(args) => change::restore(&args.disruptive, out)?,
             Self::Assign(args) => assign::run(&args, out)?,
             Self::Weight(action) => weight::run(&action, out)?,

@@ -3,8 +3,7 @@
 
 use super::output::Output;
 use super::timers;
-use crate::reconcile::pending;
-use crate::reconcile::plan::Change;
+use crate::reconcile::{self, Change};
 use crate::store::Store;
 use anyhow::Result;
 use serde_json::json;
@@ -19,9 +18,9 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
     if args.timer {
         timers::wait_for_parent()?;
-        return pending::keep_watch(&store);
+        return reconcile::timers::run_rollback_timer(&store);
     }
-    let changed = pending::confirm(&store)?;
+    let changed = reconcile::timers::confirm(&store)?;
     let mut changes = Vec::new();
     let mut text = "Nothing is waiting to be confirmed.";
     if changed {

@@ -6,7 +6,7 @@
 
 use super::timers;
 use crate::evict::{self, Driver, Evictor};
-use crate::reconcile::plan::Change;
+use crate::reconcile::Change;
 use crate::reconcile::{BetweenStates, Outcome};
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};

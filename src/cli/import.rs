@@ -1,7 +1,8 @@
 //! `import`: prints another tool's configuration as a policy.
 
 use super::output::Output;
-use crate::policy::{Source, mig_parted};
+use crate::import::mig_parted;
+use crate::policy::Source;
 use anyhow::Result;
 use clap::ValueHint;
 use serde_json::json;

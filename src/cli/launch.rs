@@ -6,8 +6,8 @@
 use super::exit;
 use super::output::{self, Output, milliseconds, or_dash};
 use crate::launcher::client::Server;
+use crate::launcher::client::submit::{self, Report};
 use crate::launcher::router::{self, Router};
-use crate::launcher::submit::{self, Report};
 use crate::launcher::{Mode, SOCKET, worker};
 use crate::policy::Source;
 use crate::store::Store;

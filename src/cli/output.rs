@@ -5,7 +5,7 @@
 //! characters that could steer a terminal are replaced.
 
 use crate::policy::units::BitRate;
-use crate::reconcile::plan::Change;
+use crate::reconcile::Change;
 use anyhow::Result;
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;

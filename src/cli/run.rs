@@ -90,7 +90,8 @@ fn exec(program: &OsStr, arguments: &[OsString], setting: Setting) -> io::Error 
     let mut command = Command::new(program);
     command.args(arguments).envs(setting.environment);
     // `preempt --signal` tells the top-level program from its children by this variable.
-    if let Some((_, start_time)) = programs::origin(std::process::id()) {
+    if let Some((_, start_time)) = crate::store::process::parent_and_start_time(std::process::id())
+    {
         command.env(programs::STARTED_VARIABLE, start_time);
     }
     command.exec()

@@ -3,8 +3,8 @@
 //! Cron mails whatever a job prints, so a step that changes nothing prints nothing.
 
 use super::output::{self, Output, or_dash};
-use crate::reconcile::weights;
 use crate::store::Store;
+use crate::store::clock;
 use crate::store::tuned::Decision;
 use crate::tune::{self, Mode};
 use anyhow::Result;
@@ -60,7 +60,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
 fn history_table(history: &[Decision]) -> String {
     let rows = history.iter().map(|decision| {
         vec![
-            weights::spell(decision.at),
+            clock::format_time(decision.at),
             decision.class.clone(),
             decision.reason.clone(),
             decision.from.to_string(),

@@ -4,7 +4,8 @@
 
 use super::output::{self, Output, or_dash, rough_rate};
 use super::slices::{self, View};
-use crate::gpu::models::{self, Model};
+use crate::gpu::models::Model;
+use crate::gpu::preview::preview;
 use crate::policy::units::Rate;
 use crate::policy::{Link, Policy, Source, bandwidth};
 use anyhow::Result;
@@ -43,7 +44,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
 
     let mut layouts = None;
     if let Some(model) = args.gpu_model {
-        let pictures = models::try_out(&policy, model, &mut warnings)?;
+        let pictures = preview(&policy, model, &mut warnings)?;
         if !pictures.is_empty() {
             sections.push(slices::draw(&pictures, View::WantedOnly).trim_end().into());
         }

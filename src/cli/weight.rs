@@ -8,9 +8,10 @@ use super::output::{self, Output};
 use super::{arguments, change, timers};
 use crate::policy::Policy;
 use crate::policy::units::Weight;
-use crate::reconcile::weights::{self, Edit};
-use crate::reconcile::{self, Target};
+use crate::reconcile::weights::Edit;
+use crate::reconcile::{self, Request};
 use crate::store::Store;
+use crate::store::clock;
 use crate::tune::suggest::{self, Suggestion};
 use anyhow::Result;
 use nix::unistd::{User, getuid};
@@ -110,7 +111,7 @@ fn apply_edits(policy: &Policy, edits: Vec<Edit>, out: Output) -> Result<()> {
     for edit in &edits {
         arguments::check_class(policy, &edit.class)?;
     }
-    change::go_to(Target::Weights(edits), &[], out)
+    change::go_to(Request::Weights(edits), &[], out)
 }
 
 /// Names who is setting a weight, for `status`. Under sudo, that is the person and not root.
@@ -154,13 +155,13 @@ fn expire(store: &Store) -> Result<()> {
     // One timer is enough. This one waits for a moment in case the other is just leaving.
     let _lock = store.lock_within("timer.lock", Duration::from_secs(2))?;
     while let Some(due) = timers::next_weight_expiry(store) {
-        let left_ms = due.saturating_sub(weights::unix_millis());
+        let left_ms = due.saturating_sub(clock::unix_millis());
         if left_ms > 0 {
             sleep(Duration::from_millis(left_ms.min(EXPIRY_POLL_MS)));
             continue;
         }
         // Any change drops the weights that have expired, so this one needs no edits.
-        if reconcile::change(store, Target::Weights(Vec::new()), &[]).is_err() {
+        if reconcile::change(store, Request::Weights(Vec::new()), &[]).is_err() {
             sleep(EXPIRY_RETRY);
         }
     }

@@ -10,8 +10,8 @@ use crate::experiment::simulate::{self, Model};
 use crate::experiment::{Class, Results, Scheduler, Workload, arrivals};
 use crate::policy::{Rules, Source};
 use crate::reconcile;
-use crate::reconcile::Target;
-use crate::reconcile::observe::may_use_ebpf;
+use crate::reconcile::Request;
+use crate::reconcile::may_use_ebpf;
 use crate::sched::{MICROSECOND, MILLISECOND, SECOND};
 use anyhow::Result;
 use indexmap::IndexMap;
@@ -127,8 +127,8 @@ impl Tour<'_> {
                 class.rules = Rules::default();
             }
         }
-        let target = Target::Policy(source, policy, None);
-        Ok(reconcile::change(&self.sandbox.store, target, &[])?.warnings)
+        let request = Request::Apply(source, policy, None);
+        Ok(reconcile::change(&self.sandbox.store, request, &[])?.warnings)
     }
 
     fn measure(&mut self, title: &'static str, busy: Busy) -> Result<Phase> {

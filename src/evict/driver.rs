@@ -4,8 +4,8 @@
 //! that hangs for one process does not stop us from letting the others go.
 
 use super::protocol::{Failure, Request, State, Tenant};
-use crate::run::programs::Program;
 use crate::sched::CLASS_VARIABLE;
+use crate::store::process::Program;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
 use std::io::{self, BufRead, BufReader, ErrorKind, Write};

@@ -1,9 +1,9 @@
 //! A process that is being evicted or restored, and what is known of it.
 
 use super::protocol::{Failure, State};
-use crate::run::programs::Program;
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
+use crate::store::process::Program;
 use anyhow::Result;
 use tracing::info;
 

@@ -7,10 +7,11 @@ use super::driver::Driver;
 use super::host_memory;
 use super::process::Process;
 use super::protocol::{Failure, State, Tenant, code};
-use crate::run::programs::{self, Program};
+use crate::run::programs;
 use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{Evicted, Stage};
+use crate::store::process::Program;
 use anyhow::{Result, bail};
 use tracing::debug;
 

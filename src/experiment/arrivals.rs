@@ -11,9 +11,9 @@ use std::io::{self, Read};
 use std::path::Path;
 
 /// The most arrivals that one experiment may have.
-pub const MOST: usize = 5_000_000;
+pub const MAX_ARRIVALS: usize = 5_000_000;
 /// The longest that one experiment may be.
-pub const LONGEST: Nanos = 3600 * SECOND;
+pub const MAX_DURATION: Nanos = 3600 * SECOND;
 const MAX_BYTES: u64 = 256 << 20;
 
 /// Gives the urgent classes Poisson arrivals. They share `rate`, in requests a second, equally.
@@ -78,7 +78,7 @@ pub fn replay(classes: &mut [Class], path: &Path, cost: Nanos) -> Result<Nanos, 
             cost: row.cost,
         });
     }
-    if arrival > LONGEST {
+    if arrival > MAX_DURATION {
         let remedy = "write times in seconds, or replay a part";
         return Err(whole_file.invalid("it spans over an hour", remedy));
     }
@@ -134,8 +134,11 @@ fn parse(
             continue;
         }
         let here = || place(path, record.position());
-        if rows.len() == MOST || bytes.len() as u64 > MAX_BYTES {
-            let cause = format!("more than {MOST} arrivals or {} MiB", MAX_BYTES >> 20);
+        if rows.len() == MAX_ARRIVALS || bytes.len() as u64 > MAX_BYTES {
+            let cause = format!(
+                "more than {MAX_ARRIVALS} arrivals or {} MiB",
+                MAX_BYTES >> 20
+            );
             return Err(here().invalid(cause, "replay a part"));
         }
         let columns = header.as_ref().unwrap_or(&Columns::DEFAULT);

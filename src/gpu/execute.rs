@@ -16,8 +16,6 @@ use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
 use std::cmp::Reverse;
 
-pub use StepOutcome as Done; // ALIAS
-
 #[derive(Debug, PartialEq)]
 pub enum StepOutcome {
     Complete,

@@ -187,7 +187,7 @@ impl Ledger {
 
     /// Adds what the plan will create, and keeps what it will destroy.
     pub fn expect(&mut self, plan: &Plan, generation: u64) {
-        for change in &plan.courses {
+        for change in &plan.layout_changes {
             let gpu = &change.gpu;
             let record = self.gpus.entry(gpu.id.uuid.clone()).or_insert(Record {
                 since: generation,

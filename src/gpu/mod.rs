@@ -36,5 +36,5 @@ mod tests;
 mod text;
 pub mod visible;
 
-pub use state::ComputeInstance as Part; // ALIAS
+pub use state::ComputeInstance;
 pub use state::{Gpu, Instance, Mode, Observed, Process};

@@ -7,8 +7,6 @@ use super::state::{Gpu, Mode, Profile};
 use crate::policy::gpus::Identity;
 use clap::ValueEnum;
 
-pub use super::preview::preview as try_out; // ALIAS
-
 #[derive(Clone, Copy, Debug, PartialEq, ValueEnum)]
 #[value(rename_all = "verbatim")]
 pub enum Model {

@@ -89,7 +89,11 @@ fn owner<'a>(
     instance: &Instance,
     compute: &'a ComputeInstance,
 ) -> Option<&'a str> {
-    let Some(change) = plan.courses.iter().find(|change| change.gpu.id == gpu.id) else {
+    let Some(change) = plan
+        .layout_changes
+        .iter()
+        .find(|change| change.gpu.id == gpu.id)
+    else {
         return compute.class.as_deref();
     };
     let planned = change

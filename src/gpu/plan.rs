@@ -33,7 +33,7 @@ pub struct LayoutChange {
 
 #[derive(Debug, Default)]
 pub struct Plan {
-    pub courses: Vec<LayoutChange>,
+    pub layout_changes: Vec<LayoutChange>,
     pub warnings: Vec<String>,
     pub refusals: Vec<Error>,
     /// GPUs that have a goal, and that we could not read well enough to plan for.
@@ -61,7 +61,7 @@ impl Plan {
                     if let Err(refusal) = change.check(wanted.disruptive) {
                         plan.refusals.push(refusal);
                     }
-                    plan.courses.push(change);
+                    plan.layout_changes.push(change);
                 }
                 Err(refusal) => plan.refusals.push(refusal),
             }
@@ -72,7 +72,7 @@ impl Plan {
     /// The steps for the GPUs whose change is irreversible, or for all the others.
     pub fn steps(&self, irreversible: bool) -> impl Iterator<Item = Step> {
         let mut steps = Vec::new();
-        for change in &self.courses {
+        for change in &self.layout_changes {
             if change.irreversible != irreversible {
                 continue;
             }

@@ -34,7 +34,7 @@ pub fn preview(policy: &Policy, model: Model, warnings: &mut Vec<String>) -> Res
     if let Some(refusal) = refusals.into_iter().chain(plan.refusals).next() {
         return Err(refusal);
     }
-    Ok(plan.courses.iter().filter_map(Picture::of).collect())
+    Ok(plan.layout_changes.iter().filter_map(Picture::of).collect())
 }
 
 fn imagined_node(policy: &Policy, model: Model) -> Observed {

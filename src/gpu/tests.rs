@@ -243,7 +243,7 @@ fn one_busy_instance_outweighs_any_number_of_idle_ones() {
     });
     let plan = plan(gpu.clone(), requests(&gpu, &[0, 0, 0, 4]));
     assert!(plan.refusals.is_empty());
-    let layout = &plan.courses[0].layout;
+    let layout = &plan.layout_changes[0].layout;
     let kept: Vec<u32> = layout.iter().filter_map(|instance| instance.kept).collect();
     assert_eq!(kept, [5]);
 }

@@ -19,7 +19,6 @@ mod supervisor;
 mod sync;
 pub mod worker;
 
-pub use client::submit; // ALIAS
 pub use handover::Mode;
 pub use worker::preemptible;
 

@@ -127,7 +127,7 @@ impl Phases {
         our_clsacts: &BTreeSet<u32>,
         is_our_program: impl Fn(&HookFilter) -> bool,
     ) {
-        let is_ours = |filter: &HookFilter| match filter.job {
+        let is_ours = |filter: &HookFilter| match filter.role {
             FilterRole::Scaffold | FilterRole::OurRedirect { .. } => true,
             _ => is_our_program(filter),
         };

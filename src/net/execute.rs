@@ -22,8 +22,6 @@ use netlink_packet_route::tc::{TcAttribute, TcHandle, TcMessage};
 use rtnetlink::{LinkIfb, LinkUnspec};
 use std::os::fd::{AsRawFd, BorrowedFd};
 
-pub use super::leaf_support::has_fq_codel; // ALIAS
-
 const CREATE: u16 = NLM_F_CREATE | NLM_F_EXCL;
 const REPLACE: u16 = NLM_F_CREATE | NLM_F_REPLACE;
 /// A request with no flags changes or deletes what exists.

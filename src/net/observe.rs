@@ -23,9 +23,6 @@ use netlink_packet_route::tc::{
 };
 use std::collections::BTreeMap;
 
-pub use super::state::FilterRole as Job; // ALIAS
-pub use super::state::InstalledTree as Found; // ALIAS
-
 const TCA_STATS2: u16 = 7;
 const TCA_CHAIN: u16 = 11;
 const TCA_STATS_BASIC: u16 = 1;
@@ -348,7 +345,7 @@ fn read_hook(netlink: &mut Netlink, index: u32, direction: Direction) -> Result<
             direction,
             id,
             kind: object.kind,
-            job: role,
+            role,
         });
     }
     Ok(filters)

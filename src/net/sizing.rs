@@ -16,8 +16,6 @@ use crate::policy::units::{BitRate, Dscp};
 use std::time::Duration;
 use tracing::{debug, info};
 
-pub use PacketSizes as Packets; // ALIAS
-
 const BURST: Duration = Duration::from_millis(1);
 /// This caps the quantum, since a class waits for its neighbour's whole turn.
 const LONGEST_TURN: Duration = Duration::from_millis(50);

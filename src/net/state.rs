@@ -75,7 +75,7 @@ pub struct HookFilter {
     pub direction: Direction,
     pub id: FilterId,
     pub kind: String,
-    pub job: FilterRole,
+    pub role: FilterRole,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -116,7 +116,7 @@ impl Observed {
     pub fn redirect(&self, index: u32) -> Option<u32> {
         self.filters(index)
             .iter()
-            .find_map(|filter| match filter.job {
+            .find_map(|filter| match filter.role {
                 FilterRole::OurRedirect { to } => Some(to),
                 _ => None,
             })

@@ -14,8 +14,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Component, Path, PathBuf};
 use tracing::debug;
 
-pub use watched_directories as nurseries; // ALIAS
-
 const MAX_PATTERN_LENGTH: usize = 1024;
 /// How many of our ancestors are asked where the tree is mounted.
 const MAX_ANCESTORS: usize = 64;

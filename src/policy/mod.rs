@@ -25,7 +25,6 @@ pub mod tuning;
 pub mod units;
 pub mod workloads;
 
-pub use crate::import::mig_parted; // ALIAS
 pub use model::{Class, Direction, GpuGate, LeafChoice, Link, Policy, Rules};
 pub use problem::{Fault, Invalid, Place, escaped, fault, quoted, suggest};
 pub use source::Source;

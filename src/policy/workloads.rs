@@ -16,8 +16,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use tracing::debug;
 
-pub use ClassifiedPod as Placed; // ALIAS
-
 const MAX_WARNINGS_OF_A_KIND: usize = 5;
 
 /// A cgroup's id, and its path below the root.

@@ -70,9 +70,10 @@ pub fn change(store: &Store, request: Request, allowed: &[Disruption]) -> Result
 /// taken to be for that apply.
 fn forget_auto_rollback(store: &Store, request: &Request, preparation: &Preparation) -> Result<()> {
     let state = &preparation.stored.state;
-    if request.is_apply() && preparation.transition.next.is_none() && state.lapse.is_some() {
+    if request.is_apply() && preparation.transition.next.is_none() && state.auto_rollback.is_some()
+    {
         store.save_state(&State {
-            lapse: None,
+            auto_rollback: None,
             ..state.clone()
         })?;
     }
@@ -157,7 +158,7 @@ impl Commit<'_> {
         }
 
         // The instances of a board that we do not know can be planned only once MIG is on.
-        let mut gpus = proposal.plan.gpu.courses.iter();
+        let mut gpus = proposal.plan.gpu.layout_changes.iter();
         if gpus.any(|gpu| gpu.actions.contains(&GpuAction::PlanAgain)) {
             let (rest, _) = self.plan_again()?;
             record_and_execute(self.store, &mut self.preparation.node, &rest, generation)?;

@@ -6,7 +6,7 @@
 use super::node::Node;
 use super::outcome::Change;
 use super::plan::{Plan, Step};
-use crate::gpu::{self, execute::Done};
+use crate::gpu::{self, execute::StepOutcome};
 use crate::marker::diff::Step as MarkerStep;
 use crate::marker::program::Program;
 use crate::marker::{self, Slot, tcx};
@@ -90,7 +90,7 @@ impl<'a> Executor<'a> {
         let Some(Ok(nvml)) = &self.node.nvml else {
             bail!("NVML is not loaded");
         };
-        if gpu::execute::execute(nvml, step)? == Done::UntilReset {
+        if gpu::execute::execute(nvml, step)? == StepOutcome::UntilReset {
             self.awaiting_reset.push(step.clone());
         }
         Ok(())

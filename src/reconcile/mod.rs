@@ -40,22 +40,5 @@ pub mod weights;
 pub use commit::change;
 pub use inspect::{Inspection, preview};
 pub use node::may_use_ebpf;
-#[allow(unused_imports)] // ALIAS: drop this line once `plan::Change` is replaced
 pub use outcome::{BetweenStates, Change, Outcome};
 pub use request::{Disruption, Request};
-
-pub use request::Request as Target; // ALIAS
-pub mod observe {
-    pub use super::may_use_ebpf; // ALIAS
-}
-pub mod pending {
-    pub use super::timers::confirm; // ALIAS
-    pub use super::timers::run_rollback_timer as keep_watch; // ALIAS
-    pub use crate::store::pending::Countdown as Report; // ALIAS
-}
-pub mod prepare {
-    pub use super::Inspection as Prepared; // ALIAS
-}
-pub mod target {
-    pub use super::Request as Target; // ALIAS
-}

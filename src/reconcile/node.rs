@@ -9,7 +9,7 @@ use crate::gpu::{self, nvml};
 use crate::marker::program::Program;
 use crate::marker::{self, Attached, Hook, Slot, tcx};
 use crate::net::netlink::Netlink;
-use crate::net::observe::{HookFilter, Job};
+use crate::net::observe::{FilterRole, HookFilter};
 use crate::net::{self, execute::PROGRAM_PLACE};
 use crate::policy::Direction::{Egress, Ingress};
 use anyhow::{Context, Result};
@@ -81,7 +81,7 @@ pub fn is_our_program(filter: &HookFilter) -> bool {
         ..filter.id
     };
     place == PROGRAM_PLACE
-        && matches!(&filter.job, Job::Program { name, .. } if name == marker::NAME)
+        && matches!(&filter.role, FilterRole::Program { name, .. } if name == marker::NAME)
 }
 
 fn observe_marker(seen: &mut Observed) -> Result<()> {
@@ -161,11 +161,11 @@ fn program_name(id: u32) -> Result<String> {
 /// A tc filter as a link in a hook's chain. Our redirect, and what matches nothing, are left out.
 fn as_attached(filter: &HookFilter) -> Option<Attached> {
     let priority = filter.id.priority;
-    let (id, name) = match &filter.job {
-        Job::Scaffold | Job::OurRedirect { .. } => return None,
-        Job::Program { id, name } if is_our_program(filter) => (*id, name.clone()),
-        Job::Program { id, name } => (*id, format!("{name} at priority {priority}")),
-        Job::Other => (
+    let (id, name) = match &filter.role {
+        FilterRole::Scaffold | FilterRole::OurRedirect { .. } => return None,
+        FilterRole::Program { id, name } if is_our_program(filter) => (*id, name.clone()),
+        FilterRole::Program { id, name } => (*id, format!("{name} at priority {priority}")),
+        FilterRole::Other => (
             0,
             format!("a {} filter at priority {priority}", filter.kind),
         ),

@@ -11,7 +11,7 @@
 //! 5. What cannot be undone comes last, when nothing else is left to fail.
 
 use super::node::{Observed, is_our_program};
-pub use super::outcome::Change; // ALIAS
+use super::outcome::Change;
 use super::want::Wanted;
 use crate::marker::diff::Step as MarkerStep;
 use crate::net::step::Action;

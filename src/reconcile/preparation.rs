@@ -97,7 +97,7 @@ impl Preparation {
             layouts: proposal
                 .plan
                 .gpu
-                .courses
+                .layout_changes
                 .iter()
                 .filter_map(Picture::of)
                 .collect(),

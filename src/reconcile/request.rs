@@ -12,18 +12,18 @@ use std::time::Duration;
 #[derive(Clone, Debug)]
 pub enum Request {
     /// `apply`. With a time, the policy is rolled back unless it is confirmed within that time.
-    Policy(Source, Policy, Option<Duration>),
+    Apply(Source, Policy, Option<Duration>),
     /// `remove`.
-    Nothing,
+    Remove,
     /// `rollback`.
-    Previous,
+    Rollback,
     /// `weight` and `tune`. With no edits, it only drops the runtime weights that have expired.
     Weights(Vec<Edit>),
     /// `status`, which measures drift from the stored policy.
-    Current { gpus: bool },
+    Inspect { gpus: bool },
     /// The agent and the rollback timer repair drift with this. It also rolls back a pending apply
     /// whose deadline has passed, and then it looks at the GPUs even without `gpus`.
-    Mend { gpus: bool },
+    Repair { gpus: bool },
     /// The rollback timer's last resort, for when the GPUs make a repair fail. It skips them.
     RepairWithoutGpus,
     /// `restore`, which goes to the last confirmed policy.
@@ -34,17 +34,17 @@ pub enum Request {
 
 impl Request {
     pub(super) fn is_apply(&self) -> bool {
-        matches!(self, Request::Policy(..))
+        matches!(self, Request::Apply(..))
     }
 
     pub(super) fn is_remove(&self) -> bool {
-        matches!(self, Request::Nothing)
+        matches!(self, Request::Remove)
     }
 
     pub(super) fn is_unattended(&self) -> bool {
         matches!(
             self,
-            Request::Mend { .. }
+            Request::Repair { .. }
                 | Request::RepairWithoutGpus
                 | Request::Restore
                 | Request::Assign(..)
@@ -53,7 +53,7 @@ impl Request {
 
     pub(super) fn confirm_within(&self) -> Option<Duration> {
         match self {
-            Request::Policy(_, _, timeout) => *timeout,
+            Request::Apply(_, _, timeout) => *timeout,
             _ => None,
         }
     }
@@ -61,12 +61,12 @@ impl Request {
     /// Its name in the log, which must not hold a policy's text.
     pub(super) fn name(&self) -> &'static str {
         match self {
-            Request::Policy(..) => "apply",
-            Request::Nothing => "remove",
-            Request::Previous => "rollback",
+            Request::Apply(..) => "apply",
+            Request::Remove => "remove",
+            Request::Rollback => "rollback",
             Request::Weights(_) => "weights",
-            Request::Current { .. } => "inspect",
-            Request::Mend { .. } => "repair",
+            Request::Inspect { .. } => "inspect",
+            Request::Repair { .. } => "repair",
             Request::RepairWithoutGpus => "repair without the GPUs",
             Request::Restore => "restore",
             Request::Assign(..) => "assign",

@@ -4,8 +4,8 @@
 //! goes back to it.
 
 use super::node::{Node, Observed};
-use crate::net::execute::has_fq_codel;
 use crate::net::interface::Interface;
+use crate::net::leaf_support::has_fq_codel;
 use crate::net::select;
 use crate::policy::workloads::Workloads;
 use crate::policy::{LeafChoice, Link, Policy};

@@ -64,8 +64,8 @@ fn has_unfinished_change(store: &Store) -> bool {
 /// whether an attempt worked.
 fn try_to_repair(store: &Store) -> bool {
     let attempts = [
-        Request::Mend { gpus: false },
-        Request::Mend { gpus: false },
+        Request::Repair { gpus: false },
+        Request::Repair { gpus: false },
         Request::RepairWithoutGpus,
     ];
     for request in attempts {

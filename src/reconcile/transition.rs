@@ -101,13 +101,13 @@ impl Transition {
                 let next = roll_back(state, request, cause, old, now)?;
                 (next.policy()?, Some(next))
             }
-            (Move::Advance, Request::Policy(source, policy, _)) => (
+            (Move::Advance, Request::Apply(source, policy, _)) => (
                 Some(policy.clone()),
                 Some(state.advanced_to(Some(source.clone()), now)),
             ),
             (Move::Advance, _) => (None, Some(state.advanced_to(None, now))),
             // The two are equal, but messages should name the lines of the file that was given.
-            (Move::Stay, Request::Policy(_, policy, _)) => (Some(policy.clone()), None),
+            (Move::Stay, Request::Apply(_, policy, _)) => (Some(policy.clone()), None),
             (Move::Stay, _) => (parsed?, None),
         };
 
@@ -155,8 +155,8 @@ impl Transition {
             state.pending = Some(Pending::new(stored.boot.id(), now, timeout, overrides));
         }
         // A record that is only carried over from an earlier rollback keeps its own problems.
-        if stored.state.lapse.is_none()
-            && let Some(rollback) = &mut state.lapse
+        if stored.state.auto_rollback.is_none()
+            && let Some(rollback) = &mut state.auto_rollback
         {
             rollback.problems.extend_from_slice(obstacles);
         }
@@ -177,7 +177,7 @@ pub fn check_not_pending(stored: &Stored, request: &Request, now: Now) -> Result
 
 /// The state after `confirm`, or `None` if no apply is pending.
 pub fn confirm(state: &State) -> Result<Option<State>> {
-    if let Some(rollback) = &state.lapse {
+    if let Some(rollback) = &state.auto_rollback {
         bail!("too late: {rollback}");
     }
     if state.pending.is_none() {
@@ -192,7 +192,7 @@ pub fn confirm(state: &State) -> Result<Option<State>> {
 
 fn parse_stored_policy(state: &State, request: &Request) -> Result<Option<Policy>> {
     // A large policy is slow to parse, and the request may have parsed this very text.
-    if let Request::Policy(source, policy, _) = request
+    if let Request::Apply(source, policy, _) = request
         && let Some(applied) = &state.current
         && applied.source.text == source.text
     {
@@ -207,11 +207,11 @@ fn choose_move(stored: &Stored, request: &Request, old: Option<&Policy>, now: No
     let is_overdue =
         pending.is_some_and(|pending| pending.time_left_at(stored.boot.id(), now).is_zero());
     match request {
-        Request::Policy(_, policy, _) if old != Some(policy) => Move::Advance,
-        Request::Nothing if state.current.is_some() || stored.state_is_damaged => Move::Advance,
-        Request::Previous if !stored.has_interrupted_change() => Move::RollBack(Cause::Requested),
+        Request::Apply(_, policy, _) if old != Some(policy) => Move::Advance,
+        Request::Remove if state.current.is_some() || stored.state_is_damaged => Move::Advance,
+        Request::Rollback if !stored.has_interrupted_change() => Move::RollBack(Cause::Requested),
         Request::Restore if pending.is_some() => Move::RollBack(Cause::Unconfirmed),
-        Request::Mend { .. } | Request::RepairWithoutGpus if is_overdue => {
+        Request::Repair { .. } | Request::RepairWithoutGpus if is_overdue => {
             Move::RollBack(Cause::Unconfirmed)
         }
         _ => Move::Stay,
@@ -233,7 +233,7 @@ fn roll_back(
         if matches!(request, Request::RepairWithoutGpus) && has_gpu_entries(old) {
             problems.push("the GPUs could not be put back".into());
         }
-        next.lapse = Some(AutoRollback {
+        next.auto_rollback = Some(AutoRollback {
             at: now.unix_millis,
             problems,
         });
@@ -296,7 +296,7 @@ fn with_new_weights(
     next.overrides = overrides.clone();
     // The next `confirm` is for this apply, and not for one that was rolled back.
     if request.is_apply() {
-        next.lapse = None;
+        next.auto_rollback = None;
     }
     let detail = weights::describe(&state.overrides, overrides, policy);
     Some(Next {
@@ -343,8 +343,8 @@ fn choose_release(
         return old.cloned().map_or(Release::None, Release::LaidOutBy);
     }
     match request {
-        Request::Nothing => Release::All,
-        Request::Previous | Request::Mend { .. } | Request::Restore
+        Request::Remove => Release::All,
+        Request::Rollback | Request::Repair { .. } | Request::Restore
             if stored.has_interrupted_change() =>
         {
             Release::FirstTouchedAt(stored.state.generation)
@@ -374,9 +374,9 @@ fn needs_gpus(
 ) -> bool {
     let undoes_something = movement != Move::Stay || stored.has_interrupted_change();
     match request {
-        Request::Current { gpus } => *gpus,
+        Request::Inspect { gpus } => *gpus,
         Request::Weights(_) | Request::Assign(..) | Request::RepairWithoutGpus => false,
-        Request::Mend { gpus: false } if !undoes_something => false,
+        Request::Repair { gpus: false } if !undoes_something => false,
         _ => {
             let may_release = *release != Release::None && !stored.ledger.gpus.is_empty();
             may_release || has_gpu_entries(policy)

@@ -43,7 +43,7 @@ impl<'a> Undo<'a> {
         };
         // Going back may take a reset, or destroy an instance that the restored ledger lacks.
         wanted.gpu.disruptive = true;
-        for touched in &failed.gpu.courses {
+        for touched in &failed.gpu.layout_changes {
             if !touched.actions.is_empty() {
                 let goal = Goal::as_seen(&touched.gpu);
                 wanted.gpu.goals.insert(touched.gpu.id.uuid.clone(), goal);

@@ -14,10 +14,6 @@ use crate::store::overrides::{Override, Overrides};
 use std::ops::RangeInclusive;
 use std::time::Duration;
 
-pub use crate::store::clock::format_time as spell; // ALIAS
-pub use crate::store::clock::unix_millis; // ALIAS
-pub use update as settle; // ALIAS
-
 /// The author of the controller's edits.
 pub const TUNE: &str = "tune";
 const VALID_WEIGHTS: RangeInclusive<u64> = 1..=10_000;

@@ -21,10 +21,7 @@ use crate::queue;
 use crate::sched::CLASS_VARIABLE;
 use crate::store::Store;
 use anyhow::{Context, Result};
-use std::ffi::OsStr;
-use tracing::{Level, debug, info};
-
-const LOG_VARIABLE: &str = "GPUWFQ_LOG";
+use tracing::{debug, info};
 
 /// `class` and `instance` are what `--class` and `--instance` gave.
 pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> Result<Setting> {
@@ -44,7 +41,6 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
             setting.ungoverned = Some(format!("{why:#}"));
         }
     }
-    pass_on_debugging(&mut setting, std::env::var_os(LOG_VARIABLE).as_deref());
     Ok(setting)
 }
 
@@ -131,38 +127,4 @@ fn prepend(setting: &mut Setting, variable: &'static str, first: &str, separator
         entries.extend(old_entries.filter(|entry| !entry.contains(shim::FOLDER_PREFIX)));
     }
     setting.set(variable, entries.join(":"));
-}
-
-/// The shim sees no `-vv`, so it is asked through the environment to say what it hooks. A filter
-/// that the caller gave is inherited as it is.
-fn pass_on_debugging(setting: &mut Setting, given_filter: Option<&OsStr>) {
-    if given_filter.is_none() && tracing::enabled!(Level::DEBUG) {
-        setting.set(LOG_VARIABLE, "shim=debug");
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_shim_is_asked_to_log_only_at_debug_level_and_with_no_filter_given() {
-        let cases = [
-            (Level::DEBUG, None, Some("shim=debug")),
-            (Level::DEBUG, Some("debug"), None),
-            (Level::INFO, None, None),
-        ];
-        for (level, given, expected) in cases {
-            let subscriber = tracing_subscriber::fmt()
-                .with_max_level(level)
-                .with_writer(std::io::sink)
-                .finish();
-            let mut setting = Setting::default();
-            tracing::subscriber::with_default(subscriber, || {
-                pass_on_debugging(&mut setting, given.map(OsStr::new));
-            });
-            let found = setting.environment.get(LOG_VARIABLE).map(String::as_str);
-            assert_eq!(found, expected, "at {level}, given {given:?}");
-        }
-    }
 }

@@ -22,8 +22,9 @@ const MEBIBYTE: u64 = 1 << 20;
 
 /// One of the program's devices, as a memory limit needs it.
 struct LimitedDevice {
-    /// What we call it in the variable: its UUID if NVML gave one, or else its ordinal.
-    key: String,
+    /// It serves only to find the caller's own limits. Drivers are reported to ignore a limit that
+    /// names a UUID, so ours name ordinals.
+    uuid: Option<String>,
     /// The integers by which the caller's own limits could mean it. NVIDIA does not say whether
     /// they count a client's devices or the node's, so both do.
     numbers: Vec<String>,
@@ -91,7 +92,7 @@ fn thread_percentage(threads: Percent) -> f64 {
     }
 }
 
-/// Sets the variable to a list such as `GPU-…=4096M,GPU-…=4096M`.
+/// Sets the variable to a list such as `0=4096M,1=4096M`.
 fn limit_memory(setting: &mut Setting, memory: Memory, survey: Option<&Survey>) -> Result<()> {
     // These are the devices that the program will have, which may not be the caller's.
     let selection = Selection::read(|name| match setting.environment.get(name) {
@@ -111,14 +112,14 @@ fn limit_memory(setting: &mut Setting, memory: Memory, survey: Option<&Survey>) 
     };
 
     let mut limits = Vec::new();
-    for device in &devices {
+    for (ordinal, device) in devices.iter().enumerate() {
         let mut bytes = device.bytes_for(memory)?;
         for &(name, given) in &given_limits {
             if device.is_named(name) {
                 bytes = bytes.min(given);
             }
         }
-        limits.push(format!("{}={}M", device.key, (bytes / MEBIBYTE).max(1)));
+        limits.push(format!("{ordinal}={}M", (bytes / MEBIBYTE).max(1)));
     }
     if !limits.is_empty() {
         setting.set(MEMORY_VARIABLE, limits.join(","));
@@ -140,7 +141,10 @@ impl LimitedDevice {
     }
 
     fn is_named(&self, name: &str) -> bool {
-        abbreviates(name, &self.key) || self.numbers.iter().any(|number| number == name)
+        self.uuid
+            .as_ref()
+            .is_some_and(|uuid| abbreviates(name, uuid))
+            || self.numbers.iter().any(|number| number == name)
     }
 }
 
@@ -155,7 +159,7 @@ fn devices_from_nvml(survey: &Survey, selection: &Selection) -> Vec<LimitedDevic
         devices.push(LimitedDevice {
             total_bytes: survey.memory_bytes(&device),
             numbers: numbers_for(ordinal, device.given_name.as_deref()),
-            key: device.uuid,
+            uuid: Some(device.uuid),
         });
     }
     devices
@@ -167,7 +171,7 @@ fn devices_from_cuda(selection: &Selection) -> Result<Vec<LimitedDevice>> {
     let mut devices = Vec::new();
     for (ordinal, found) in probed.into_iter().enumerate() {
         devices.push(LimitedDevice {
-            key: ordinal.to_string(),
+            uuid: None,
             numbers: numbers_for(ordinal, selection.names().nth(ordinal)),
             total_bytes: found.memory_bytes,
         });

@@ -290,7 +290,10 @@ impl<'a, M: Copy> Gate<'a, M> {
     fn wait_for_turn(&mut self, now: Nanos) -> Option<Nanos> {
         if let Turn::Wait(time) = self.seat.turn(PIECE) {
             let patience = (DEADLINE + self.longest_unpaid * DEBT_PATIENCE).min(LONGEST);
-            if now < *self.blocked_since.get_or_insert(now) + patience {
+            let deadline = *self.blocked_since.get_or_insert(now) + patience;
+            // A stalled kernel runs up a debt, and may be waiting for the launch that owes it.
+            let overdue = self.flight.forecast(now, None).overdue;
+            if now < deadline && limits::launches_past_stall(overdue).is_none() {
                 return Some(time.max(SHORTEST_SLEEP));
             }
         }

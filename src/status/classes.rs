@@ -8,20 +8,25 @@ use crate::marker::abi::MATCHED;
 use crate::marker::program::Program;
 use crate::policy::{Direction, Policy};
 use crate::queue::holds;
-use crate::reconcile::prepare::Prepared;
-use crate::reconcile::weights;
+use crate::reconcile::Inspection;
 use crate::store::Store;
+use crate::store::clock;
 use anyhow::Result;
 
-pub fn add(status: &mut Status, store: &Store, policy: &Policy, prepared: &Prepared) -> Result<()> {
-    add_settings(status, policy, prepared);
-    add_marker(status, policy, prepared)?;
+pub fn add(
+    status: &mut Status,
+    store: &Store,
+    policy: &Policy,
+    inspection: &Inspection,
+) -> Result<()> {
+    add_settings(status, policy, inspection);
+    add_marker(status, policy, inspection)?;
     add_holds(status, store)?;
-    add_pods(status, prepared);
-    add_assigned(status, store, prepared)
+    add_pods(status, inspection);
+    add_assigned(status, store, inspection)
 }
 
-fn add_settings(status: &mut Status, policy: &Policy, prepared: &Prepared) {
+fn add_settings(status: &mut Status, policy: &Policy, inspection: &Inspection) {
     for (index, class) in policy.classes.iter().enumerate() {
         let settings = Class {
             default: index == policy.default_class,
@@ -32,21 +37,21 @@ fn add_settings(status: &mut Status, policy: &Policy, prepared: &Prepared) {
         };
         status.classes.insert(class.name.clone(), settings);
 
-        let runtime = prepared.overrides.get(&class.name);
+        let runtime = inspection.overrides.get(&class.name);
         let until = runtime.and_then(|runtime| runtime.until);
         let weights = Weights {
             policy: class.written_weight.get(),
             current: class.weight.get(),
             set_by: runtime.map(|runtime| runtime.by.clone()),
-            set_at: runtime.map(|runtime| weights::spell(runtime.at)),
-            until: until.map(weights::spell),
+            set_at: runtime.map(|runtime| clock::format_time(runtime.at)),
+            until: until.map(clock::format_time),
         };
         status.weights.insert(class.name.clone(), weights);
     }
 }
 
-fn add_marker(status: &mut Status, policy: &Policy, prepared: &Prepared) -> Result<()> {
-    let marker = &prepared.seen.marker;
+fn add_marker(status: &mut Status, policy: &Policy, inspection: &Inspection) -> Result<()> {
+    let marker = &inspection.seen.marker;
     let Some(running) = &marker.running else {
         return Ok(());
     };
@@ -88,8 +93,8 @@ fn add_holds(status: &mut Status, store: &Store) -> Result<()> {
     Ok(())
 }
 
-fn add_pods(status: &mut Status, prepared: &Prepared) {
-    for placed in &prepared.workloads.pods {
+fn add_pods(status: &mut Status, inspection: &Inspection) {
+    for placed in &inspection.workloads.pods {
         let cgroup = placed.cgroup.as_ref();
         status.classes[placed.class].pods.push(Pod {
             namespace: placed.pod.namespace.clone(),
@@ -105,9 +110,9 @@ fn add_pods(status: &mut Status, prepared: &Prepared) {
     }
 }
 
-fn add_assigned(status: &mut Status, store: &Store, prepared: &Prepared) -> Result<()> {
+fn add_assigned(status: &mut Status, store: &Store, inspection: &Inspection) -> Result<()> {
     // The plan's list, if it has one, leaves out the cgroups that have disappeared.
-    let assigned = match &prepared.assigned {
+    let assigned = match &inspection.assigned {
         Some(assigned) => assigned.clone(),
         None => store.assigned()?,
     };

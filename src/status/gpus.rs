@@ -11,16 +11,16 @@ use crate::gpu::{self, goal};
 use crate::policy::gpus::{self, SHARED};
 use crate::policy::{Policy, cgroups};
 use crate::queue::shares::Shares;
-use crate::reconcile::prepare::Prepared;
+use crate::reconcile::Inspection;
 use crate::store::Store;
 use crate::workload::Directory;
 
 /// Adds nothing on a node with no driver.
-pub fn add(status: &mut Status, store: &Store, prepared: &Prepared, partitions: &[Partition]) {
-    let Some(Ok(nvml)) = &prepared.node.nvml else {
+pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitions: &[Partition]) {
+    let Some(Ok(nvml)) = &inspection.node.nvml else {
         return;
     };
-    let gpus = &prepared.seen.gpu.gpus;
+    let gpus = &inspection.seen.gpu.gpus;
     for (index, (name, class)) in status.classes.iter_mut().enumerate() {
         let devices = partition::devices_for(partitions, index);
         if devices.is_empty() && !gpus.is_empty() {
@@ -31,7 +31,7 @@ pub fn add(status: &mut Status, store: &Store, prepared: &Prepared, partitions: 
     }
 
     let mut reporter = Reporter {
-        policy: prepared.policy.as_ref(),
+        policy: inspection.policy.as_ref(),
         directory: Directory::read(store),
         partitions,
         shares: &status.gpu_shares,
@@ -105,7 +105,7 @@ impl Reporter<'_> {
         &self,
         gpu: &gpu::Gpu,
         instance: &gpu::Instance,
-        compute: Option<&gpu::Part>,
+        compute: Option<&gpu::ComputeInstance>,
         reading: &Reading,
     ) -> Instance {
         let compute_id = compute.map(|compute| compute.id);

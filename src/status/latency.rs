@@ -9,7 +9,7 @@ use crate::policy::Policy;
 use crate::policy::workloads::Workloads;
 use crate::queue::long_work::LongWork;
 use crate::queue::shares::Shares;
-use crate::reconcile::weights;
+use crate::store::clock;
 use crate::store::{Store, tuned};
 
 /// A symptom that is only present or absent counts as this part of the SLO.
@@ -36,7 +36,7 @@ pub fn add(
         if let Some(long_work) = long_work(&status.gpu_shares, name, slo_ms) {
             status.warnings.push(long_work.to_string());
         }
-        if let Some(decision) = history.recent(name, weights::unix_millis()) {
+        if let Some(decision) = history.recent(name, clock::unix_millis()) {
             class.latency_ms = decision.latency.map(|seconds| seconds * 1e3);
             class.saturated = Some(decision.saturated);
             if decision.saturated {

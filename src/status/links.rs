@@ -5,17 +5,17 @@
 
 use super::report::{Link, LinkClass, Status};
 use crate::net::interface::ifb_name;
-use crate::net::observe::Found;
+use crate::net::observe::InstalledTree;
 use crate::net::tree::{LINK_CLASS, classid};
 use crate::net::{Path, sizing};
 use crate::policy::{Direction, Policy};
-use crate::reconcile::prepare::Prepared;
+use crate::reconcile::Inspection;
 use indexmap::IndexMap;
 
-pub fn read(policy: &Policy, prepared: &Prepared) -> Vec<Link> {
-    let observed = &prepared.seen.net;
+pub fn read(policy: &Policy, inspection: &Inspection) -> Vec<Link> {
+    let observed = &inspection.seen.net;
     let mut links = Vec::new();
-    for &path in prepared.wanted.net.trees.keys() {
+    for &path in inspection.wanted.net.trees.keys() {
         let (index, _) = path;
         if let Some(found) = observed.found(path) {
             links.push(link(policy, path, observed.name(index), found));
@@ -24,7 +24,7 @@ pub fn read(policy: &Policy, prepared: &Prepared) -> Vec<Link> {
     links
 }
 
-fn link(policy: &Policy, path: Path, interface: String, found: &Found) -> Link {
+fn link(policy: &Policy, path: Path, interface: String, found: &InstalledTree) -> Link {
     let mut classes = IndexMap::new();
     let mut leaves = Vec::new();
     for (position, (class, dscp)) in policy.marked_classes().enumerate() {

@@ -8,8 +8,8 @@ use super::{classes, gpus, latency, links, mps, rdma};
 use crate::gpu::{host, partition};
 use crate::policy::Policy;
 use crate::queue::{holds, shares};
-use crate::reconcile::prepare::Prepared;
-use crate::reconcile::target::Target;
+use crate::reconcile::Inspection;
+use crate::reconcile::Request;
 use crate::store::{Store, evictions, heartbeat};
 use anyhow::Result;
 use std::time::Duration;
@@ -35,21 +35,21 @@ pub fn measure(store: &Store) -> Result<Status> {
 /// to measure from, so it leaves out the GPUs, which are slow to read.
 pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
     let gpus = earlier.is_some();
-    let mut prepared = Prepared::new(store, Target::Current { gpus }, &[])?;
-    if let Some(policy) = &prepared.policy
+    let mut inspection = Inspection::new(store, Request::Inspect { gpus }, &[])?;
+    if let Some(policy) = &inspection.policy
         && !policy.gpus.is_empty()
     {
-        host::renumber(&mut prepared.seen.gpu, policy, &prepared.node.ledger);
+        host::renumber(&mut inspection.seen.gpu, policy, &inspection.node.ledger);
     }
-    let policy = prepared.policy.as_ref();
+    let policy = inspection.policy.as_ref();
 
-    let mut status = Status::empty(prepared.observed_at);
+    let mut status = Status::empty(inspection.observed_at);
     status.rdma = rdma::ports();
-    add_drift(&mut status, &prepared);
+    add_drift(&mut status, &inspection);
     add_agent(&mut status, store, policy);
-    add_applied_policy(&mut status, &prepared);
+    add_applied_policy(&mut status, &inspection);
     add_evictions(&mut status, store);
-    for what in prepared.unseen() {
+    for what in inspection.unseen() {
         status.warnings.push(format!(
             "without root {what} cannot be read, so its figures and drift are left out"
         ));
@@ -57,19 +57,19 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
 
     let mut partitions = Vec::new();
     if let Some(policy) = policy {
-        partitions = partition::all(policy, &prepared.seen.gpu);
+        partitions = partition::all(policy, &inspection.seen.gpu);
         let earlier_shares = earlier.map_or(&[][..], |earlier| &earlier.gpu_shares);
         status.gpu_shares = shares::read(store, policy, &partitions, earlier_shares);
-        classes::add(&mut status, store, policy, &prepared)?;
-        status.links = links::read(policy, &prepared);
+        classes::add(&mut status, store, policy, &inspection)?;
+        status.links = links::read(policy, &inspection);
     }
 
     if let Some(earlier) = earlier {
         links::add_throughput(&mut status, earlier);
-        gpus::add(&mut status, store, &prepared, &partitions);
-        mps::add(&mut status, policy, &prepared.seen.gpu);
+        gpus::add(&mut status, store, &inspection, &partitions);
+        mps::add(&mut status, policy, &inspection.seen.gpu);
         if let Some(policy) = policy {
-            latency::add(&mut status, store, policy, &prepared.workloads, earlier);
+            latency::add(&mut status, store, policy, &inspection.workloads, earlier);
         }
     }
     debug!(
@@ -81,23 +81,25 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
     Ok(status)
 }
 
-fn add_drift(status: &mut Status, prepared: &Prepared) {
-    status.drift = !prepared.plan.steps.is_empty()
-        || !prepared.wanted.refusals.is_empty()
-        || prepared.queue_drift.is_some()
-        || prepared.next.is_some();
+fn add_drift(status: &mut Status, inspection: &Inspection) {
+    status.drift = !inspection.plan.steps.is_empty()
+        || !inspection.wanted.refusals.is_empty()
+        || inspection.queue_drift.is_some()
+        || inspection.next.is_some();
 
-    status.changes.extend(prepared.plan.changes());
-    status.changes.extend(prepared.queue_drift.clone());
-    if let Some((_, change)) = &prepared.next {
+    status.changes.extend(inspection.plan.changes());
+    status.changes.extend(inspection.queue_drift.clone());
+    if let Some((_, change)) = &inspection.next {
         status.changes.push(change.clone());
     }
 
-    for refusal in &prepared.wanted.refusals {
+    for refusal in &inspection.wanted.refusals {
         status.warnings.push(format!("{refusal:#}"));
     }
-    status.warnings.extend_from_slice(&prepared.wanted.warnings);
-    if let Some(journal) = prepared.boot.unfinished(&prepared.state) {
+    status
+        .warnings
+        .extend_from_slice(&inspection.wanted.warnings);
+    if let Some(journal) = inspection.boot.unfinished(&inspection.state) {
         status.warnings.push(format!(
             "a change by process {} has not finished; if it died, run `apply` again or `restore`",
             journal.pid
@@ -128,8 +130,8 @@ fn add_agent(status: &mut Status, store: &Store, policy: Option<&Policy>) {
 }
 
 /// Adds the stored policy, and says if it waits to be confirmed or replaced one that was not.
-fn add_applied_policy(status: &mut Status, prepared: &Prepared) {
-    let state = &prepared.state;
+fn add_applied_policy(status: &mut Status, inspection: &Inspection) {
+    let state = &inspection.state;
     if let Some(current) = &state.current {
         status.policy = Some(AppliedPolicy {
             name: current.source.name.clone(),
@@ -137,11 +139,11 @@ fn add_applied_policy(status: &mut Status, prepared: &Prepared) {
         });
     }
     if let Some(pending) = &state.pending {
-        let report = pending.report(&prepared.boot);
+        let report = pending.report(&inspection.boot);
         status.warnings.push(report.to_string());
         status.pending = Some(report);
     }
-    if let Some(rollback) = &state.lapse {
+    if let Some(rollback) = &state.auto_rollback {
         status.warnings.push(rollback.to_string());
     }
 }

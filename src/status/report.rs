@@ -8,10 +8,10 @@ use crate::gpu::mps::Daemon;
 use crate::policy::Direction;
 use crate::policy::pods::Reason;
 use crate::queue::shares::Shares;
-use crate::reconcile::pending;
-use crate::reconcile::plan::Change;
+use crate::reconcile::Change;
 use crate::store::evictions::Evicted;
 use crate::store::heartbeat;
+use crate::store::pending::Countdown;
 use indexmap::IndexMap;
 use serde::Serialize;
 use std::net::IpAddr;
@@ -21,7 +21,7 @@ use std::time::Instant;
 pub struct Status {
     pub policy: Option<AppliedPolicy>,
     /// An apply that waits to be confirmed.
-    pub pending: Option<pending::Report>,
+    pub pending: Option<Countdown>,
     /// This is `None` unless an agent is running.
     pub agent: Option<heartbeat::Report>,
     pub drift: bool,

@@ -6,7 +6,7 @@
 
 use super::files::{Folder, Format, WORLD_READABLE};
 use super::folders::Store;
-use crate::run::programs::Program;
+use super::process::Program;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;

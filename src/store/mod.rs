@@ -22,6 +22,7 @@ pub mod overrides;
 pub mod pending;
 mod pods;
 pub mod preemptions;
+pub mod process;
 pub mod state;
 #[cfg(test)]
 mod tests;

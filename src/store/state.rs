@@ -37,7 +37,7 @@ pub struct State {
     pub pending: Option<Pending>,
     /// This is set if the last apply was rolled back because nobody confirmed it.
     #[serde(rename = "lapse", default, skip_serializing_if = "Option::is_none")]
-    pub lapse: Option<AutoRollback>,
+    pub auto_rollback: Option<AutoRollback>,
     /// A hash of the text that the last change rolled back, so the agent does not apply it again.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rejected: Option<String>,

@@ -7,7 +7,8 @@ use super::controller::{self, Reading, Setpoint};
 use super::input::Input;
 use crate::policy::{Class, Policy};
 use crate::reconcile::weights::{self, Edit};
-use crate::reconcile::{self, Outcome, Target};
+use crate::reconcile::{self, Outcome, Request};
+use crate::store::clock;
 use crate::store::tuned::{self, Decision, Tuned};
 use crate::store::{Damaged, Store};
 use anyhow::{Context, Result, ensure};
@@ -54,13 +55,13 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
         Mode::DryRun => None,
     };
     let state = store.state()?;
-    let now = weights::unix_millis();
+    let now = clock::unix_millis();
     let policy = state.policy()?.context("no policy is applied")?;
     ensure!(
         is_configured(&policy),
         "no class has `tune` keys in the policy"
     );
-    let overrides = weights::settle(&state.overrides, Some(&policy), &[], now);
+    let overrides = weights::update(&state.overrides, Some(&policy), &[], now);
     let policy = weights::impose(&overrides, policy);
     let mut warnings = Vec::new();
     let mut memory = load_memory(store, &mut warnings)?;
@@ -69,7 +70,7 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
     if memory.at > now {
         warnings.push(format!(
             "the clock has gone back from {}, so the weights hold for one step",
-            weights::spell(memory.at)
+            clock::format_time(memory.at)
         ));
         memory.errors.clear();
         memory.at = now;
@@ -86,7 +87,7 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
             };
             let name = &class.name;
             if let Some(until) = overrides.get(name).and_then(|weight| weight.until) {
-                let until = weights::spell(until);
+                let until = clock::format_time(until);
                 report.skip(format!("class {name} has a weight set until {until}"));
                 continue;
             }
@@ -103,10 +104,10 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
     let edits = edits(&report.decisions);
     // A timed weight that has expired is put back too.
     if !edits.is_empty() || overrides != state.overrides {
-        let target = Target::Weights(edits);
+        let request = Request::Weights(edits);
         report.outcome = match mode {
-            Mode::Apply => reconcile::change(store, target, &[])?,
-            Mode::DryRun => reconcile::preview(store, target, &[])?,
+            Mode::Apply => reconcile::change(store, request, &[])?,
+            Mode::DryRun => reconcile::preview(store, request, &[])?,
         };
     }
     if mode == Mode::Apply

@@ -2,7 +2,7 @@
 
 use super::reasons;
 use crate::policy::pods::Reason;
-use crate::policy::workloads::{Placed, Workloads};
+use crate::policy::workloads::{ClassifiedPod, Workloads};
 use crate::policy::{Policy, kubelet};
 use crate::store::Store;
 use crate::store::members::{Member, Members};
@@ -42,7 +42,7 @@ pub fn publish(store: &Store, policy: Option<&Policy>, workloads: &Workloads) ->
     store.save_members(&members)
 }
 
-fn member(policy: &Policy, placed: &Placed) -> Member {
+fn member(policy: &Policy, placed: &ClassifiedPod) -> Member {
     let name_of = |class: usize| policy.classes[class].name.clone();
     Member {
         class: name_of(placed.class),
@@ -54,7 +54,7 @@ fn member(policy: &Policy, placed: &Placed) -> Member {
     }
 }
 
-fn uid_in_cgroup(placed: &Placed) -> Option<String> {
+fn uid_in_cgroup(placed: &ClassifiedPod) -> Option<String> {
     let (_, path) = placed.cgroup.as_ref()?;
     kubelet::uid_in(path.file_name()?.to_str()?)
 }

@@ -53,7 +53,7 @@ fn rate(text: &str) -> Result<f64, String> {
 
 pub fn pause(text: &str) -> Result<Nanos, String> {
     let time = units::duration_or_zero(text).map_err(|fault| fault.remedy)?;
-    if time > Duration::from_nanos(arrivals::LONGEST) {
+    if time > Duration::from_nanos(arrivals::MAX_DURATION) {
         return Err("write at most an hour".into());
     }
     Ok(time.as_nanos() as Nanos)
@@ -108,8 +108,8 @@ impl Common {
         match demand {
             Demand::None => {}
             Demand::Poisson(rate) => {
-                if rate * (duration / SECOND) as f64 > arrivals::MOST as f64 {
-                    let most = arrivals::MOST;
+                if rate * (duration / SECOND) as f64 > arrivals::MAX_ARRIVALS as f64 {
+                    let most = arrivals::MAX_ARRIVALS;
                     let message =
                         format!("that is over {most} requests; lower --rate or --duration");
                     return Err(Usage(message).into());

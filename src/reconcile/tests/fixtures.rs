@@ -42,12 +42,12 @@ pub fn policy(weight: u64, rest: &str) -> Policy {
 }
 
 pub fn apply(weight: u64, rest: &str) -> Request {
-    Request::Policy(source(weight, rest), policy(weight, rest), None)
+    Request::Apply(source(weight, rest), policy(weight, rest), None)
 }
 
 /// An apply that must be confirmed within a minute.
 pub fn apply_pending(weight: u64, rest: &str) -> Request {
-    Request::Policy(source(weight, rest), policy(weight, rest), Some(MINUTE))
+    Request::Apply(source(weight, rest), policy(weight, rest), Some(MINUTE))
 }
 
 pub fn edit(class: &str, weight: Option<u64>, lasts: Option<Duration>) -> Edit {

@@ -5,12 +5,12 @@
 
 use crate::gpu::models::Model;
 use crate::gpu::plan::Action as GpuAction;
-use crate::gpu::{Instance, Mode, Part};
+use crate::gpu::{ComputeInstance, Instance, Mode};
 use crate::marker::diff::Step as MarkerStep;
 use crate::marker::tables::Tables;
 use crate::marker::{self, Attached, Running};
 use crate::net::interface::Interface;
-use crate::net::observe::{FilterId, Found, HookFilter, Job, Root};
+use crate::net::observe::{FilterId, FilterRole, HookFilter, InstalledTree, Root};
 use crate::net::step::Action;
 use crate::net::tree::class_for;
 use crate::net::{self, Path};
@@ -85,8 +85,8 @@ impl ModelNode {
             }
             MarkerStep::Write(patch) => {
                 let tables = &mut self.programs[program.unwrap() as usize];
-                if let Some([_, config]) = patch.config {
-                    tables.config = config;
+                if let Some(config) = &patch.config {
+                    tables.config = config.after;
                 }
                 tables.blocks.extend(patch.blocks.set.iter().copied());
                 tables
@@ -124,27 +124,31 @@ impl ModelNode {
                     pending: *on,
                 });
             }
-            GpuAction::Destroy { spot, .. } => {
-                let position = gpu.instances.iter().position(|old| old.start == spot.start);
+            GpuAction::Destroy { placement, .. } => {
+                let position = gpu
+                    .instances
+                    .iter()
+                    .position(|old| old.start == placement.start);
                 gpu.instances.remove(position.unwrap());
             }
-            GpuAction::Create { spot, parts } => {
+            GpuAction::Create { placement, devices } => {
                 assert!(gpu.mig_on());
                 for old in &gpu.instances {
                     assert!(
-                        old.start + old.size <= spot.start || spot.start + spot.size <= old.start
+                        old.start + old.size <= placement.start
+                            || placement.start + placement.size <= old.start
                     );
                 }
-                let part = Part {
-                    slices: parts[0].slices,
-                    class: parts[0].class.clone(),
-                    ..Part::default()
+                let part = ComputeInstance {
+                    slices: devices[0].slices,
+                    class: devices[0].class.clone(),
+                    ..ComputeInstance::default()
                 };
                 gpu.instances.push(Instance {
-                    id: spot.start,
-                    profile: spot.profile.clone(),
-                    start: spot.start,
-                    size: spot.size,
+                    id: placement.start,
+                    profile: placement.profile.clone(),
+                    start: placement.start,
+                    size: placement.size,
                     ours: true,
                     parts: vec![part],
                 });
@@ -208,7 +212,7 @@ fn change_network(net: &mut net::observe::Observed, path: Path, action: &Action)
                 direction: Ingress,
                 id: FilterId::default(),
                 kind: "u32".into(),
-                job: Job::OurRedirect {
+                role: FilterRole::OurRedirect {
                     to: net.ifbs[&ETH0],
                 },
             });
@@ -218,7 +222,7 @@ fn change_network(net: &mut net::observe::Observed, path: Path, action: &Action)
         }
         Action::AddRoot { .. } => {
             assert!(net.found(path).is_none());
-            net.roots.insert(path, Root::Ours(Found::default()));
+            net.roots.insert(path, Root::Ours(InstalledTree::default()));
         }
         Action::DeleteRoot => {
             net.roots.remove(&path).unwrap();
@@ -230,7 +234,7 @@ fn change_network(net: &mut net::observe::Observed, path: Path, action: &Action)
     }
 }
 
-fn change_tree(found: &mut Found, action: &Action) {
+fn change_tree(found: &mut InstalledTree, action: &Action) {
     let tree = &mut found.tree;
     match action {
         Action::AddClass { minor, class } => {
@@ -257,12 +261,12 @@ fn change_tree(found: &mut Found, action: &Action) {
                     handle: filter.node(),
                     ..FilterId::default()
                 };
-                found.places.insert(*filter, id);
+                found.filter_ids.insert(*filter, id);
             }
         }
         Action::DeleteFilters { ids, .. } => {
             tree.filters
-                .retain(|filter| !ids.contains(&found.places[filter]));
+                .retain(|filter| !ids.contains(&found.filter_ids[filter]));
         }
         other => panic!("the model lacks {other:?}"),
     }

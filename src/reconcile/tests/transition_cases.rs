@@ -7,7 +7,7 @@ use crate::reconcile::transition::{self, Cause, Move, Release};
 use crate::store::State;
 use std::time::Duration;
 
-const REPAIR: Request = Request::Mend { gpus: false };
+const REPAIR: Request = Request::Repair { gpus: false };
 const REQUESTED: Move = Move::RollBack(Cause::Requested);
 const UNCONFIRMED: Move = Move::RollBack(Cause::Unconfirmed);
 const INSTANT: Duration = Duration::from_nanos(1);
@@ -65,17 +65,17 @@ fn each_request_moves_along_the_history_and_says_so() {
         (damaged(), apply(100, ""), Move::Advance, &[100, 10], added),
         (unreadable(), apply(100, ""), Move::Advance, &[100, 10], added),
 
-        (empty(), Request::Nothing, Move::Stay, &[], ""),
-        (one(), Request::Nothing, Move::Advance, &[], removed),
-        (damaged(), Request::Nothing, Move::Advance, &[], removed),
-        (unreadable(), Request::Nothing, Move::Advance, &[], removed),
+        (empty(), Request::Remove, Move::Stay, &[], ""),
+        (one(), Request::Remove, Move::Advance, &[], removed),
+        (damaged(), Request::Remove, Move::Advance, &[], removed),
+        (unreadable(), Request::Remove, Move::Advance, &[], removed),
 
-        (one(), Request::Previous, REQUESTED, &[], removed),
-        (two(), Request::Previous, REQUESTED, &[100, 10], lowered),
-        (overdue(), Request::Previous, REQUESTED, &[100, 10], lowered),
-        (unreadable(), Request::Previous, REQUESTED, &[100, 10], added),
-        (two().with_interrupted_change(), Request::Previous, Move::Stay, &[200, 10], ""),
-        (two().with_interrupted_repair(), Request::Previous, REQUESTED, &[100, 10], lowered),
+        (one(), Request::Rollback, REQUESTED, &[], removed),
+        (two(), Request::Rollback, REQUESTED, &[100, 10], lowered),
+        (overdue(), Request::Rollback, REQUESTED, &[100, 10], lowered),
+        (unreadable(), Request::Rollback, REQUESTED, &[100, 10], added),
+        (two().with_interrupted_change(), Request::Rollback, Move::Stay, &[200, 10], ""),
+        (two().with_interrupted_repair(), Request::Rollback, REQUESTED, &[100, 10], lowered),
 
         (two(), Request::Restore, Move::Stay, &[200, 10], ""),
         (pending(), Request::Restore, UNCONFIRMED, &[100, 10], lowered),
@@ -85,7 +85,7 @@ fn each_request_moves_along_the_history_and_says_so() {
         (pending().rebooted(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
         (overdue(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
         (overdue(), Request::RepairWithoutGpus, UNCONFIRMED, &[100, 10], lowered),
-        (overdue(), Request::Current { gpus: false }, Move::Stay, &[200, 10], ""),
+        (overdue(), Request::Inspect { gpus: false }, Move::Stay, &[200, 10], ""),
         (overdue(), Request::Weights(Vec::new()), Move::Stay, &[200, 10], ""),
 
         (one(), set_weight("a", 7, None), Move::Stay, &[7, 10], "weights: change a 100 -> 7"),
@@ -108,7 +108,7 @@ fn a_journal_left_behind_by_a_committed_change_does_not_count() {
     let mut world = two();
     world.stored.boot = one().with_interrupted_change().stored.boot;
     assert_eq!(
-        world.decide(&Request::Previous).unwrap().movement,
+        world.decide(&Request::Rollback).unwrap().movement,
         REQUESTED
     );
 }
@@ -117,16 +117,16 @@ fn a_journal_left_behind_by_a_committed_change_does_not_count() {
 fn some_requests_are_refused() {
     let only_history_is_unreadable = unreadable().then(apply(100, ""));
     let cases = [
-        (empty(), Request::Previous, "no earlier policy is on record"),
+        (empty(), Request::Rollback, "no earlier policy is on record"),
         (
             damaged().then(apply(100, "")),
-            Request::Previous,
+            Request::Rollback,
             "no earlier policy is on record",
         ),
         (unreadable(), REPAIR, "cannot read the stored policy"),
         (
             only_history_is_unreadable,
-            Request::Previous,
+            Request::Rollback,
             "cannot read the stored policy",
         ),
         (pending(), apply(300, ""), "rolls back in 60 s"),
@@ -147,7 +147,7 @@ fn the_network_is_looked_at_when_something_of_ours_may_be_on_it() {
         (one(), apply(100, LINK), true),
         (shaped(), apply(100, ""), true),
         (shaped(), set_weight("a", 7, None), true),
-        (empty(), Request::Nothing, true),
+        (empty(), Request::Remove, true),
         (one().with_interrupted_repair(), REPAIR, true),
         (damaged(), apply(100, ""), true),
         (unreadable(), apply(100, ""), true),
@@ -168,32 +168,32 @@ fn gpus_are_released_and_looked_at_only_when_they_must_be() {
     let unconfirmed = || plain().then(apply_pending(100, GPU)).after(MINUTE);
     let interrupted = || plain().with_interrupted_change();
     let by_policy = || Release::LaidOutBy(policy(100, GPU));
-    let unassign = Request::Assign("job".into(), None);
+    let unassign = Request::Assign("role".into(), None);
     #[rustfmt::skip]
     let cases = [
         (plain(), apply(200, ""), Release::None, false),
         (one(), apply(100, GPU), Release::None, true),
         (laid_out(), apply(100, ""), Release::None, false),
-        (one(), Request::Nothing, Release::All, false),
-        (plain(), Request::Nothing, Release::All, true),
-        (plain(), Request::Previous, Release::All, true),
-        (laid_out(), Request::Previous, by_policy(), true),
-        (unreadable().with_a_gpu_in_the_ledger(), Request::Previous, Release::None, false),
+        (one(), Request::Remove, Release::All, false),
+        (plain(), Request::Remove, Release::All, true),
+        (plain(), Request::Rollback, Release::All, true),
+        (laid_out(), Request::Rollback, by_policy(), true),
+        (unreadable().with_a_gpu_in_the_ledger(), Request::Rollback, Release::None, false),
         (unconfirmed(), REPAIR, by_policy(), true),
         (unconfirmed(), Request::RepairWithoutGpus, Release::None, false),
-        (interrupted(), Request::Previous, Release::FirstTouchedAt(1), true),
+        (interrupted(), Request::Rollback, Release::FirstTouchedAt(1), true),
         (interrupted(), Request::Restore, Release::FirstTouchedAt(1), true),
         (interrupted(), REPAIR, Release::FirstTouchedAt(1), true),
         (interrupted(), apply(200, ""), Release::None, false),
         (laid_out().with_interrupted_repair(), REPAIR, Release::None, false),
         (laid_out(), REPAIR, Release::None, false),
-        (laid_out(), Request::Mend { gpus: true }, Release::None, true),
-        (plain(), Request::Mend { gpus: true }, Release::None, false),
+        (laid_out(), Request::Repair { gpus: true }, Release::None, true),
+        (plain(), Request::Repair { gpus: true }, Release::None, false),
         (laid_out(), Request::Restore, Release::None, true),
         (laid_out(), set_weight("a", 7, None), Release::None, false),
         (laid_out(), unassign, Release::None, false),
-        (laid_out(), Request::Current { gpus: false }, Release::None, false),
-        (plain(), Request::Current { gpus: true }, Release::None, true),
+        (laid_out(), Request::Inspect { gpus: false }, Release::None, false),
+        (plain(), Request::Inspect { gpus: true }, Release::None, true),
     ];
     for (row, (world, request, release, looks)) in cases.into_iter().enumerate() {
         let transition = world.decide(&request).unwrap();
@@ -244,7 +244,7 @@ fn an_automatic_rollback_records_what_it_left_out() {
         let state = transition.state_to_store(&world.stored, &["no eth0".into()], world.now);
         state
             .unwrap()
-            .lapse
+            .auto_rollback
             .map(|rollback| rollback.problems.join("; "))
     };
     let with_gpus = one().then(apply_pending(100, GPU)).after(MINUTE);
@@ -258,7 +258,7 @@ fn an_automatic_rollback_records_what_it_left_out() {
         problems(&overdue(), Request::RepairWithoutGpus).unwrap(),
         "no eth0"
     );
-    assert_eq!(problems(&overdue(), Request::Previous), None);
+    assert_eq!(problems(&overdue(), Request::Rollback), None);
 
     // The record outlasts a change of weights, and gains nothing from it. An apply ends it.
     let rolled_back = overdue().then(REPAIR);
@@ -299,13 +299,13 @@ fn the_history_keeps_ten_policies_and_the_text_that_was_rolled_back() {
     }
     for weight in (2..12).rev() {
         assert_eq!(
-            weights_of(&world.commit(&Request::Previous).unwrap()),
+            weights_of(&world.commit(&Request::Rollback).unwrap()),
             [weight, 10]
         );
         assert!(world.stored.state.has_rejected(&source(weight + 1, "")));
         assert!(!world.stored.state.has_rejected(&source(weight, "")));
     }
-    assert!(world.decide(&Request::Previous).is_err());
+    assert!(world.decide(&Request::Rollback).is_err());
 }
 
 #[test]

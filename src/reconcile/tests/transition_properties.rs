@@ -23,13 +23,13 @@ fn any_request() -> impl Strategy<Value = Request> {
         apply(100, GPU),
         apply_pending(100, ""),
         apply_pending(300, GPU),
-        Request::Nothing,
-        Request::Previous,
+        Request::Remove,
+        Request::Rollback,
         Request::Restore,
-        Request::Mend { gpus: false },
-        Request::Mend { gpus: true },
+        Request::Repair { gpus: false },
+        Request::Repair { gpus: true },
         Request::RepairWithoutGpus,
-        Request::Current { gpus: true },
+        Request::Inspect { gpus: true },
         set_weight("a", 7, None),
         set_weight("a", 8, Some(MINUTE)),
         set_weight("b", 9, Some(2 * MINUTE)),
@@ -82,7 +82,7 @@ proptest! {
         } else {
             prop_assert_eq!(new, old);
         }
-        let in_force = after.decide(&Request::Current { gpus: false }).unwrap();
+        let in_force = after.decide(&Request::Inspect { gpus: false }).unwrap();
         prop_assert_eq!(in_force.policy, transition.policy);
         prop_assert_eq!(&new.overrides, &transition.overrides);
 
@@ -108,7 +108,7 @@ proptest! {
         mut world in any_world(),
         request in any_request(),
     ) {
-        if !matches!(request, Request::Previous) && world.commit(&request).is_ok() {
+        if !matches!(request, Request::Rollback) && world.commit(&request).is_ok() {
             prop_assert!(world.decide(&request).unwrap().next.is_none());
         }
     }
@@ -116,7 +116,7 @@ proptest! {
     #[test]
     fn an_unconfirmed_apply_leaves_the_policy_and_weights_that_it_found(
         world in any_world(),
-        ending in select(vec![Request::Restore, Request::Mend { gpus: false }]),
+        ending in select(vec![Request::Restore, Request::Repair { gpus: false }]),
     ) {
         let world = world.then(Request::Restore);
         let untouched = world.clone().after(MINUTE).then(Request::Restore).stored.state;
@@ -129,7 +129,7 @@ proptest! {
 
     #[test]
     fn nothing_is_pending_after_a_reboot_and_a_repair(world in any_world()) {
-        let repaired = world.rebooted().then(Request::Mend { gpus: false });
+        let repaired = world.rebooted().then(Request::Repair { gpus: false });
         prop_assert_eq!(repaired.stored.state.pending, None);
     }
 }

@@ -4,7 +4,7 @@ use super::wanted::Wanted;
 use crate::marker::Slot;
 use crate::net::interface::Interface;
 use crate::net::observe::Root;
-use crate::net::sizing::{self, Packets};
+use crate::net::sizing::{self, PacketSizes};
 use crate::policy::Direction::{Egress, Ingress};
 use crate::policy::units::{BitRate, Rate};
 use crate::policy::{LeafChoice, Link, Policy, bandwidth};
@@ -59,7 +59,7 @@ fn add_trees(
         );
     }
     let rate = link_rate(link, interface)?;
-    let packets = Packets::on(interface);
+    let packets = PacketSizes::on(interface);
     let shares = bandwidth::divide(&policy.classes, rate, name)?;
     wanted
         .warnings

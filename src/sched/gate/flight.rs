@@ -101,7 +101,8 @@ impl<M> Batch<M> {
     /// Whether forecasts count it.
     fn may_be_running(&self, now: Nanos) -> bool {
         let loading = matches!(self.mark, Mark::Pending) && now > self.last_launch + LOADING;
-        !loading && !(self.unwatched && now > self.earliest_end)
+        let presumed_ended = self.unwatched && now > self.earliest_end;
+        !loading && !presumed_ended
     }
 
     fn overdue(&self) -> Nanos {

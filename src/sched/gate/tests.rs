@@ -389,6 +389,26 @@ fn a_kernel_that_waits_for_a_later_launch_gets_it() {
 }
 
 #[test]
+fn a_stalled_kernels_debt_does_not_hold_back_the_launch_that_it_waits_for() {
+    let node = Node::new(false);
+    let mut server = node.join(SERVER);
+    let mut trainer = node.join(TRAINER);
+    launch(&mut trainer, START, kernel(7)).unwrap();
+    launch(&mut server, START, kernel(7)).unwrap();
+    let mut attempts = Attempts::default();
+    let mut times = (START..START + 10 * SECOND).step_by(10 * MS as usize);
+    let went = times.find(|now| {
+        for gate in [&mut server, &mut trainer] {
+            gate.marks(*now);
+            gate.observe(*now, 1, Reading::Running);
+            gate.tend(*now);
+        }
+        try_launch(&mut trainer, *now, kernel(7), &mut attempts).is_some()
+    });
+    assert_eq!(went, Some(START + 2010 * MS));
+}
+
+#[test]
 fn no_launch_waits_for_ever_behind_a_rival() {
     let node = Node::new(false);
     let mut server = node.join(SERVER);
