@@ -1,8 +1,11 @@
 //! A running agent, and the marker's maps as bpftool sees them.
 
-use super::cuda::eventually;
-use super::{BINARY, Namespace, Node, Ran, Running};
+use super::namespace::Namespace;
+use super::node::Node;
+use super::process::{BINARY, Ran, Running};
+use super::wait::until;
 use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 use std::collections::BTreeMap;
 use std::fs;
@@ -10,20 +13,18 @@ use std::io::{Read, Write};
 use std::net::TcpStream;
 use std::path::PathBuf;
 use std::process::Command;
+use std::time::Duration;
 
-/// The status and the body, if anything answers at the agent's default address.
+/// Returns the status and the body, if anything answers at the agent's default address.
 pub fn get(namespace: &Namespace, path: &str) -> Option<(u16, String)> {
-    let mut stream = namespace
-        .within(|| TcpStream::connect("127.0.0.1:9746"))
-        .ok()?;
+    let connection = namespace.within(|| TcpStream::connect("127.0.0.1:9746"));
+    let mut stream = connection.ok()?;
+    write!(stream, "GET {path} HTTP/1.1\r\nHost: node\r\n\r\n").ok()?;
     let mut reply = String::new();
-    write!(stream, "GET {path} HTTP/1.1\r\nHost: node\r\n\r\n")
-        .and(stream.read_to_string(&mut reply))
-        .ok()?;
-    Some((
-        reply.get(9..12)?.parse().ok()?,
-        reply.split_once("\r\n\r\n")?.1.into(),
-    ))
+    stream.read_to_string(&mut reply).ok()?;
+    let (head, body) = reply.split_once("\r\n\r\n")?;
+    let status = head.split(' ').nth(1)?.parse().ok()?;
+    Some((status, body.into()))
 }
 
 pub struct Agent {
@@ -32,54 +33,49 @@ pub struct Agent {
 }
 
 impl Agent {
-    /// Returns once it has looked at the node.
+    /// Returns once the agent has reconciled the node for the first time.
     pub fn start(node: &Node, command: &mut Command) -> Self {
         node.ns.sh("ip link set lo up");
         let log = node.file("agent.log");
         let file = fs::File::create(&log).unwrap();
+        command.stdout(file.try_clone().unwrap()).stderr(file);
         let mut agent = Self {
-            process: Running(
-                command
-                    .stdout(file.try_clone().unwrap())
-                    .stderr(file)
-                    .spawn()
-                    .unwrap(),
-            ),
+            process: Running::start(command),
             log,
         };
-        eventually(|| {
-            assert_eq!(agent.process.0.try_wait().unwrap(), None);
-            get(&node.ns, "/healthz").filter(|(status, _)| *status == 200)
+        until(|| {
+            let exit = agent.process.0.try_wait().unwrap();
+            assert_eq!(exit, None, "the agent stopped");
+            matches!(get(&node.ns, "/healthz"), Some((200, _)))
         });
         agent
     }
 
+    /// Returns both of its outputs so far.
     pub fn log(&self) -> String {
         fs::read_to_string(&self.log).unwrap_or_default()
     }
 
+    /// Waits until it has printed these words.
     #[track_caller]
     pub fn says(&self, words: &str) {
-        eventually(|| self.log().contains(words).then_some(()));
+        until(|| self.log().contains(words));
     }
 
     pub fn signal(&self, signal: Signal) {
-        kill(
-            nix::unistd::Pid::from_raw(self.process.0.id() as i32),
-            signal,
-        )
-        .unwrap();
+        kill(Pid::from_raw(self.process.0.id() as i32), signal).unwrap();
     }
 
-    /// The fewest of several counts, since it opens more while it looks at the node.
+    /// Counts its open files. It opens more while it reconciles, so this is the fewest of several
+    /// counts, and is never fewer than it holds at rest.
     pub fn descriptors(&self) -> usize {
-        let count = |_| {
-            std::thread::sleep(std::time::Duration::from_millis(20));
-            fs::read_dir(format!("/proc/{}/fd", self.process.0.id()))
-                .unwrap()
-                .count()
-        };
-        (0..20).map(count).min().unwrap()
+        let folder = format!("/proc/{}/fd", self.process.0.id());
+        let mut fewest = usize::MAX;
+        for _ in 0..20 {
+            std::thread::sleep(Duration::from_millis(20));
+            fewest = fewest.min(fs::read_dir(&folder).unwrap().count());
+        }
+        fewest
     }
 }
 
@@ -92,13 +88,12 @@ impl Drop for Agent {
 }
 
 impl Node {
-    /// With no cluster but one that a test has made.
+    /// Returns a command for an agent that can find no cluster but one that a test has made.
     pub fn agent_command(&self, arguments: &str) -> Command {
         let mut command = self.command(BINARY);
-        command
-            .env_remove("KUBECONFIG")
-            .env_remove("KUBERNETES_SERVICE_HOST")
-            .env("HOME", self.dir.path());
+        command.env_remove("KUBECONFIG");
+        command.env_remove("KUBERNETES_SERVICE_HOST");
+        command.env("HOME", self.dir.path());
         command.arg("agent").args(arguments.split_whitespace());
         command
     }
@@ -107,56 +102,41 @@ impl Node {
         Agent::start(self, &mut self.agent_command(arguments))
     }
 
-    /// The ids of the running marker's maps, by name.
+    /// Returns the ids of the running marker's maps, by name.
     pub fn maps(&self) -> BTreeMap<String, u64> {
-        let program = bpftool(&format!(
-            "prog show id {}",
-            self.status()["marker"]["program_id"]
-        ));
-        let named = |id: &Value| {
-            (
-                bpftool(&format!("map show id {id}"))["name"]
-                    .as_str()
-                    .unwrap()
-                    .into(),
-                id.as_u64().unwrap(),
-            )
-        };
-        program["map_ids"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .map(named)
-            .collect()
+        let program_id = &self.status()["marker"]["program_id"];
+        let program = bpftool(&format!("prog show id {program_id}"));
+        let mut ids = BTreeMap::new();
+        for id in program["map_ids"].as_array().unwrap() {
+            let map = bpftool(&format!("map show id {id}"));
+            ids.insert(map["name"].as_str().unwrap().into(), id.as_u64().unwrap());
+        }
+        ids
     }
 
-    /// How many entries each map of pods, cgroups or interfaces has.
+    /// Counts the entries in the maps of cgroups, interfaces, pods' addresses and pods.
     pub fn map_entries(&self) -> [usize; 4] {
         let maps = self.maps();
-        let dump = |name| bpftool(&format!("map dump id {}", maps[&format!("gpuwfq_{name}")]));
-        ["cgroups", "roles", "podips", "pods"].map(|name| dump(name).as_array().unwrap().len())
+        ["cgroups", "roles", "podips", "pods"].map(|name| {
+            let id = maps[&format!("gpuwfq_{name}")];
+            let entries = bpftool(&format!("map dump id {id}"));
+            entries.as_array().unwrap().len()
+        })
     }
 
-    /// Makes the running marker look like another release's, which the next look at the node replaces.
+    /// Makes the running marker look like another release's, which the next reconcile replaces.
     pub fn age_the_marker(&self) {
-        let id = self.maps()["gpuwfq_config"];
-        let value = bpftool(&format!("map lookup id {id} key 0 0 0 0"))["value"].take();
+        const OBJECT_HASH: std::ops::Range<usize> = 8..16;
+        let entry = format!("id {} key 0 0 0 0", self.maps()["gpuwfq_config"]);
+        let value = bpftool(&format!("map lookup {entry}"))["value"].take();
         let mut bytes: Vec<String> = serde_json::from_value(value).unwrap();
-        bytes[8..16].fill("0".into());
-        bpftool(&format!(
-            "map update id {id} key 0 0 0 0 value {}",
-            bytes.join(" ")
-        ));
+        bytes[OBJECT_HASH].fill("0".into());
+        bpftool(&format!("map update {entry} value {}", bytes.join(" ")));
     }
 }
 
 fn bpftool(arguments: &str) -> Value {
-    Ran::from(
-        Command::new("bpftool")
-            .arg("--json")
-            .args(arguments.split(' ')),
-        "",
-    )
-    .exits(0)
-    .json()
+    let mut command = Command::new("bpftool");
+    command.arg("--json").args(arguments.split(' '));
+    Ran::from(&mut command, "").exits(0).json()
 }

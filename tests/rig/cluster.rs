@@ -1,11 +1,16 @@
-//! A real API server and etcd on a node's own loopback, with the shipped manifests. The test plays the kubelet.
+//! A real API server and etcd on a node's own loopback, with the shipped manifests.
+//!
+//! There is no kubelet, so a test does its work: `schedule` puts a pod in the API, `start` gives
+//! it a cgroup and a network, `report_address` tells the API of that, and `stop` takes both away.
 
 use super::agent::{Agent, get};
 use super::cgroup::Cgroups;
-use super::cuda::eventually;
-use super::gpus::tool;
+use super::namespace::Namespace;
+use super::node::{CLIENT, Node};
 use super::packets::Tap;
-use super::{CLIENT, Namespace, Node, Ran, Running};
+use super::process::{Ran, Running};
+use super::tools::tool;
+use super::wait::until;
 use serde_json::{Value, json};
 use std::net::UdpSocket;
 use std::process::Stdio;
@@ -31,15 +36,16 @@ pub struct Cluster {
 }
 
 pub struct Pod {
+    /// Its path in the API.
     pub path: String,
     pub uid: String,
-    /// Below the test's own.
+    /// Its cgroup, relative to the cluster's `cgroups`.
     pub cgroup: String,
-    /// `None` with `hostNetwork`.
+    /// Its network, or `None` with `hostNetwork`.
     pub ns: Option<Namespace>,
     pub socket: UdpSocket,
-    /// It is 10.42.N.2.
-    n: u8,
+    /// Its address is 10.42.SUBNET.2.
+    subnet: u8,
 }
 
 /// Where the kubelet puts a pod. `{}` is its UID.
@@ -50,32 +56,24 @@ pub const LAYOUTS: [&str; 7] = [
     "kubepods.slice/kubepods-pod{}.slice",
     "kubepods.slice/kubepods-burstable.slice/kubepods-burstable-pod{}.slice",
     "kubepods.slice/kubepods-besteffort.slice/kubepods-besteffort-pod{}.slice",
-    "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-burstable.slice/kubelet-kubepods-burstable-pod{}.slice",
+    "kubelet.slice/kubelet-kubepods.slice/kubelet-kubepods-burstable.slice/\
+     kubelet-kubepods-burstable-pod{}.slice",
 ];
 
 impl Cluster {
     pub fn on(node: Node) -> Self {
         let dir = node.dir.path().display();
         node.ns.sh(&format!(
-            "ip link set lo up; cd {dir}; openssl genrsa -out accounts.key; echo admin,admin,1,system:masters > tokens"
+            "ip link set lo up; openssl genrsa -out {dir}/accounts.key"
         ));
+        node.write("tokens", "admin,admin,1,system:masters\n");
         let mut etcd = node.ns.command(tool("kubernetes/bin/etcd"));
-        etcd.args(["--unsafe-no-fsync", "--data-dir"])
-            .arg(node.file("etcd"))
-            .stderr(Stdio::null());
-        let tls = ureq::tls::TlsConfig::builder()
-            .disable_verification(true)
-            .build();
-        let http = ureq::Agent::config_builder()
-            .tls_config(tls)
-            .proxy(None)
-            .http_status_as_error(false)
-            .build()
-            .into();
+        etcd.args(["--unsafe-no-fsync", "--data-dir"]);
+        etcd.arg(node.file("etcd")).stderr(Stdio::null());
         let mut cluster = Self {
             api_server: None,
-            _etcd: Running(etcd.spawn().unwrap()),
-            http,
+            _etcd: Running::start(&mut etcd),
+            http: http_client(),
             cgroups: Cgroups::new(),
             node,
         };
@@ -83,26 +81,24 @@ impl Cluster {
         cluster.write_kubeconfig("admin", "admin");
         cluster.kubectl(&format!("apply -f {MANIFESTS}")).exits(0);
         for name in ["serving", "research"] {
-            cluster.call(
-                "POST",
-                "namespaces",
-                json!({ "metadata": { "name": name } }),
-            );
+            let namespace = json!({ "metadata": { "name": name } });
+            cluster.call("POST", "namespaces", namespace);
         }
-        let token = cluster.call(
-            "POST",
-            "namespaces/gpuwfq/serviceaccounts/gpuwfq/token",
-            json!({ "spec": {} }),
-        );
-        cluster
-            .node
-            .write("token", token["status"]["token"].as_str().unwrap());
-        cluster.write_kubeconfig("agent", token["status"]["token"].as_str().unwrap());
+        cluster.issue_agents_token();
         cluster
     }
 
+    fn issue_agents_token(&self) {
+        let path = "namespaces/gpuwfq/serviceaccounts/gpuwfq/token";
+        let issued = self.call("POST", path, json!({ "spec": {} }));
+        let token = issued["status"]["token"].as_str().unwrap();
+        self.node.write("token", token);
+        self.write_kubeconfig("agent", token);
+    }
+
     fn write_kubeconfig(&self, name: &str, token: &str) {
-        let cluster = json!({ "server": SERVER, "certificate-authority": self.node.file("certificates/apiserver.crt") });
+        let authority = self.node.file("certificates/apiserver.crt");
+        let cluster = json!({ "server": SERVER, "certificate-authority": authority });
         let config = json!({
             "apiVersion": "v1", "kind": "Config", "current-context": "it",
             "clusters": [{ "name": "it", "cluster": cluster }],
@@ -114,21 +110,19 @@ impl Cluster {
     }
 
     pub fn start_api_server(&mut self) {
-        let flags = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=certificates --token-auth-file=tokens \
-            --authorization-mode=RBAC --service-account-key-file=accounts.key --service-account-issuer=test \
-            --service-account-signing-key-file=accounts.key --bind-address=127.0.0.1 --advertise-address=10.42.0.1 \
-            --service-cluster-ip-range=10.96.0.0/24 --disable-admission-plugins=ServiceAccount";
+        let flags = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=certificates \
+            --token-auth-file=tokens --authorization-mode=RBAC \
+            --service-account-key-file=accounts.key --service-account-issuer=test \
+            --service-account-signing-key-file=accounts.key --bind-address=127.0.0.1 \
+            --advertise-address=10.42.0.1 --service-cluster-ip-range=10.96.0.0/24 \
+            --disable-admission-plugins=ServiceAccount";
         let mut server = self.node.ns.command(tool("kubernetes/bin/kube-apiserver"));
         server
             .args(flags.split_whitespace())
             .current_dir(&self.node.dir)
             .stderr(Stdio::null());
-        self.api_server = Some(Running(server.spawn().unwrap()));
-        eventually(|| {
-            std::thread::sleep(std::time::Duration::from_millis(200));
-            self.request("GET", "/readyz", "")
-                .filter(|(status, _)| *status == 200)
-        });
+        self.api_server = Some(Running::start(&mut server));
+        until(|| matches!(self.request("GET", "/readyz", ""), Some((200, _))));
     }
 
     pub fn stop_api_server(&mut self) {
@@ -143,17 +137,14 @@ impl Cluster {
         };
         let request = ureq::http::Request::builder()
             .method(method)
-            .uri(format!("{SERVER}{path}"));
-        let request = request
+            .uri(format!("{SERVER}{path}"))
             .header("Authorization", "Bearer admin")
             .header("Content-Type", kind)
             .body(body)
             .unwrap();
         let mut response = self.node.ns.within(|| self.http.run(request)).ok()?;
-        Some((
-            response.status().as_u16(),
-            response.body_mut().read_to_string().ok()?,
-        ))
+        let reply = response.body_mut().read_to_string().ok()?;
+        Some((response.status().as_u16(), reply))
     }
 
     #[track_caller]
@@ -173,7 +164,7 @@ impl Cluster {
         Ran::from(kubectl.args(arguments.split(' ')), "")
     }
 
-    /// As the shipped service account. Returns once it has listed the pods.
+    /// Starts the agent as the shipped service account, and returns once it has listed the pods.
     pub fn agent(&self) -> Agent {
         let mut command = self.node.agent_command("--node-name node-1");
         let agent = Agent::start(
@@ -185,70 +176,68 @@ impl Cluster {
     }
 
     pub fn until_ready(&self, ready: bool) {
-        eventually(|| {
-            get(&self.node.ns, "/readyz").filter(|(status, _)| (*status == 200) == ready)
+        until(|| match get(&self.node.ns, "/readyz") {
+            Some((200, _)) => ready,
+            Some(_) => !ready,
+            None => false,
         });
     }
 
-    /// Only in the API. `more` is merged into its `metadata` and `spec`. Returns its path there, and its UID.
+    /// Creates a pod in the API alone, and returns its path there and its UID. `more` is merged
+    /// into its `metadata` and `spec`.
     pub fn schedule(&self, namespace: &str, name: &str, more: Value) -> (String, String) {
-        let spec =
-            json!({ "nodeName": "node-1", "containers": [{ "name": "main", "image": "none" }] });
-        let mut pod = json!({ "metadata": { "name": name }, "spec": spec });
+        let containers = json!([{ "name": "main", "image": "none" }]);
+        let mut pod = json!({
+            "metadata": { "name": name },
+            "spec": { "nodeName": "node-1", "containers": containers },
+        });
         for (key, value) in more.as_object().unwrap() {
-            pod[if ["labels", "annotations"].contains(&key.as_str()) {
-                "metadata"
-            } else {
-                "spec"
-            }][key] = value.clone();
+            let section = match key.as_str() {
+                "labels" | "annotations" => "metadata",
+                _ => "spec",
+            };
+            pod[section][key] = value.clone();
         }
-        let made = self.call("POST", &format!("namespaces/{namespace}/pods"), pod);
-        (
-            format!("namespaces/{namespace}/pods/{name}"),
-            made["metadata"]["uid"].as_str().unwrap().into(),
-        )
+        let pods = format!("namespaces/{namespace}/pods");
+        let made = self.call("POST", &pods, pod);
+        let uid = made["metadata"]["uid"].as_str().unwrap();
+        (format!("{pods}/{name}"), uid.into())
     }
 
-    /// Its cgroup, then its network, or the node's if `n` is 0. The API server is not told its address.
-    pub fn start(&self, (path, uid): (String, String), layout: &str, n: u8) -> Pod {
-        let cgroup = layout.replace(
-            "{}",
-            &if layout.ends_with(".slice") {
-                uid.replace('-', "_")
-            } else {
-                uid.clone()
-            },
-        );
+    /// Makes a pod's cgroup and then its network. With subnet 0 it uses the node's network. The
+    /// API server is not told its address.
+    pub fn start(&self, (path, uid): (String, String), layout: &str, subnet: u8) -> Pod {
+        // A dash nests systemd's slices, so the kubelet writes a UID with underscores there.
+        let cgroup = if layout.ends_with(".slice") {
+            layout.replace("{}", &uid.replace('-', "_"))
+        } else {
+            layout.replace("{}", &uid)
+        };
         self.cgroups.make(&cgroup);
-        let ns = (n > 0).then(|| self.node.ns.attach(&format!("pod{n}"), n));
-        let socket = self.cgroups.socket(
-            &format!("{cgroup}/container"),
-            ns.as_ref().unwrap_or(&self.node.ns),
-        );
+        let mut ns = None;
+        if subnet > 0 {
+            ns = Some(self.node.ns.attach(&format!("pod{subnet}"), subnet));
+        }
+        let network = ns.as_ref().unwrap_or(&self.node.ns);
+        let socket = self.cgroups.socket(&format!("{cgroup}/container"), network);
         Pod {
             path,
             uid,
             cgroup,
             ns,
             socket,
-            n,
+            subnet,
         }
     }
 
     pub fn report_address(&self, pod: &Pod) {
-        let [v4, v6] = [format!("10.42.{}", pod.n), format!("fd00:{}:", pod.n)];
-        let [v4, v6] = if pod.n == 0 {
-            [v4 + ".1", v6 + ":1"]
-        } else {
-            [v4 + ".2", v6 + ":2"]
-        };
-        let status =
-            json!({ "phase": "Running", "podIP": v4, "podIPs": [{ "ip": v4 }, { "ip": v6 }] });
-        self.call(
-            "PATCH",
-            &format!("{}/status", pod.path),
-            json!({ "status": status }),
-        );
+        let host = if pod.ns.is_some() { 2 } else { 1 };
+        let v4 = format!("10.42.{}.{host}", pod.subnet);
+        let v6 = format!("fd00:{}::{host}", pod.subnet);
+        let addresses = json!([{ "ip": v4 }, { "ip": v6 }]);
+        let status = json!({ "phase": "Running", "podIP": v4, "podIPs": addresses });
+        let path = format!("{}/status", pod.path);
+        self.call("PATCH", &path, json!({ "status": status }));
     }
 
     pub fn relabel(&self, pod: &Pod, labels: Value) {
@@ -259,10 +248,10 @@ impl Cluster {
         );
     }
 
-    /// On the node only. Returns its path in the API.
+    /// Ends a pod on the node alone, and returns its path in the API.
     pub fn stop(&self, pod: Pod) -> String {
         if pod.ns.is_some() {
-            self.node.ns.sh(&format!("ip link del pod{}", pod.n));
+            self.node.ns.sh(&format!("ip link del pod{}", pod.subnet));
         }
         self.cgroups.remove(&pod.cgroup);
         pod.path
@@ -274,13 +263,27 @@ impl Cluster {
 }
 
 impl Pod {
-    /// What a packet to this port has on the far side of the node's link.
+    /// Returns the DSCP that a packet to this port has on the far side of the node's link.
     pub fn dscp(&self, tap: &Tap, port: u16) -> u8 {
         tap.dscp(&self.socket, CLIENT, port, 0)
     }
 
     #[track_caller]
     pub fn comes_to(&self, tap: &Tap, dscp: u8) {
-        eventually(|| (self.dscp(tap, 9) == dscp).then_some(()));
+        until(|| self.dscp(tap, 9) == dscp);
     }
+}
+
+/// The API server signs its own certificate, so the test's client does not check it.
+fn http_client() -> ureq::Agent {
+    // The build has no default TLS provider. Another test may have installed this one already.
+    _ = rustls::crypto::aws_lc_rs::default_provider().install_default();
+    let tls = ureq::tls::TlsConfig::builder()
+        .disable_verification(true)
+        .build();
+    let config = ureq::Agent::config_builder()
+        .tls_config(tls)
+        .proxy(None)
+        .http_status_as_error(false);
+    config.build().into()
 }

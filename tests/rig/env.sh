@@ -12,6 +12,11 @@ die() {
     exit 1
 }
 
+# Stages run side by side, and apt fails if another holds its lock, so they take turns.
+apt_update() {
+    flock "$cache/apt.lock" apt-get update -qq
+}
+
 # Installs the Debian packages among its arguments that are missing.
 apt_install() {
     local missing=() package
@@ -20,7 +25,7 @@ apt_install() {
     done
     ((${#missing[@]})) || return 0
     say "installing ${missing[*]}"
-    apt-get update -qq
+    apt_update
     DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends "${missing[@]}" >/dev/null
 }
 

@@ -1,90 +1,62 @@
 //! A node whose binary finds the fake NVML where it would find NVIDIA's.
+//!
+//! The fake's whole state is one file, `nvml.json`. It has no lock, so a test reads or edits it
+//! only while no program is using it. An *instance* is a MIG GPU instance, and a *part* is one of
+//! its compute instances.
 
 #[path = "../fakes/nvml/state.rs"]
 pub mod state;
 
-use super::{BINARY, Node, Ran};
-use state::{Gpu, Process, State};
+use super::node::Node;
+use state::{Gpu, Instance, Process, State};
 use std::fs;
-use std::path::{Path, PathBuf};
-use std::process::Command;
-use std::sync::OnceLock;
 
-pub const CLASSES: &str = "version = 1\ndefault_class = 'training'\n[class.inference]\nweight = 100\n[class.training]\nweight = 10\n";
+#[allow(unused_imports)]
+pub use super::tools::{fakes, tool}; // ALIAS
 
-/// A policy whose one entry gives GPU 0 this `mig`.
+pub const CLASSES: &str = "version = 1\ndefault_class = 'training'\n\
+    [class.inference]\nweight = 100\n[class.training]\nweight = 10\n";
+
+/// Returns a policy whose one entry gives GPU 0 this `mig`.
 pub fn with_mig(mig: &str) -> String {
     format!("{CLASSES}[[gpu]]\ndevices = [0]\nmig = {mig}\n")
 }
 
-/// The folder with the fakes, built once so that a run of one test never meets a stale one.
-pub fn fakes() -> &'static Path {
-    static BUILT: OnceLock<PathBuf> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let profile = if cfg!(debug_assertions) {
-            "dev"
-        } else {
-            "release"
-        };
-        let mut cargo = Command::new(env!("CARGO"));
-        cargo
-            .args(["build", "--quiet", "--examples", "--profile", profile])
-            .current_dir(env!("CARGO_MANIFEST_DIR"));
-        // A guest's files are read-only, so `tests/run` builds them for it.
-        if std::env::var_os("GPUWFQ_TEST_PREBUILT").is_none() {
-            Ran::from(&mut cargo, "").exits(0);
-        }
-        Path::new(BINARY).with_file_name("examples")
-    })
-}
-
-/// One of the tools that `tests/run setup` installs.
-pub fn tool(path: &str) -> PathBuf {
-    let default = || Path::new(&std::env::var_os("HOME").unwrap()).join(".cache/gpuwfq");
-    let tool = std::env::var_os("GPUWFQ_TEST_CACHE")
-        .map_or_else(default, PathBuf::from)
-        .join(path);
-    assert!(tool.exists(), "{tool:?} is missing; run tests/run setup");
-    tool
-}
-
 impl Node {
-    /// Idle, with MIG off. The names are those in `boards.toml`.
+    /// Returns a node whose GPUs are idle, with MIG off. The names are those in `boards.toml`.
     pub fn with_gpus(boards: &[&str]) -> Self {
         let mut node = Self::new();
-        let table: toml::Table = include_str!("../fakes/nvml/boards.toml").parse().unwrap();
-        let gpu = |(index, board): (usize, &&str)| Gpu {
-            uuid: format!("GPU-{index:08x}-aaaa-4000-8000-000000000000"),
-            ..serde_json::from_value(serde_json::to_value(&table[*board]).unwrap()).unwrap()
-        };
-        let state = node.dir.path().join("nvml.json");
-        let lib = node.dir.path().join("lib");
+        let lib = node.file("lib");
         fs::create_dir(&lib).unwrap();
-        // A copy, since users without root may not reach the build folder.
-        fs::copy(
-            fakes().join("libfake_nvml.so"),
-            lib.join("libnvidia-ml.so.1"),
-        )
-        .unwrap();
-        node.env
-            .extend([("FAKE_NVML", state), ("LD_LIBRARY_PATH", lib)]);
-        node.set_driver(&State {
-            gpus: boards.iter().enumerate().map(gpu).collect(),
-            ..State::default()
-        });
+        // It is a copy, since tests damage it, and other users may not reach the build folder.
+        let fake = super::tools::fakes().join("libfake_nvml.so");
+        fs::copy(fake, lib.join("libnvidia-ml.so.1")).unwrap();
+        node.env.push(("FAKE_NVML", node.file("nvml.json")));
+        node.env.push(("LD_LIBRARY_PATH", lib));
+
+        let known: toml::Table = include_str!("../fakes/nvml/boards.toml").parse().unwrap();
+        let mut state = State::default();
+        for (index, board) in boards.iter().enumerate() {
+            let description = serde_json::to_value(&known[*board]).unwrap();
+            let mut gpu: Gpu = serde_json::from_value(description).unwrap();
+            gpu.uuid = format!("GPU-{index:08x}-aaaa-4000-8000-000000000000");
+            state.gpus.push(gpu);
+        }
+        node.set_driver(&state);
         node
     }
 
     pub fn driver(&self) -> State {
-        serde_json::from_slice(&fs::read(self.dir.path().join("nvml.json")).unwrap()).unwrap()
+        self.try_driver().expect("a program is writing nvml.json")
+    }
+
+    /// Returns `None` while a program is writing the state.
+    pub fn try_driver(&self) -> Option<State> {
+        serde_json::from_slice(&fs::read(self.file("nvml.json")).unwrap()).ok()
     }
 
     pub fn set_driver(&self, state: &State) {
-        fs::write(
-            self.dir.path().join("nvml.json"),
-            serde_json::to_vec(state).unwrap(),
-        )
-        .unwrap();
+        fs::write(self.file("nvml.json"), serde_json::to_vec(state).unwrap()).unwrap();
     }
 
     pub fn edit_driver(&self, edit: impl FnOnce(&mut State)) {
@@ -97,7 +69,7 @@ impl Node {
         self.driver().gpus.into_iter().map(|gpu| gpu.uuid).collect()
     }
 
-    /// A line `MIG-… GPU-…` for each MIG device.
+    /// Returns a line `MIG-… GPU-…` for each MIG device.
     pub fn mig_parents(&self) -> String {
         let mut lines = String::new();
         for gpu in self.driver().gpus {
@@ -108,89 +80,66 @@ impl Node {
         lines
     }
 
-    /// From now on both fakes show only these GPUs, numbered from 0, as in a container.
-    pub fn confine_to(&self, indices: &[usize]) {
-        self.edit_driver(|state| {
-            let host = std::mem::take(&mut state.gpus);
-            let keep = |index: &usize| Gpu {
-                bus: Some(state::FIRST_BUS + *index as u32),
-                ..host[*index].clone()
-            };
-            state.gpus = indices.iter().map(keep).collect();
-        });
+    /// Tells the fake CUDA driver of the GPUs and MIG devices that NVML has now.
+    pub fn show_devices_to_cuda(&self) {
         let parents = self.mig_parents();
-        let migs = parents
-            .lines()
-            .filter_map(|line| line.split(' ').next())
-            .map(String::from);
-        self.write(
-            "cuda/devices",
-            &self
-                .gpu_uuids()
-                .into_iter()
-                .chain(migs)
-                .collect::<Vec<_>>()
-                .join("\n"),
-        );
+        let mut devices = self.gpu_uuids();
+        for line in parents.lines() {
+            let (mig_device, _gpu) = line.split_once(' ').unwrap();
+            devices.push(mig_device.into());
+        }
+        let lines: String = devices.iter().map(|uuid| format!("{uuid}\n")).collect();
+        self.write("cuda/devices", &lines);
         self.write("cuda/parents", &parents);
     }
 
-    /// The writes since this was last asked.
+    /// From now on both fakes show only these GPUs, numbered from 0, as in a container.
+    pub fn confine_to(&self, indices: &[usize]) {
+        self.edit_driver(|state| {
+            let on_host = std::mem::take(&mut state.gpus);
+            for &index in indices {
+                let mut gpu = on_host[index].clone();
+                gpu.bus = Some(state::FIRST_BUS + index as u32);
+                state.gpus.push(gpu);
+            }
+        });
+        self.show_devices_to_cuda();
+    }
+
+    /// Returns the driver's writes since this was last called.
     pub fn writes(&self) -> Vec<String> {
-        let log = self.driver().log;
-        self.edit_driver(|state| state.log.clear());
+        let mut log = Vec::new();
+        self.edit_driver(|state| log = std::mem::take(&mut state.log));
         log
     }
 
-    /// As `profile@start`, with its parts' sizes unless one fills it; or `off`.
+    /// Describes a GPU's instances from its first slice to its last, or returns `off`.
     pub fn layout(&self, gpu: usize) -> String {
         let mut gpu = self.driver().gpus.swap_remove(gpu);
-        gpu.instances.sort_by_key(|instance| instance.start);
-        let describe = |instance: &state::Instance| {
-            let mut parts: Vec<u32> = instance.parts.iter().map(|part| part.slices).collect();
-            parts.sort();
-            let parts = if parts == [instance.profile.slices] {
-                String::new()
-            } else {
-                format!("{parts:?}")
-            };
-            format!("{}@{}{parts}", instance.profile.name, instance.start)
-        };
-        if gpu.mode {
-            gpu.instances
-                .iter()
-                .map(describe)
-                .collect::<Vec<_>>()
-                .join(" ")
-        } else {
-            "off".into()
+        if !gpu.mode {
+            return "off".into();
         }
+        gpu.instances.sort_by_key(|instance| instance.start);
+        let instances: Vec<String> = gpu.instances.iter().map(describe).collect();
+        instances.join(" ")
     }
 
-    /// As someone with nvidia-smi would.
+    /// Makes an instance with parts of these sizes, as someone with nvidia-smi would.
     pub fn make_by_hand(&self, gpu: usize, profile: &str, start: u32, parts: &[u32]) {
         self.edit_driver(|state| {
             let gpu = &mut state.gpus[gpu];
-            (gpu.mode, gpu.pending) = (true, true);
-            let profile = gpu
-                .profiles
-                .iter()
-                .find(|it| it.name == profile)
-                .unwrap()
-                .clone();
+            gpu.mode = true;
+            gpu.pending = true;
+            let found = gpu.profiles.iter().find(|known| known.name == profile);
+            let profile = found.unwrap().clone();
             let id = gpu.create(profile.id, (start, profile.size)).unwrap();
             for slices in parts {
                 state.made += 1;
-                gpu.instance(id)
-                    .unwrap()
-                    .create_part(
-                        state::PART_SLICES
-                            .iter()
-                            .position(|it| it == slices)
-                            .unwrap() as u32,
-                        None,
-                        state.made,
-                    )
+                let part_profile = state::PART_SLICES.iter().position(|size| size == slices);
+                let part_profile = part_profile.unwrap() as u32;
+                let instance = gpu.instance(id).unwrap();
+                instance
+                    .create_part(part_profile, None, state.made)
                     .unwrap();
             }
         });
@@ -200,9 +149,15 @@ impl Node {
     pub fn occupy(&self, gpu: usize, start: Option<u32>, pid: u32) {
         self.edit_driver(|state| {
             let gpu = &mut state.gpus[gpu];
-            let instance =
-                start.map(|start| gpu.instances.iter().find(|it| it.start == start).unwrap());
-            let place = instance.map(|instance| (instance.id, instance.parts.last().unwrap().id));
+            let mut place = None;
+            if let Some(start) = start {
+                let found = gpu
+                    .instances
+                    .iter()
+                    .find(|instance| instance.start == start);
+                let instance = found.unwrap();
+                place = Some((instance.id, instance.parts.last().unwrap().id));
+            }
             gpu.processes.push(Process {
                 pid,
                 memory: 1 << 30,
@@ -210,5 +165,17 @@ impl Node {
                 place,
             });
         });
+    }
+}
+
+/// Returns `profile@start`, and then the sizes of its parts unless one part fills it.
+fn describe(instance: &Instance) -> String {
+    let place = format!("{}@{}", instance.profile.name, instance.start);
+    let mut sizes: Vec<u32> = instance.parts.iter().map(|part| part.slices).collect();
+    sizes.sort();
+    if sizes == [instance.profile.slices] {
+        place
+    } else {
+        format!("{place}{sizes:?}")
     }
 }

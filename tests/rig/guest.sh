@@ -1,6 +1,7 @@
 #!/usr/bin/env bash
 # usage: guest.sh KERNEL-METAPACKAGE PROGRAM [ARGUMENT...]
-# Boots a Debian kernel under QEMU, with this machine's files read-only and no network, and runs a program there.
+# Boots a Debian kernel under QEMU and runs a program there. The guest sees this machine's files,
+# read-only, and has no network.
 set -euo pipefail
 # shellcheck source=tests/rig/env.sh
 . "$(dirname "$0")/env.sh"
@@ -10,14 +11,14 @@ modules=(virtio_pci 9pnet_virtio 9p overlay veth tun bridge vxlan 8021q bonding 
     sch_htb sch_fq_codel sch_ingress cls_u32 cls_bpf act_mirred netlink_diag)
 package=$1
 shift
-# The name changes with this script, so an edit rebuilds the guest.
-guest=$cache/$package-$(cksum <tests/rig/guest.sh | cut -d' ' -f1)
+# The name changes with the modules and the init script, so an edit to either rebuilds the guest.
+guest=$cache/$package-$({ echo "${modules[*]}" && cat tests/rig/guest-init.sh; } | cksum | cut -d' ' -f1)
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 
 if [[ ! -f $guest/initramfs ]]; then
     say "unpacking $package"
-    apt-get update -qq
+    apt_update
     image=$(apt-cache depends "$package" | awk '/Depends: linux-image/ && !seen++ { print $2 }')
     (cd "$work" && apt-get download -qq "$image" 2>/dev/null && dpkg -x ./*.deb kernel)
     release=$(ls "$work/kernel/lib/modules")
@@ -29,21 +30,7 @@ if [[ ! -f $guest/initramfs ]]; then
     modprobe -C /dev/null -d "$work/kernel" -S "$release" --show-depends -a "${modules[@]}" |
         awk '$1 == "insmod" && !seen[$2]++ { printf "%03d %s\n", NR, $2 }' |
         while read -r rank file; do xz -dcf "$file" >"$root/modules/$rank.ko"; done
-    cat >"$root/init" <<'INIT'
-#!/bin/busybox sh
-/bin/busybox --install -s /bin
-for module in /modules/*; do insmod "$module"; done
-mount -t 9p -o ro,trans=virtio,msize=1048576,cache=loose host /host
-mount -t proc proc /host/proc
-mount -t sysfs sysfs /host/sys
-mount -t cgroup2 cgroup2 /host/sys/fs/cgroup
-mount -t devtmpfs devtmpfs /host/dev
-mount -t tmpfs tmpfs /host/run
-cp /job /host/run/job
-# Not chroot, in which the kernel refuses user namespaces.
-exec switch_root /host /bin/bash /run/job
-INIT
-    chmod +x "$root/init"
+    install tests/rig/guest-init.sh "$root/init"
     cp "$work"/kernel/boot/vmlinuz-* "$guest/vmlinuz"
     (cd "$root" && find . | cpio --quiet -o -H newc) >"$guest/initramfs.new"
     mv "$guest/initramfs.new" "$guest/initramfs"
@@ -59,9 +46,14 @@ echo "guest exit status \$?"
 JOB
 (cd "$work" && cat "$guest/initramfs" && echo job | cpio --quiet -o -H newc) >"$work/initramfs"
 
-# Emulation, because nested KVM is often missing or broken on build machines.
-timeout 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 2 -m 2048 -nic none -display none -serial stdio -no-reboot \
+# The guest is emulated, because nested KVM is often missing or broken on build machines.
+# The emulator keeps translated code by its address, so `norandmaps` lets each run of a program
+# reuse what the last one translated. One CPU spares it the cost of keeping two in step.
+options='console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps nokaslr'
+options+=' init_on_alloc=0 cryptomgr.notests nowatchdog audit=0'
+timeout 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 1 -m 2048 \
+    -nic none -display none -serial stdio -no-reboot \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
-    -kernel "$guest/vmlinuz" -initrd "$work/initramfs" -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off' \
+    -kernel "$guest/vmlinuz" -initrd "$work/initramfs" -append "$options" \
     </dev/null | stdbuf -oL tr -d '\r' | tee "$work/log"
 grep -qx 'guest exit status 0' "$work/log" || die "failed on $package"

@@ -1,7 +1,10 @@
-//! A whole host: its own network, processes and system folders. What it installs lands in memory, and ends with it.
+//! A whole host, with its own network, processes and system folders.
+//!
+//! The folders are overlays in memory, so what a test installs there ends with the machine.
 
-use super::cuda::eventually;
-use super::{BINARY, Namespace, Ran, Running};
+use super::namespace::Namespace;
+use super::process::{BINARY, Ran, Running};
+use super::wait::until;
 use std::path::Path;
 use std::process::Command;
 use tempfile::TempDir;
@@ -15,32 +18,24 @@ impl Machine {
     /// `script` becomes its first process.
     pub fn boot(namespace: &Namespace, script: &str) -> Self {
         let scratch = tempfile::tempdir().unwrap();
+        let folder = scratch.path().display();
         let setup = format!(
-            "mount -t tmpfs none {0}; cd {0}
+            "mount -t tmpfs none {folder}; cd {folder}
              for top in etc usr lib var root; do
                  [ -L /$top ] && continue
-                 mkdir $top $top.work; mount -t overlay none -o lowerdir=/$top,upperdir=$top,workdir=$top.work /$top
+                 mkdir $top $top.work
+                 mount -t overlay none -o lowerdir=/$top,upperdir=$top,workdir=$top.work /$top
              done
-             mount -t tmpfs none /run; cd /; ip link set lo up; touch /run/booted; {script}",
-            scratch.path().display()
+             mount -t tmpfs none /run; cd /; ip link set lo up; touch /run/booted; {script}"
         );
         let mut unshare = namespace.command("unshare");
-        unshare.args([
-            "--mount",
-            "--propagation=private",
-            "--pid",
-            "--kill-child",
-            "--mount-proc",
-            "sh",
-            "-ec",
-            &setup,
-        ]);
-        let mut init = Running(unshare.spawn().unwrap());
-        eventually(|| {
-            assert_eq!(init.0.try_wait().unwrap(), None);
-            Path::new(&format!("/proc/{}/root/run/booted", init.0.id()))
-                .exists()
-                .then_some(())
+        unshare.args(["--mount", "--propagation=private"]);
+        unshare.args(["--pid", "--kill-child", "--mount-proc"]);
+        let mut init = Running::start(unshare.args(["sh", "-ec", &setup]));
+        let booted = format!("/proc/{}/root/run/booted", init.0.id());
+        until(|| {
+            assert_eq!(init.0.try_wait().unwrap(), None, "the machine stopped");
+            Path::new(&booted).exists()
         });
         Self {
             init,
@@ -49,31 +44,18 @@ impl Machine {
     }
 
     pub fn sh(&self, script: &str) -> Ran {
-        let kinds = [
-            ("net", "net"),
-            ("mount", "mnt"),
-            ("pid", "pid_for_children"),
-        ];
-        let flags =
-            kinds.map(|(flag, file)| format!("--{flag}=/proc/{}/ns/{file}", self.init.0.id()));
-        Ran::from(
-            Command::new("nsenter")
-                .args(flags)
-                .args(["sh", "-ec", script]),
-            "",
-        )
+        let namespaces = format!("/proc/{}/ns", self.init.0.id());
+        let mut nsenter = Command::new("nsenter");
+        nsenter.arg(format!("--net={namespaces}/net"));
+        nsenter.arg(format!("--mount={namespaces}/mnt"));
+        nsenter.arg(format!("--pid={namespaces}/pid_for_children"));
+        Ran::from(nsenter.args(["sh", "-ec", script]), "")
     }
 }
 
-/// Builds the .deb of the binary under test, and returns its path.
+/// Builds the .deb of the binary under test in `folder`, and returns its path.
 pub fn package(folder: &Path) -> String {
-    let mut build = Command::new(concat!(
-        env!("CARGO_MANIFEST_DIR"),
-        "/deploy/debian/build.sh"
-    ));
-    Ran::from(build.arg(BINARY).arg(folder), "")
-        .exits(0)
-        .out
-        .trim()
-        .into()
+    let script = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/debian/build.sh");
+    let ran = Ran::from(Command::new(script).arg(BINARY).arg(folder), "");
+    ran.exits(0).out.trim().into()
 }

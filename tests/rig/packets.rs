@@ -1,13 +1,17 @@
 //! Sending single packets, and seeing them as they cross a wire.
 
-use super::Namespace;
+use super::namespace::Namespace;
+use super::wait::HANG_LIMIT;
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, setsockopt, sockopt,
 };
 use nix::sys::time::TimeVal;
-use std::net::{IpAddr, UdpSocket};
+use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
+
+const ETHERNET_HEADER: usize = 14;
+const HOP_LIMIT: u8 = 64;
 
 /// A packet socket on one interface.
 pub struct Tap(OwnedFd);
@@ -39,7 +43,8 @@ impl Tap {
             };
             assert_eq!(bound, 0);
             setsockopt(&tap, sockopt::RcvBufForce, &(64 << 20)).unwrap();
-            setsockopt(&tap, sockopt::ReceiveTimeout, &TimeVal::new(10, 0)).unwrap();
+            let limit = TimeVal::new(HANG_LIMIT.as_secs() as i64, 0);
+            setsockopt(&tap, sockopt::ReceiveTimeout, &limit).unwrap();
             Self(tap)
         })
     }
@@ -48,7 +53,7 @@ impl Tap {
         socket::send(self.0.as_raw_fd(), frame, MsgFlags::empty()).unwrap();
     }
 
-    /// The next frame that holds `token`.
+    /// Returns the next frame that holds `token`.
     #[track_caller]
     pub fn find(&self, token: &[u8]) -> Vec<u8> {
         let mut frame = vec![0; 1 << 16];
@@ -67,18 +72,20 @@ impl Tap {
     /// Sends a datagram with this TOS byte, and returns the DSCP that it has here.
     #[track_caller]
     pub fn dscp(&self, from: &UdpSocket, to: &str, port: u16, tos: u8) -> u8 {
-        let seen = tos_of(&self.find(&send(from, to, port, tos))[14..]);
+        let token = send(from, to, port, tos);
+        let frame = self.find(&token);
+        let seen = tos_of(&frame[ETHERNET_HEADER..]);
         assert_eq!(seen & 3, tos & 3, "the ECN bits changed");
         seen >> 2
     }
 }
 
-/// For both IP versions. Port 0 picks one that no test's rule names.
+/// Returns a socket for both IP versions. Port 0 picks one that no test's rule names.
 pub fn udp(namespace: &Namespace, port: u16) -> UdpSocket {
     namespace.within(|| UdpSocket::bind(("::", port)).unwrap())
 }
 
-/// Returns the payload, which no other datagram has.
+/// Sends a datagram and returns its payload, which no other datagram has.
 pub fn send(from: &UdpSocket, to: &str, port: u16, tos: u8) -> Vec<u8> {
     static NEXT: AtomicU64 = AtomicU64::new(0);
     let token = format!("probe {:012}", NEXT.fetch_add(1, Ordering::Relaxed));
@@ -89,6 +96,7 @@ pub fn send(from: &UdpSocket, to: &str, port: u16, tos: u8) -> Vec<u8> {
     token.into_bytes()
 }
 
+/// Returns an IPv4 header's TOS byte, or an IPv6 header's traffic class.
 pub fn tos_of(ip: &[u8]) -> u8 {
     if ip[0] >> 4 == 4 {
         ip[1]
@@ -97,7 +105,7 @@ pub fn tos_of(ip: &[u8]) -> u8 {
     }
 }
 
-/// 0 over a header whose checksum is right.
+/// Returns the Internet checksum, which is 0 over a header whose own is right.
 pub fn checksum(header: &[u8]) -> u16 {
     let sum: u32 = header
         .chunks(2)
@@ -107,7 +115,7 @@ pub fn checksum(header: &[u8]) -> u16 {
     !(sum + (sum >> 16)) as u16
 }
 
-/// From 10.42.0.1 to `to`. `fragment` is the flags and offset field.
+/// Builds a packet from 10.42.0.1 to `to`. `fragment` is the flags and offset field.
 pub fn ipv4(
     tos: u8,
     to: [u8; 4],
@@ -116,62 +124,40 @@ pub fn ipv4(
     options: &[u8],
     payload: &[u8],
 ) -> Vec<u8> {
-    let header = 20 + options.len();
-    let [high, low] = fragment.to_be_bytes();
-    let [long, short] = ((header + payload.len()) as u16).to_be_bytes();
-    let start = [
-        0x40 | (header / 4) as u8,
-        tos,
-        long,
-        short,
-        0xab,
-        0xcd,
-        high,
-        low,
-        64,
-        protocol,
-        0,
-        0,
-        10,
-        42,
-        0,
-        1,
-    ];
-    let mut packet = [&start, &to[..], options].concat();
+    let header_length = 20 + options.len();
+    let total_length = (header_length + payload.len()) as u16;
+    let mut packet = vec![0x40 | (header_length / 4) as u8, tos];
+    packet.extend(total_length.to_be_bytes());
+    packet.extend([0xab, 0xcd]); // The identification.
+    packet.extend(fragment.to_be_bytes());
+    packet.extend([HOP_LIMIT, protocol, 0, 0]);
+    packet.extend([10, 42, 0, 1]);
+    packet.extend(to);
+    packet.extend(options);
     let sum = checksum(&packet);
     packet[10..12].copy_from_slice(&sum.to_be_bytes());
-    [&packet, payload].concat()
+    packet.extend(payload);
+    packet
 }
 
-/// From fd00::1 to fd00::2, with a flow label.
-pub fn ipv6(tos: u8, next: u8, payload: &[u8]) -> Vec<u8> {
-    let [long, short] = (payload.len() as u16).to_be_bytes();
-    let address = |last| std::net::Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, last).octets();
-    [
-        &[
-            0x60 | tos >> 4,
-            tos << 4 | 0xa,
-            0xbc,
-            0xde,
-            long,
-            short,
-            next,
-            64,
-        ],
-        &address(1)[..],
-        &address(2),
-        payload,
-    ]
-    .concat()
+/// Builds a packet from fd00::1 to fd00::2, with a flow label.
+pub fn ipv6(tos: u8, next_header: u8, payload: &[u8]) -> Vec<u8> {
+    const FLOW_LABEL: u32 = 0xabcde;
+    let first_word = 6 << 28 | u32::from(tos) << 20 | FLOW_LABEL;
+    let mut packet = first_word.to_be_bytes().to_vec();
+    packet.extend((payload.len() as u16).to_be_bytes());
+    packet.extend([next_header, HOP_LIMIT]);
+    packet.extend(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 1).octets());
+    packet.extend(Ipv6Addr::new(0xfd00, 0, 0, 0, 0, 0, 0, 2).octets());
+    packet.extend(payload);
+    packet
 }
 
-/// The start of a TCP or UDP header.
+/// Builds an empty UDP header, which also serves as the start of a TCP one.
 pub fn ports(source: u16, destination: u16) -> Vec<u8> {
-    [
-        source.to_be_bytes(),
-        destination.to_be_bytes(),
-        [0, 8],
-        [0, 0],
-    ]
-    .concat()
+    let length = 8;
+    let no_checksum = 0;
+    [source, destination, length, no_checksum]
+        .map(u16::to_be_bytes)
+        .concat()
 }

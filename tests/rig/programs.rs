@@ -1,100 +1,75 @@
-//! Unmodified CUDA programs, under `run` or bare.
+//! Unmodified CUDA programs, under `run` or bare. They are the C files in `tests/fakes`.
 
-use super::gpus::{fakes, tool};
-use super::{BINARY, Node, Ran, Running};
+use super::node::Node;
+use super::process::{BINARY, Ran, Running};
+use super::tools::fakes;
+use std::fs;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 use std::sync::OnceLock;
 
-/// Where pip put one of NVIDIA's files.
-pub fn nvidia(path: &str) -> PathBuf {
-    let pattern = format!(
-        "{}/lib/*/site-packages/nvidia/{path}",
-        tool("python").display()
-    );
-    glob::glob(&pattern)
-        .unwrap()
-        .flatten()
-        .next()
-        .unwrap_or_else(|| panic!("{path} is missing; run tests/run setup"))
+#[allow(unused_imports)]
+pub use super::tools::nvidia; // ALIAS
+
+pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fakes");
+
+/// Compiles a program beside the fakes, and returns its path.
+fn compile(name: &str, source: &str, flags: &[&str]) -> PathBuf {
+    let draft = tempfile::tempdir_in(fakes()).unwrap();
+    let draft = draft.path();
+    std::os::unix::fs::symlink("../libfake_cuda.so", draft.join("libcuda.so.1")).unwrap();
+    let mut cc = Command::new("cc");
+    cc.args(["-O1", "-Wall", "-Werror"]);
+    cc.arg(format!("-I{SOURCES}/include"));
+    cc.arg(format!("{SOURCES}/{source}"));
+    cc.arg("-L").arg(draft).args(["-lm", "-ldl"]).args(flags);
+    cc.arg("-o").arg(draft.join(name));
+    Ran::from(&mut cc, "").exits(0);
+    // It is renamed into place, since another run of the tests may be using the old one.
+    let path = fakes().join(name);
+    fs::rename(draft.join(name), &path).unwrap();
+    path
 }
 
-/// The client that is linked against the driver, and the one that looks for it.
-fn clients() -> &'static [PathBuf; 2] {
-    static BUILT: OnceLock<[PathBuf; 2]> = OnceLock::new();
-    BUILT.get_or_init(|| {
-        let folder = fakes().join(format!("clients-{}", std::process::id()));
-        std::fs::create_dir_all(&folder).unwrap();
-        _ = std::os::unix::fs::symlink("../libfake_cuda.so", folder.join("libcuda.so.1"));
-        let built = [
-            ("linked", &["-DLINKED", "-l:libcuda.so.1"][..]),
-            ("loading", &[]),
-        ]
-        .map(|(name, flags)| {
-            let mut cc = Command::new("cc");
-            cc.args([
-                "-O1",
-                "-Wall",
-                "-Werror",
-                concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fakes/client.c"),
-                "-lm",
-                "-L",
-            ]);
-            Ran::from(
-                cc.arg(&folder)
-                    .args(flags)
-                    .arg("-I")
-                    .arg(nvidia("cuda_runtime/include"))
-                    .arg("-o")
-                    .arg(folder.join(name)),
-                "",
-            )
-            .exits(0);
-            // Renamed into place, since another run of the tests may be using the old one.
-            std::fs::rename(folder.join(name), fakes().join(name))
-                .map(|()| fakes().join(name))
-                .unwrap()
-        });
-        std::fs::remove_dir_all(folder).map(|()| built).unwrap()
-    })
-}
-
+/// Returns the build of `client.c` that finds the driver as the first word of `how` says.
 pub fn client_path(how: &str) -> &'static PathBuf {
-    &clients()[usize::from(!how.starts_with("linked"))]
+    static LINKED: OnceLock<PathBuf> = OnceLock::new();
+    static LOADING: OnceLock<PathBuf> = OnceLock::new();
+    if how.starts_with("linked") {
+        LINKED.get_or_init(|| compile("linked", "client.c", &["-DLINKED", "-l:libcuda.so.1"]))
+    } else {
+        LOADING.get_or_init(|| compile("loading", "client.c", &[]))
+    }
+}
+
+/// Returns a program that prints the host's index of each GPU that CUDA gives it.
+pub fn device_lister() -> &'static PathBuf {
+    static BUILT: OnceLock<PathBuf> = OnceLock::new();
+    BUILT.get_or_init(|| compile("list-devices", "list_devices.c", &["-l:libcuda.so.1"]))
 }
 
 impl Node {
-    /// `tests/fakes/client.c` with these arguments, under `run --strict` unless the class is empty.
+    /// Returns `client.c` with these arguments, under `run --strict` unless the class is empty.
     pub fn client(&self, class: &str, arguments: &str) -> Command {
-        let mut command = self.command(if class.is_empty() { "env" } else { BINARY });
-        if !class.is_empty() {
+        let program = client_path(arguments);
+        let mut command;
+        if class.is_empty() {
+            command = self.command(program);
+        } else {
+            command = self.command(BINARY);
             command.args(["run", "--strict", "--class", class, "--"]);
+            command.arg(program);
         }
-        command
-            .arg(client_path(arguments))
-            .args(arguments.split(' '));
+        command.args(arguments.split(' '));
         command
     }
 
     pub fn start_client(&self, class: &str, arguments: &str) -> Running {
-        Running(
-            self.client(class, arguments)
-                .stdin(Stdio::piped())
-                .stdout(Stdio::piped())
-                .spawn()
-                .unwrap(),
-        )
+        let mut command = self.client(class, arguments);
+        Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()))
     }
 
     pub fn run_client(&self, class: &str, arguments: &str) -> Ran {
         Ran::from(&mut self.client(class, arguments), "")
-    }
-
-    /// The kernels of this many microseconds that have been launched.
-    pub fn launched(&self, micros: u64) -> usize {
-        self.launches()
-            .iter()
-            .filter(|launch| launch.last_argument == micros * 1000)
-            .count()
     }
 }

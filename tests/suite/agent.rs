@@ -3,24 +3,22 @@
 use crate::marker::{SERVE, TRAIN, policy};
 use crate::rig::agent::get;
 use crate::rig::cgroup::Cgroups;
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::with_mig;
 use crate::rig::packets::{Tap, udp};
-use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, Running, edit};
+use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, Running, edit, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::fs;
-
-#[track_caller]
-fn until(mut condition: impl FnMut() -> bool) {
-    eventually(|| condition().then_some(()));
-}
+use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 
 fn weight(node: &Node) -> Value {
     node.status()["weights"]["inference"]["current"].clone()
 }
 
 #[test]
+#[ignore = "needs root"]
 fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
     let mut node = Node::new();
     let cgroups = Cgroups::new();
@@ -58,6 +56,7 @@ fn new_veths_cgroups_and_links_are_covered_and_drift_is_mended() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn one_link_that_is_taken_is_reported_and_left_while_the_rest_is_kept() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -86,6 +85,7 @@ fn one_link_that_is_taken_is_reported_and_left_while_the_rest_is_kept() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
     let node = Node::new();
     let with = |weight: u64| edit(DSCP_ONLY, "weight = 100", &format!("weight = {weight}"));
@@ -144,39 +144,54 @@ fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
 }
 
 #[test]
-fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
+#[ignore = "needs root"]
+fn it_mends_mig() {
     let node = Node::with_gpus(&["H100-80GB"]);
-    let tuned = "weight = 100\nlatency_slo = '80ms'\ntune.latency_query = 'up'";
-    let server = "[tune]\nprometheus = 'http://127.0.0.1:9090'\nmin_interval = '0s'";
-    node.apply(
-        &(edit(
-            &with_mig("{ inference = ['3g.40gb'] }"),
-            "weight = 100",
-            tuned,
-        ) + server),
-    );
+    node.apply(&with_mig("{ inference = ['3g.40gb'] }"));
     let layout = node.layout(0);
     node.edit_driver(|state| state.gpus[0].instances.clear());
-    let agent = node.agent("--tune-every 1s --node-name gpu-7");
+    let mut agent = node.agent("");
     agent.says("3g.40gb");
+    // The agent goes on reading the GPUs, and the fake rewrites its file each time.
+    until(|| {
+        node.try_driver()
+            .is_some_and(|state| !state.gpus[0].instances.is_empty())
+    });
+    agent.signal(Signal::SIGTERM);
+    agent.process.0.wait().unwrap();
+    until(|| node.try_driver().is_some());
     assert_eq!(node.layout(0), layout);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn it_runs_tune_and_there_is_only_one() {
+    let node = Node::new();
+    let tuned = edit(
+        WEIGHTS,
+        "weight = 100",
+        "weight = 100\ntune.latency_query = 'up'",
+    );
+    let server = "[tune]\nprometheus = 'http://127.0.0.1:9090'\n\
+        min_interval = '0s'\ntimeout = '10m'";
+    node.apply(&(tuned + server));
+    let agent = node.agent("--tune-every 1s --node-name gpu-7");
     agent.says("tune: the weights hold");
 
     let prometheus = node
         .ns
-        .within(|| std::net::TcpListener::bind("127.0.0.1:9090"))
+        .within(|| TcpListener::bind("127.0.0.1:9090"))
         .unwrap();
-    let mut stream = prometheus.accept().unwrap().0;
+    let (mut stream, _) = prometheus.accept().unwrap();
+    for line in BufReader::new(&stream).lines() {
+        if line.unwrap().is_empty() {
+            break;
+        }
+    }
     let now = std::time::UNIX_EPOCH.elapsed().unwrap().as_secs();
-    std::io::BufRead::lines(std::io::BufReader::new(&stream))
-        .take_while(|line| line.as_ref().unwrap() != "")
-        .count();
-    let body = json!({ "status": "success", "data": { "result": [{ "values": [[now, "0.2"]] }] } });
-    std::io::Write::write_all(
-        &mut stream,
-        format!("HTTP/1.0 200 OK\r\n\r\n{body}").as_bytes(),
-    )
-    .unwrap();
+    let result = json!([{ "values": [[now, "0.2"]] }]);
+    let body = json!({ "status": "success", "data": { "result": result } });
+    write!(stream, "HTTP/1.0 200 OK\r\n\r\n{body}").unwrap();
     drop((stream, prometheus));
     until(|| weight(&node) == 120);
     Ran::from(&mut node.agent_command(""), "")
@@ -185,6 +200,7 @@ fn it_mends_mig_and_runs_tune_and_there_is_only_one() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -247,6 +263,7 @@ fn an_assigned_cgroup_outranks_the_rules_until_it_disappears() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn slurms_prologs_class_a_jobs_packets_and_gpu_time() {
     let classes = edit(WEIGHTS, "[class.inference]", "[class.serving]\ndscp = 'EF'")
         .replace("[class.training]", "[class.training]\ndscp = 'BE'");
@@ -296,6 +313,7 @@ fn install_sample(node: &Node, name: &str, sample: &str, edit: impl FnOnce(&mut 
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_full_map_is_reported_and_traffic_flows_and_names_stay_text() {
     let node = Node::new();
     let pod = node.ns.attach("pod", 8);
@@ -337,6 +355,7 @@ fn a_full_map_is_reported_and_traffic_flows_and_names_stay_text() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
     let node = Node::with_cuda(&edit(
         WEIGHTS,
@@ -394,6 +413,7 @@ fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_first_releases_marker_is_replaced_with_its_counts() {
     use aya::maps::{Array, PerCpuArray, PerCpuValues};
     let node = Node::new();
@@ -450,6 +470,7 @@ fn the_first_releases_marker_is_replaced_with_its_counts() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_plain_agent_gives_way_to_one_for_kubernetes_and_keeps_its_pods() {
     let node = Node::new();
     node.apply(WEIGHTS);
@@ -480,6 +501,7 @@ fn a_plain_agent_gives_way_to_one_for_kubernetes_and_keeps_its_pods() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_new_veth_is_left_for_the_cnis_bandwidth_plugin() {
     let node = Node::new();
     node.apply(EXAMPLE);
@@ -501,6 +523,7 @@ fn a_new_veth_is_left_for_the_cnis_bandwidth_plugin() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_optional_glob_skips_a_port_with_no_carrier() {
     let node = Node::new();
     node.ns.sh("ip link add eth1 type vxlan id 1 dstport 4789");
@@ -517,6 +540,7 @@ fn an_optional_glob_skips_a_port_with_no_carrier() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn rollback_still_goes_back_after_a_mend_is_killed() {
     let node = Node::new();
     node.apply(DSCP_ONLY);

@@ -1,9 +1,8 @@
 //! The role and its playbook, over real SSH to three hosts that differ.
 
-use crate::rig::cuda::eventually;
-use crate::rig::gpus::tool;
 use crate::rig::machine::{Machine, package};
-use crate::rig::{BINARY, Node, Ran, edit};
+use crate::rig::tools::tool;
+use crate::rig::{BINARY, Node, Ran, edit, eventually};
 use serde_json::{Value, json};
 
 const FLEET: &str = include_str!("../../policies/fleet.toml");
@@ -105,6 +104,7 @@ fn changed(ran: &Ran) -> Vec<u32> {
 }
 
 #[test]
+#[ignore = "needs root and the tools"]
 fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
     let fleet = Fleet::new();
     let good = format!(

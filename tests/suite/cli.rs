@@ -63,6 +63,7 @@ fn unreadable_policies_exit_2() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_invalid_policy_touches_nothing() {
     let node = Node::new();
     let before = node.snapshot();
@@ -80,6 +81,7 @@ fn an_invalid_policy_touches_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn state_format_1_opens_whole() {
     let node = Node::new();
     fs::create_dir(node.dir.path().join("state")).unwrap();
@@ -102,6 +104,7 @@ fn state_format_1_opens_whole() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn newer_state_is_refused_and_damaged_state_is_set_aside() {
     let node = Node::new();
     node.apply(DSCP_ONLY);

@@ -51,6 +51,7 @@ fn add_classic(node: &Node, interface: &str, verdict: u32) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_marker_runs_first_and_then_lets_the_cni_run() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -75,6 +76,7 @@ fn the_marker_runs_first_and_then_lets_the_cni_run() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_bridged_pod_cannot_promote_itself() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -93,6 +95,7 @@ fn a_bridged_pod_cannot_promote_itself() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_cni_that_gets_ahead_is_overtaken_with_counts_kept() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -123,6 +126,7 @@ fn a_cni_that_gets_ahead_is_overtaken_with_counts_kept() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ingress_shaping_is_refused_beside_someone_elses_program() {
     for add in [add_cni, add_classic] {
         let node = Node::new();
@@ -140,6 +144,7 @@ fn ingress_shaping_is_refused_beside_someone_elses_program() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_clsact_stays_unless_it_is_ours_and_unused() {
     let clsacts = |node: &Node| {
         node.qdiscs("eth0")
@@ -166,6 +171,7 @@ fn a_clsact_stays_unless_it_is_ours_and_unused() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_old_ingress_qdisc_is_used_where_it_can_be() {
     let node = Node::new();
     node.ns.sh("tc qdisc add dev eth0 ingress");

@@ -1,47 +1,62 @@
 //! `apply --confirm-within`, `confirm` and `restore`.
 
 use crate::faults::traced;
-use crate::rig::cuda::eventually;
 use crate::rig::gpus::{CLASSES, with_mig};
-use crate::rig::{BINARY, DSCP_ONLY, EXAMPLE, Node, Ran, edit};
+use crate::rig::{BINARY, DSCP_ONLY, EXAMPLE, Node, Ran, edit, until};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
 use serde_json::Value;
 use std::fs;
 use std::os::unix::process::CommandExt;
+use std::time::Duration;
 
 fn until_settled(node: &Node) {
-    eventually(|| node.status()["pending"].is_null().then_some(()));
+    until(|| node.status()["pending"].is_null());
 }
 
-/// The rollback timers in the node's namespace.
-fn timers(node: &Node) -> Vec<nix::unistd::Pid> {
+/// Returns the rollback timers in the node's namespace.
+fn timers(node: &Node) -> Vec<Pid> {
     let ours = fs::read_link(node.ns.path()).unwrap();
-    let timer = |process: std::path::PathBuf| {
-        let is = fs::read(process.join("cmdline"))
-            .ok()?
-            .ends_with(b"--timer\0")
-            && fs::read_link(process.join("ns/net")).ok()? == ours;
-        process
-            .file_name()?
-            .to_str()?
-            .parse()
-            .ok()
-            .filter(|_| is)
-            .map(nix::unistd::Pid::from_raw)
-    };
-    glob::glob("/proc/[0-9]*")
-        .unwrap()
-        .flatten()
-        .filter_map(timer)
-        .collect()
+    let mut timers = Vec::new();
+    for process in glob::glob("/proc/[0-9]*").unwrap().flatten() {
+        let arguments = fs::read(process.join("cmdline")).unwrap_or_default();
+        let namespace = fs::read_link(process.join("ns/net")).unwrap_or_default();
+        if arguments.ends_with(b"--timer\0") && namespace == ours {
+            let name = process.file_name().unwrap().to_str().unwrap();
+            timers.push(Pid::from_raw(name.parse().unwrap()));
+        }
+    }
+    timers
 }
 
 fn kill_timers(node: &Node) {
-    timers(node)
-        .into_iter()
-        .for_each(|timer| nix::sys::signal::kill(timer, nix::sys::signal::SIGKILL).unwrap());
+    for timer in timers(node) {
+        // A timer with nothing left to wait for may have just ended.
+        _ = kill(timer, Signal::SIGKILL);
+    }
+}
+
+fn stored_state(node: &Node) -> Value {
+    serde_json::from_slice(&fs::read(node.file("state/state.json")).unwrap()).unwrap()
+}
+
+/// Leaves a pending apply only this much time. The deadline is on the monotonic clock.
+fn move_deadline(node: &Node, left: Duration) {
+    let mut now = libc::timespec {
+        tv_sec: 0,
+        tv_nsec: 0,
+    };
+    // SAFETY: the pointer is to a timespec.
+    unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC, &mut now) };
+    let deadline = Duration::new(now.tv_sec as u64, now.tv_nsec as u32) + left;
+    let mut state = stored_state(node);
+    state["pending"]["deadline"] = (deadline.as_nanos() as u64).into();
+    let draft = node.write("state.draft", &state.to_string());
+    fs::rename(draft, node.file("state/state.json")).unwrap();
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_confirmed_apply_stays_and_a_pending_one_refuses_another() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
@@ -74,12 +89,13 @@ fn a_confirmed_apply_stays_and_a_pending_one_refuses_another() {
             .json()["pending"],
         Value::Null
     );
-    eventually(|| timers(&node).is_empty().then_some(()));
+    until(|| timers(&node).is_empty());
     node.run("rollback", "").exits(0);
     node.run("plan - --exit-code", DSCP_ONLY).exits(0);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_unconfirmed_apply_rolls_back_after_its_session_is_killed() {
     let node = Node::new();
     let bare = node.snapshot();
@@ -115,6 +131,7 @@ fn an_unconfirmed_apply_rolls_back_after_its_session_is_killed() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_command_that_is_killed_half_way_is_undone() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
@@ -132,7 +149,7 @@ fn a_command_that_is_killed_half_way_is_undone() {
                 .unwrap()
                 .contains("NLM_F_CREATE")
     );
-    eventually(|| timers(&node).is_empty().then_some(()));
+    until(|| timers(&node).is_empty());
     assert_eq!(
         (node.snapshot(), &node.status()["drift"]),
         (before, &false.into())
@@ -140,18 +157,27 @@ fn a_command_that_is_killed_half_way_is_undone() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_agent_stands_in_for_a_timer_that_was_killed() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
     let _agent = node.agent("");
     let before = node.snapshot();
-    node.run("apply - --confirm-within 2s", EXAMPLE).exits(0);
+    node.run("apply - --confirm-within 1h", EXAMPLE).exits(0);
+    assert_eq!(timers(&node).len(), 1);
     kill_timers(&node);
-    until_settled(&node);
+    until(|| timers(&node).is_empty());
+    assert_ne!(node.snapshot(), before);
+
+    // Only now can the deadline pass, so nothing but the agent is left to act on it.
+    move_deadline(&node, Duration::from_secs(2));
+    until(|| stored_state(&node)["pending"].is_null());
     assert_eq!(node.snapshot(), before);
+    node.run("confirm", "").exits(1).says("was rolled back");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_cannot_be_undone_is_refused() {
     let node = Node::with_gpus(&["A100-40GB"]);
     node.ns.sh("tc qdisc add dev eth0 root handle 7: htb");
@@ -166,13 +192,14 @@ fn what_cannot_be_undone_is_refused() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn gpus_roll_back_too_and_cannot_keep_the_network_from_it() {
     let policy = format!("{EXAMPLE}[[gpu]]\nmig = {{ inference = ['3g.40gb'] }}");
     let node = Node::with_gpus(&["H100-80GB"]);
     let bare = node.snapshot();
     node.run("apply - --confirm-within 200ms", &policy).exits(0);
     // Not `status`, since the fake driver's file takes one caller at a time.
-    let settle = || eventually(|| timers(&node).is_empty().then_some(()));
+    let settle = || until(|| timers(&node).is_empty());
     settle();
     assert_eq!(node.layout(0), "off");
     node.edit_driver(|state| _ = state.failing.insert("nvmlGpuInstanceDestroy".into(), 999));
@@ -208,6 +235,7 @@ fn reboot(node: &mut Node) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
     let mut node = Node::with_gpus(&["H100-80GB"]);
     assert_eq!(
@@ -248,6 +276,7 @@ fn restore_brings_back_the_last_confirmed_policy_as_far_as_it_can() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_pending_and_a_lapsed_apply_of_format_1_open_whole() {
     let node = Node::new();
     let pending = include_str!("../formats/state-1-pending.json");

@@ -16,6 +16,7 @@ fn check(report: &Value) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn it_needs_nothing_but_the_binary() {
     let node = Node::new();
     let before = node.snapshot();
@@ -40,6 +41,7 @@ fn it_needs_nothing_but_the_binary() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_root_it_says_what_it_left_out() {
     check(
         &Ran::from(&mut Node::new().as_nobody("demo --json"), "")
@@ -50,6 +52,7 @@ fn without_root_it_says_what_it_left_out() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ctrl_c_leaves_nothing() {
     let node = Node::new();
     let before = node.snapshot();
@@ -67,7 +70,10 @@ fn ctrl_c_leaves_nothing() {
             .lines()
             .any(|line| line.unwrap().starts_with("Before"))
     );
-    let namespace = std::fs::read_link(format!("/proc/{}/ns/net", demo.0.id())).unwrap();
+    let link = format!("/proc/{}/ns/net", demo.0.id());
+    let namespace = std::fs::read_link(&link).unwrap();
+    // Once it is closed, the kernel gives its number to the next namespace that any test makes.
+    let _kept_open = std::fs::File::open(&link).unwrap();
     kill(Pid::from_raw(demo.0.id() as i32), Signal::SIGINT).unwrap();
     assert_eq!(demo.0.wait().unwrap().code(), None);
     assert!(

@@ -2,7 +2,7 @@
 //! them.
 
 use crate::rig::cuda::WEIGHTS;
-use crate::rig::gpus::tool;
+use crate::rig::programs::device_lister;
 use crate::rig::{BINARY, Node, Ran};
 use serde_json::{Value, json};
 use std::fs;
@@ -11,17 +11,6 @@ const H100: &str = "H100-80GB";
 const LAST_TWO: &str = "[[gpu]]\ndevices = [2, 3]\nreserve = 'inference'\n";
 const FIRST_TWO: &str = "[[gpu]]\ndevices = [0, 1]\nreserve = 'inference'\n";
 const SPLIT: &str = "[[gpu]]\ndevices = [0]\nmig = { shared = ['3g.40gb', '2g.20gb'] }\n";
-
-/// Prints the host's index of each GPU that CUDA gives it, which the fakes put in the UUID.
-const PROGRAM: &str = "
-import ctypes, os
-numbers = [int(name) for name in os.environ['CUDA_VISIBLE_DEVICES'].split(',')]
-cuda, count, uuid = ctypes.CDLL('libcuda.so.1'), ctypes.c_int(), ctypes.create_string_buffer(16)
-assert cuda.cuInit(0) == 0 and cuda.cuDeviceGetCount(ctypes.byref(count)) == 0 and count.value == len(numbers)
-for ordinal in range(count.value):
-    assert cuda.cuDeviceGetUuid_v2(uuid, ordinal) == 0 and uuid.raw[4] == 0xaa
-    print(uuid.raw[3], end=' ')
-";
 
 type Variables<'a> = &'a [(&'a str, &'a str)];
 
@@ -32,14 +21,14 @@ pub fn node(boards: &[&str], entries: &str) -> Node {
     node
 }
 
-/// Runs `PROGRAM`, and checks which of the host's GPUs it got.
+/// Runs a CUDA program, and checks which of the host's GPUs it got.
 #[track_caller]
 pub fn lands_on(node: &Node, flags: &str, variables: Variables, expected: &str) -> Ran {
     let mut run = node.command(BINARY);
     run.args(["run", "--strict"])
         .args(flags.split(' '))
         .envs(variables.iter().copied());
-    let ran = Ran::from(run.arg(tool("python/bin/python")).args(["-c", PROGRAM]), "").exits(0);
+    let ran = Ran::from(run.arg(device_lister()), "").exits(0);
     assert_eq!(
         ran.out.trim_end(),
         expected,
@@ -285,6 +274,7 @@ fn a_device_cgroup_confines_as_a_container_does() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_container_with_another_classs_mig_device_keeps_it() {
     let node = node(
         &[H100],
@@ -341,6 +331,7 @@ fn in_container(node: &Node, addresses: &str, variables: Variables) -> Ran {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_a_record_the_hosts_indices_come_from_the_kernel_or_the_runtime() {
     let node = node(&[H100; 4], FIRST_TWO);
     forget_indices(&node);
@@ -374,6 +365,7 @@ fn without_a_record_the_hosts_indices_come_from_the_kernel_or_the_runtime() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_a_record_a_missing_index_shows_that_this_is_not_the_host() {
     let node = node(
         &[H100; 4],

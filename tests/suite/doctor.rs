@@ -29,6 +29,7 @@ fn has_all(text: &str, parts: &[&str]) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_sound_node_passes_and_is_not_touched() {
     let node = Node::with_cuda(WEIGHTS);
     let before = node.snapshot();
@@ -45,6 +46,7 @@ fn a_sound_node_passes_and_is_not_touched() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_defeats_shaping_is_named() {
     let node = Node::new();
     node.ns.sh("tc qdisc add dev eth0 root handle 7: htb
@@ -84,6 +86,7 @@ fn what_defeats_shaping_is_named() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_shaped_bond_or_bridge_over_a_shaped_member_is_named() {
     let node = Node::new();
     node.ns.sh(
@@ -115,7 +118,7 @@ fn gpu_settings_that_hinder_sharing_are_named() {
     std::os::unix::fs::symlink("/bin/sleep", node.file("nvidia-cuda-mps-control")).unwrap();
     let _mps = Running(
         node.command(node.file("nvidia-cuda-mps-control"))
-            .arg("60")
+            .arg("3600")
             .spawn()
             .unwrap(),
     );

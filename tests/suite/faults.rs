@@ -131,11 +131,13 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_a_first_apply() {
     break_each_write(None, Some(EXAMPLE), 40);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_an_update() {
     let next = edit(&edit(EXAMPLE, "300mbit", "100mbit"), "\"EF\"", "\"AF41\"");
     let next = edit(
@@ -147,6 +149,7 @@ fn every_write_of_an_update() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_a_remove() {
     break_each_write(Some(EXAMPLE), None, 9);
 }
@@ -165,6 +168,7 @@ fn netlink_write(arguments: &str, setup: &str, nth: usize) -> usize {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_failed_undo_exits_4_and_says_what_remains() {
     let node = Node::new();
     let rank = netlink_write("apply -", "true", 2);
@@ -186,6 +190,7 @@ fn a_failed_undo_exits_4_and_says_what_remains() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_lost_foreign_qdisc_exits_4() {
     let arguments = "apply - --disruptive qdisc";
     let setup = "tc qdisc add dev eth0 root handle 5: pfifo";
@@ -203,6 +208,7 @@ fn a_lost_foreign_qdisc_exits_4() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_dropped_connection_does_not_interrupt_a_change() {
     let node = Node::new();
     let rank = netlink_write("apply -", "true", 2);
@@ -216,6 +222,7 @@ fn a_dropped_connection_does_not_interrupt_a_change() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_write_that_silently_does_nothing_is_caught_by_reading_back() {
     let node = Node::new();
     let next = edit(EXAMPLE, "[8443]", "[8444]");
@@ -239,6 +246,7 @@ fn a_write_that_silently_does_nothing_is_caught_by_reading_back() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_failed_apply_keeps_the_drift_that_it_found() {
     let node = Node::new();
     node.apply(DSCP_ONLY);

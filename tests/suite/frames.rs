@@ -52,6 +52,7 @@ fn extension(next: u8, units: u8, bytes: usize) -> Vec<u8> {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ports_are_found_behind_options_extensions_and_tags() {
     let wire = Wire::new();
     let header = ports(8443, 9);
@@ -84,6 +85,7 @@ fn ports_are_found_behind_options_extensions_and_tags() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn later_fragments_follow_the_first() {
     let wire = Wire::new();
     let header = ports(8443, 9);
@@ -102,6 +104,7 @@ fn later_fragments_follow_the_first() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_checksum_is_right_whatever_it_was() {
     let wire = Wire::new();
     for (tos, low) in (0..=255).flat_map(|low| [(0, low), (255, low)]) {
@@ -120,6 +123,7 @@ fn the_checksum_is_right_whatever_it_was() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn cut_and_damaged_packets_are_never_dropped() {
     let wire = Wire::new();
     let header = ports(8443, 9);

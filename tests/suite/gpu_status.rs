@@ -2,7 +2,7 @@
 
 use crate::rig::cgroup::Cgroups;
 use crate::rig::gpus::CLASSES;
-use crate::rig::{Node, Ran, Running, edit};
+use crate::rig::{Node, Ran, Running, edit, until};
 use serde_json::{Value, json};
 use std::process::Command;
 
@@ -18,6 +18,7 @@ fn pick<const N: usize>(from: &Value, keys: [&str; N]) -> Value {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn each_class_gets_its_own_devices_or_else_the_shared_ones() {
     let node = node();
     node.apply(&format!("{CLASSES}{ENTRIES}"));
@@ -89,12 +90,14 @@ fn what_a_gpu_cannot_measure_is_unavailable_and_not_zero() {
     );
     assert_eq!(pick(&gpus[1], load), json!([87.0, null, 31.0, 1 << 30]));
     assert_eq!(gpus[1]["pcie_rx_bps"], 2000 << 13);
-    let [sent, received] =
-        ["nvlink_tx_bps", "nvlink_rx_bps"].map(|key| gpus[1][key].as_f64().unwrap());
-    assert!(
-        (0.5..2.0).contains(&(sent / (4.0 * 8192e6))) && (received / sent - 2.0).abs() < 0.01,
-        "{sent} {received}"
-    );
+    // A stall between the counter's reading and the clock's skews one sample, but not them all.
+    until(|| {
+        let gpu = &node.status()["gpus"][1];
+        let sent = gpu["nvlink_tx_bps"].as_f64().unwrap();
+        let received = gpu["nvlink_rx_bps"].as_f64().unwrap();
+        assert!((received / sent - 2.0).abs() < 0.01, "{sent} {received}");
+        (0.8..1.25).contains(&(sent / (4.0 * 8192e6)))
+    });
     assert_eq!(
         pick(&gpus[2], ["mig", "utilization_percent", "nvlink_rx_bps"]),
         json!([null, 0.0, null])
@@ -107,11 +110,12 @@ fn what_a_gpu_cannot_measure_is_unavailable_and_not_zero() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn processes_are_classed_by_cgroup_and_trespassers_named() {
     let node = node();
     let cgroups = Cgroups::new();
     let [server, trainer] = ["vllm.service/worker", "other"].map(|cgroup| {
-        let child = Running(Command::new("sleep").arg("60").spawn().unwrap());
+        let child = Running(Command::new("sleep").arg("3600").spawn().unwrap());
         std::fs::write(cgroups.make(cgroup), child.0.id().to_string()).unwrap();
         child
     });

@@ -1,7 +1,7 @@
 //! Job files through `launch`, against the fake driver.
 
 use crate::rig::cuda::WEIGHTS;
-use crate::rig::gpus::tool;
+use crate::rig::tools::tool;
 use crate::rig::{BINARY, Node, Ran, edit};
 use std::fs;
 
@@ -40,6 +40,7 @@ fn the_examples_match_the_cpu() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_user_with_no_root_and_no_applied_policy_can_bring_one() {
     let mut node = Node::with_gpus(&["L4"]);
     node.add_cuda();
@@ -63,6 +64,7 @@ fn a_user_with_no_root_and_no_applied_policy_can_bring_one() {
 }
 
 #[test]
+#[ignore = "needs the tools"]
 fn cuda_source_is_compiled_by_the_real_nvrtc() {
     let node = Node::with_cuda(WEIGHTS);
     let job = variant(&node, "source.toml", &edit(INFER, "mlp.ptx", "mlp.cu"));

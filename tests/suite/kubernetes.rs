@@ -2,10 +2,9 @@
 
 use crate::rig::agent::{Agent, get};
 use crate::rig::cluster::{Cluster, LAYOUTS, MANIFESTS, POLICY, Pod, SERVING, TRAINING};
-use crate::rig::cuda::eventually;
 use crate::rig::packets::{Tap, udp};
 use crate::rig::programs::client_path;
-use crate::rig::{BINARY, CLIENT, Node, Ran, edit};
+use crate::rig::{BINARY, CLIENT, Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;
@@ -36,7 +35,7 @@ fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     let cluster = Cluster::on(Node::new());
     let node = &cluster.node;
@@ -105,9 +104,7 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
         11,
     );
     cluster.report_address(&hidden);
-    eventually(|| {
-        (hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING).then_some(())
-    });
+    until(|| hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING);
     assert_eq!(
         tap.dscp(&udp(&node.ns, 0), CLIENT, 9, 0),
         0,
@@ -153,13 +150,12 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     pods.into_iter()
         .chain([fixed, on_host, hidden])
         .for_each(|pod| cluster.delete(&cluster.stop(pod)));
-    eventually(|| {
-        (node.map_entries() == entries && agent.descriptors() == descriptors).then_some(())
-    });
+    // The first count may have caught the agent at work, with more open than it holds at rest.
+    until(|| node.map_entries() == entries && agent.descriptors() <= descriptors);
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
     let mut cluster = Cluster::on(Node::new());
     cluster.node.apply(POLICY);
@@ -191,10 +187,7 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
             json!({ "status": { "phase": "Failed" } }),
         );
     }
-    eventually(|| {
-        (names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0)
-            .then_some(())
-    });
+    until(|| names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0);
 
     let pod = start(&cluster, "steady", vllm(), LAYOUTS[3]);
     pod.comes_to(&tap, SERVING);
@@ -335,7 +328,7 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn the_shipped_daemonset_and_examples_work_as_written() {
     let mut node = Node::with_gpus(&["H100-80GB"]);
     node.add_cuda();
@@ -383,7 +376,7 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         2,
         &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"),
     );
-    eventually(|| (node.status()["weights"]["serving"]["current"] == 200).then_some(()));
+    until(|| node.status()["weights"]["serving"]["current"] == 200);
 
     for (n, (class, dscp)) in (1..).zip([("serving", SERVING), ("training", TRAINING)]) {
         let mut made = cluster

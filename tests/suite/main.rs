@@ -1,4 +1,7 @@
-//! The unchanged binary against real kernels. These tests need root; `tests/run` also runs them in guests.
+//! The unchanged binary, run as an operator would run it.
+//!
+//! A test with no `#[ignore]` needs only Rust and a C compiler. The others say what they need, and
+//! `sudo tests/run` runs them. `docs/testing.md` has the rules.
 
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the benchmark uses the rest")]
@@ -9,6 +12,7 @@ mod ansible;
 mod cli;
 mod cni;
 mod confirm;
+mod dashboard;
 mod demo;
 mod devices;
 mod doctor;

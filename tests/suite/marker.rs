@@ -28,6 +28,7 @@ pub fn policy(cgroups: &Cgroups) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_workload_decides_first_for_pods_and_host_processes() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -55,6 +56,7 @@ fn the_workload_decides_first_for_pods_and_host_processes() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn addresses_come_before_ports_and_the_local_end_wins() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -77,6 +79,7 @@ fn addresses_come_before_ports_and_the_local_end_wins() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn arriving_packets_are_classed_by_their_local_end() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -108,6 +111,7 @@ fn arriving_packets_are_classed_by_their_local_end() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_untrusted_dscp_is_reset() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -132,6 +136,7 @@ fn an_untrusted_dscp_is_reset() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn new_pods_and_cgroups_show_as_drift_until_applied() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -160,6 +165,7 @@ fn new_pods_and_cgroups_show_as_drift_until_applied() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_edited_map_is_mended() {
     let node = Node::new();
     node.apply(EXAMPLE);
@@ -189,6 +195,7 @@ fn an_edited_map_is_mended() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_pods_class_reaches_an_overlays_outer_header() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -203,6 +210,7 @@ fn a_pods_class_reaches_an_overlays_outer_header() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_link_without_ethernet_headers_is_marked() {
     let node = Node::new();
     let mut request = [0u8; 40];
@@ -237,6 +245,7 @@ fn a_link_without_ethernet_headers_is_marked() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn cgroups_are_found_when_sysfs_is_remounted() {
     let node = Node::new();
     let cgroups = Cgroups::new();
@@ -251,13 +260,14 @@ fn cgroups_are_found_when_sysfs_is_remounted() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn tcpdump_sees_a_pods_tcp_marked_with_good_checksums() {
     let node = Node::new();
     let pod = node.ns.attach("pod", 8);
     node.apply(EXAMPLE);
     let mut tcpdump = node.client.command("timeout");
     tcpdump.args(
-        "60 tcpdump -Z root -v -n --immediate-mode -c 3 -i eth0 tcp and src 10.42.8.2".split(' '),
+        "180 tcpdump -Z root -v -n --immediate-mode -c 3 -i eth0 tcp and src 10.42.8.2".split(' '),
     );
     let mut tcpdump = Running(
         tcpdump

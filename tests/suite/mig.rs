@@ -1,6 +1,7 @@
 //! Laying out GPUs, against the fake driver.
 
-use crate::rig::gpus::{CLASSES, state, tool, with_mig};
+use crate::rig::gpus::{CLASSES, state, with_mig};
+use crate::rig::tools::tool;
 use crate::rig::{DSCP_ONLY, Node, Ran};
 
 const GPUS: &str = include_str!("../../policies/gpus.toml");
@@ -11,6 +12,7 @@ fn h100() -> Node {
 }
 
 #[test]
+#[ignore = "needs the tools"]
 fn nvidias_own_binding_agrees_with_the_fake() {
     let node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
     node.occupy(1, None, 1);
@@ -164,6 +166,7 @@ fn other_peoples_instances_need_leave_and_survive_remove() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn what_cannot_be_undone_comes_last() {
     let node = Node::with_gpus(&["A100-80GB", "H100-80GB"]);
     let policy = format!("{DSCP_ONLY}[[gpu]]\nmig = {HALVES}");
@@ -283,6 +286,7 @@ fn rollback_takes_back_a_layout_and_a_silent_policy_leaves_it() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_policy_that_does_not_suit_the_node_touches_nothing() {
     let node = Node::with_gpus(&["A100-40GB", "L4"]);
     let before = node.snapshot();
@@ -325,6 +329,7 @@ fn a_policy_that_does_not_suit_the_node_touches_nothing() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn with_no_driver_only_a_policy_that_needs_one_fails() {
     let node = h100();
     node.edit_driver(|state| {

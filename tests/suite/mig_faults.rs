@@ -105,6 +105,7 @@ fn after_a_kill_at_any_write_apply_finishes_and_rollback_returns_with_no_leave()
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_gpu_failure_takes_the_network_back_too() {
     let node = laid_out();
     let before = (node.snapshot(), node.layout(0));

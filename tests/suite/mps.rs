@@ -1,9 +1,9 @@
 //! MPS in `run`, `status` and `doctor`, against a stand-in for the daemon's files and process.
 
 use crate::devices::{self, lands_on, setting};
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::state::Process;
-use crate::rig::{BINARY, Node, Ran, Running, edit};
+use crate::rig::{BINARY, Node, Ran, Running, edit, eventually, until};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use nix::sys::stat::Mode;
@@ -32,7 +32,7 @@ fn process_named(node: &Node, name: &str, variables: &[(&str, &str)]) -> Running
     let mut command = Command::new(node.file(name));
     let process = Running(
         command
-            .arg("600")
+            .arg("3600")
             .env_clear()
             .envs(variables.iter().copied())
             .spawn()
@@ -226,11 +226,7 @@ fn what_a_dead_daemon_left_is_not_taken_for_one() {
         fs::create_dir(node.file("mps")).unwrap();
         leave(&node);
         // Another test's child may hold the socket between its fork and its exec.
-        eventually(|| {
-            setting(&node, "--strict", &[]).0[PRIORITY]
-                .is_null()
-                .then_some(())
-        });
+        until(|| setting(&node, "--strict", &[]).0[PRIORITY].is_null());
         let (environment, warnings) = setting(&node, "--strict", &[]);
         assert_eq!(limits(&environment), json!([null, null, null]));
         for said in [
@@ -249,6 +245,7 @@ fn what_a_dead_daemon_left_is_not_taken_for_one() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_daemon_out_of_reach_is_not_used() {
     let node = node(1, LIMITS);
     let _daemon = start_daemon(&node, &[]);
@@ -277,6 +274,7 @@ fn a_daemon_out_of_reach_is_not_used() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_daemon_with_some_gpus_numbers_them_anew() {
     let node = node(4, LAST_TWO);
     let uuids = node.gpu_uuids();

@@ -4,6 +4,7 @@ use crate::rig::machine::{Machine, package};
 use crate::rig::{EXAMPLE, Node};
 
 #[test]
+#[ignore = "needs root"]
 fn the_package_installs_runs_upgrades_and_purges() {
     let node = Node::new();
     let deb = package(node.dir.path());

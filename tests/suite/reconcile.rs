@@ -7,6 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 const WEIGHTS_ONLY: &str = include_str!("../../policies/weights-only.toml");
 
 #[test]
+#[ignore = "needs root"]
 fn plan_writes_nothing_and_apply_does_what_it_said() {
     let node = Node::new();
     let bare = node.snapshot();
@@ -42,6 +43,7 @@ fn plan_writes_nothing_and_apply_does_what_it_said() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn changes_under_traffic_keep_counters_and_leave_no_gap() {
     let node = Node::new();
     let pod = node.ns.attach("pod", 8);
@@ -93,6 +95,7 @@ fn changes_under_traffic_keep_counters_and_leave_no_gap() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_default_class_changes_under_the_same_root() {
     let node = Node::new();
     node.apply(DSCP_ONLY);
@@ -109,6 +112,7 @@ fn the_default_class_changes_under_the_same_root() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn hand_edits_show_as_drift_and_are_mended() {
     let node = Node::new();
     let policy = format!("{DSCP_ONLY}ingress = true");
@@ -149,6 +153,7 @@ fn hand_edits_show_as_drift_and_are_mended() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn someone_elses_root_is_refused_by_name() {
     let node = Node::new();
     node.ns.sh("tc qdisc add dev eth0 root handle 1: htb");
@@ -167,6 +172,7 @@ fn someone_elses_root_is_refused_by_name() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_multiqueue_default_comes_back() {
     let node = Node::new();
     node.ns
@@ -179,6 +185,7 @@ fn a_multiqueue_default_comes_back() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn rollback_goes_back_one_policy_at_a_time() {
     let node = Node::new();
     let mut snapshots = Vec::new();
@@ -203,6 +210,7 @@ fn rollback_goes_back_one_policy_at_a_time() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn weights_alone_leave_the_network_unread() {
     let mut node = Node::new();
     node.apply(DSCP_ONLY);
@@ -219,6 +227,7 @@ fn weights_alone_leave_the_network_unread() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_recreated_interface_is_covered_and_its_old_ifb_goes() {
     let mut node = Node::new();
     node.apply(EXAMPLE);
@@ -235,6 +244,7 @@ fn a_recreated_interface_is_covered_and_its_old_ifb_goes() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn racing_applies_take_turns() {
     let node = Node::new();
     let policies = [

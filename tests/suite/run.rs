@@ -2,10 +2,12 @@
 
 use crate::rig::cgroup::Cgroups;
 use crate::rig::cuda::WEIGHTS;
-use crate::rig::programs::client_path;
+use crate::rig::programs::{SOURCES, client_path};
+use crate::rig::tools::nvidia;
 use crate::rig::{BINARY, Node, Ran, edit};
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
+use std::path::PathBuf;
 
 #[test]
 fn the_program_takes_runs_place() {
@@ -60,6 +62,7 @@ fn the_program_takes_runs_place() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn without_a_class_the_cgroup_decides() {
     let cgroups = Cgroups::new();
     let node = Node::with_cuda(&edit(
@@ -122,6 +125,7 @@ fn a_class_gets_its_partition_and_never_more_than_it_was_given() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn ordinary_users_run_in_the_classes_that_the_policy_gives_them() {
     let policy = |allowed: &str| edit(WEIGHTS, "weight = 100", &format!("weight = 100\n{allowed}"));
     let node = Node::with_cuda(WEIGHTS);
@@ -265,4 +269,26 @@ fn whatever_is_missing_it_warns_once_and_runs() {
             .count(),
         1
     );
+}
+
+#[test]
+#[ignore = "needs the tools"]
+fn the_clients_header_gives_the_same_code_as_nvidias() {
+    let node = Node::new();
+    for flag in ["-DLINKED", "-ULINKED"] {
+        let compile = |headers: PathBuf| {
+            let object = node.file("client.o");
+            let mut cc = node.command("cc");
+            cc.args(["-c", "-O1", flag, "-I"]).arg(headers);
+            cc.arg(format!("{SOURCES}/client.c")).arg("-o").arg(&object);
+            Ran::from(&mut cc, "").exits(0);
+            fs::read(object).unwrap()
+        };
+        let ours = compile(format!("{SOURCES}/include").into());
+        let theirs = compile(nvidia("cuda_runtime/include"));
+        assert!(
+            ours == theirs,
+            "tests/fakes/include/cuda.h differs from NVIDIA's"
+        );
+    }
 }

@@ -1,7 +1,7 @@
 //! `launch --serve`, its socket and its clients, against the fake driver.
 
-use crate::rig::cuda::{BURN, WEIGHTS, eventually};
-use crate::rig::{Node, Ran, edit};
+use crate::rig::cuda::{BURN, WEIGHTS};
+use crate::rig::{Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -236,13 +236,16 @@ fn a_flood_is_pushed_back() {
             .send(json!({ "type": "run", "id": id, "job": job }), b"")
             .is_err()
     }));
-    let depth = node.status()["gpu_shares"][0]["classes"]["training"]["queue_depth"]
-        .as_u64()
-        .unwrap();
-    assert!((1..=1024).contains(&depth), "{depth}");
+    // The socket may have filled before the server had read any of it.
+    let depth = eventually(|| {
+        let class = &node.status()["gpu_shares"][0]["classes"]["training"];
+        class["queue_depth"].as_u64().filter(|depth| *depth > 0)
+    });
+    assert!(depth <= 1024, "{depth}");
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_sockets_permissions_decide_who_may_submit() {
     let node = Node::with_cuda(WEIGHTS);
     node.run("submit policies/jobs/infer.toml", "")
@@ -277,11 +280,10 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
         node.burner("b", "b", 100, 401, "runs = 9999"),
     ];
     let _client = node.start(&format!("submit {}", jobs.join(" ")));
-    eventually(|| {
+    until(|| {
         [400_000, 401_000]
             .iter()
             .all(|cost| node.launches().iter().any(|it| it.last_argument == *cost))
-            .then_some(())
     });
     for (a, b, priority) in [(3, 1, -5), (1, 9, -4)] {
         node.apply(&weights(a, b));

@@ -2,7 +2,8 @@
 
 use crate::rig::iperf::Iperf;
 use crate::rig::packets::{Tap, udp};
-use crate::rig::{CLIENT, DSCP_ONLY, EXAMPLE, Node, edit};
+use crate::rig::{CLIENT, DSCP_ONLY, EXAMPLE, Node, edit, eventually, until};
+use std::time::Instant;
 
 const EF: u8 = 46 << 2;
 
@@ -12,6 +13,7 @@ fn slow(policy: &str) -> String {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_example_is_programmed_in_both_directions() {
     let node = Node::new();
     node.apply(EXAMPLE);
@@ -33,6 +35,7 @@ fn the_example_is_programmed_in_both_directions() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn rates_from_1_mbit_to_800_gbit_are_exact() {
     let node = Node::new();
     let policy = edit(
@@ -60,6 +63,7 @@ fn rates_from_1_mbit_to_800_gbit_are_exact() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn filters_read_both_ip_versions_and_ignore_ecn() {
     let node = Node::new();
     node.apply(&format!("{DSCP_ONLY}ingress = true"));
@@ -80,6 +84,7 @@ fn filters_read_both_ip_versions_and_ignore_ecn() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_class_is_held_to_its_ceil_in_both_directions() {
     let node = Node::new();
     node.apply(&slow(EXAMPLE));
@@ -88,15 +93,25 @@ fn a_class_is_held_to_its_ceil_in_both_directions() {
         (&node.ns, &node.client, CLIENT, "eth0"),
         (&node.client, &node.ns, "10.42.0.1", &ifb),
     ] {
-        let before = node.packets(device, "3e");
-        let goodput = Iperf::start(from, to, address, 8443, "--bytes 2M").goodput();
-        // The slack is one GSO packet, which HTB lets out before it has been paid for.
-        assert!(goodput < 8.5e6, "{goodput}");
-        assert!(node.packets(device, "3e") - before > 500);
+        let _flow = Iperf::start(from, to, address, 8443, "--time 3600");
+        until(|| node.bytes(device, "3e") > 100_000);
+        // The clock runs from before the first reading to after the last, so a stall can only
+        // lower the rate. iperf3's own figure rises when its receiver starts late.
+        let start = Instant::now();
+        let first = node.bytes(device, "3e");
+        let sent = eventually(|| {
+            let sent = node.bytes(device, "3e") - first;
+            (sent > 2_000_000).then_some(sent)
+        });
+        let seconds = start.elapsed().as_secs_f64();
+        // The slack is a burst and a GSO packet, which HTB lets out before they are paid for.
+        let allowed = 1e6 * seconds + 150e3;
+        assert!(sent as f64 <= allowed, "{sent} bytes in {seconds} s");
     }
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_leaf_follows_the_kernel_and_the_policy() {
     let node = Node::new();
     let leaves = || {
@@ -132,8 +147,8 @@ fn the_leaf_follows_the_kernel_and_the_policy() {
 }
 
 #[test]
-#[ignore = "needs fq_codel; the guests run it"]
-fn fq_codel_is_sized_mended_and_marks_congestion() {
+#[ignore = "needs a guest kernel, for fq_codel"]
+fn in_guest_fq_codel_is_sized_mended_and_marks_congestion() {
     let node = Node::new();
     let options = || {
         node.qdiscs("eth0")
@@ -165,29 +180,25 @@ fn fq_codel_is_sized_mended_and_marks_congestion() {
     }
 
     node.ns.sh("echo 1 >/proc/sys/net/ipv4/tcp_ecn");
-    Iperf::start(
-        &node.ns,
-        &node.client,
-        CLIENT,
-        5001,
-        "--bytes 3M --parallel 4 --congestion reno",
-    )
-    .goodput();
-    let marks = node.status()["links"][0]["classes"]["training"]["ecn_marks"]
-        .as_u64()
-        .unwrap();
+    let options = "--time 3600 --parallel 4 --congestion reno";
+    let _flows = Iperf::start(&node.ns, &node.client, CLIENT, 5001, options);
+    let marks = eventually(|| {
+        let class = &node.status()["links"][0]["classes"]["training"];
+        class["ecn_marks"].as_u64().filter(|marks| *marks > 0)
+    });
     let witness = node
         .qdiscs("eth0")
         .into_iter()
         .find(|leaf| leaf["parent"] == "6770:2")
         .unwrap();
     assert!(
-        marks > 0 && marks <= witness["ecn_mark"].as_u64().unwrap(),
+        marks <= witness["ecn_mark"].as_u64().unwrap(),
         "{marks} and {witness}"
     );
 }
 
 #[test]
+#[ignore = "needs root"]
 fn links_are_chosen_by_glob_order_and_membership() {
     let node = Node::new();
     node.ns
@@ -216,8 +227,8 @@ fn links_are_chosen_by_glob_order_and_membership() {
 }
 
 #[test]
-#[ignore = "needs VLAN and bond devices; the guests run it"]
-fn tagged_traffic_is_classed_on_a_bond() {
+#[ignore = "needs a guest kernel, for VLANs and bonds"]
+fn in_guest_tagged_traffic_is_classed_on_a_bond() {
     let node = Node::new();
     let vlan = |parent, host| {
         format!(
@@ -239,6 +250,7 @@ fn tagged_traffic_is_classed_on_a_bond() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_shipped_policy_applies() {
     let node = Node::new();
     for name in ["example", "fleet", "dscp-only", "weights-only"] {

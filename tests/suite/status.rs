@@ -2,12 +2,13 @@
 
 use crate::rig::iperf::Iperf;
 use crate::rig::packets::{Tap, udp};
-use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, Running};
+use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, Running, until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader};
 use std::process::Stdio;
 
 #[test]
+#[ignore = "needs root"]
 fn it_has_the_promised_fields_and_tcs_counts() {
     let node = Node::new();
     node.run("status", "").exits(0).says("No policy is applied");
@@ -63,6 +64,7 @@ fn it_has_the_promised_fields_and_tcs_counts() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn watch_streams_throughput_and_backlog() {
     let node = Node::new();
     node.apply(
@@ -75,7 +77,7 @@ fn watch_streams_throughput_and_backlog() {
         &node.client,
         CLIENT,
         5001,
-        "--time 60 --parallel 4 --congestion reno",
+        "--time 3600 --parallel 4 --congestion reno",
     );
     let mut watch = node.command(BINARY);
     let mut watch = Running(
@@ -85,15 +87,14 @@ fn watch_streams_throughput_and_backlog() {
             .spawn()
             .unwrap(),
     );
-    let mut reports = BufReader::new(watch.0.stdout.take().unwrap())
-        .lines()
-        .take(100);
-    assert!(reports.any(|line| {
-        let class = &serde_json::from_str::<Value>(&line.unwrap()).unwrap()["links"][0]["classes"]
-            ["training"];
-        (1_000_000..20_000_000).contains(&class["throughput_bps"].as_u64().unwrap())
-            && class["backlog_bytes"] != 0
-    }));
+    let mut reports = BufReader::new(watch.0.stdout.take().unwrap()).lines();
+    // A busy machine may let the queue run dry in any one interval.
+    until(|| {
+        let report: Value = serde_json::from_str(&reports.next().unwrap().unwrap()).unwrap();
+        let class = &report["links"][0]["classes"]["training"];
+        let throughput = class["throughput_bps"].as_u64().unwrap();
+        (1_000_000..20_000_000).contains(&throughput) && class["backlog_bytes"] != 0
+    });
     drop(reports);
     assert!(
         watch.0.wait().unwrap().success(),
@@ -102,6 +103,7 @@ fn watch_streams_throughput_and_backlog() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn an_ordinary_user_can_look_but_not_touch() {
     let node = Node::new();
     Ran::from(

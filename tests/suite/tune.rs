@@ -1,8 +1,8 @@
-//! `tune` and `metrics`, against a real Prometheus on the loopback of the test's own namespace.
+//! `tune`, with readings from standard input, a stand-in server and a real Prometheus.
 
-use crate::rig::cuda::{WEIGHTS, eventually};
-use crate::rig::gpus::tool;
-use crate::rig::{BINARY, EXAMPLE, Node, Ran, Running, edit};
+use crate::rig::cuda::WEIGHTS;
+use crate::rig::tools::tool;
+use crate::rig::{Node, Ran, Running, edit, until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::process::Stdio;
@@ -43,10 +43,10 @@ fn it_steps_within_bounds_and_is_silent_when_nothing_changes() {
         let ran = feed(&node, "", quiet).exits(0);
         assert_eq!(ran.out + &ran.err, "");
     }
-    assert_eq!(
-        [0; 3].map(|_| (feed(&node, "", json!(0.2)).exits(0), weight(&node)).1),
-        [120, 144, 150]
-    );
+    for expected in [120, 144, 150] {
+        feed(&node, "", json!(0.2)).exits(0);
+        assert_eq!(weight(&node), expected);
+    }
     feed(&node, "", json!(0.2))
         .exits(0)
         .says("reservation is too small");
@@ -112,6 +112,7 @@ fn old_damaged_and_future_state_never_give_a_wild_weight() {
 }
 
 #[test]
+#[ignore = "needs root and the tools"]
 fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
     let mut node = Node::new();
     node.env.push(("NODE_NAME", "n1".into()));
@@ -140,7 +141,8 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
     let ca = format!("ca_file = {:?}\n", node.file("ca.pem"));
     let password = node.write("password", "hunter2\n");
     let settings = format!(
-        "prometheus = 'https://127.0.0.1:9090/prom/'\nusername = 'cron'\npassword_file = '{password}'\n{ca}"
+        "prometheus = 'https://127.0.0.1:9090/prom/'\ntimeout = '10m'\n\
+         username = 'cron'\npassword_file = '{password}'\n{ca}"
     );
     let tune = |query: &str, settings: &str| {
         node.apply(&policy(&format!("latency_query = '''{query}'''"), settings));
@@ -148,7 +150,7 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
         assert!(!format!("{ran:?}").contains("hunter"));
         ran
     };
-    eventually(|| (tune("vector(NaN)", &settings).code == Some(0)).then_some(()));
+    until(|| tune("vector(NaN)", &settings).code == Some(0));
     let other = r#"label_replace(vector(1), "node", "n1", "", "")"#;
     for (query, words) in [
         ("absent_metric", "empty result"),
@@ -197,16 +199,17 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
 
 #[test]
 fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_token() {
-    let node = Node::new();
-    node.ns.sh("ip link set lo up");
-    let listener = node
-        .ns
-        .within(|| std::net::TcpListener::bind("127.0.0.1:9090").unwrap());
-    let settings = format!(
-        "prometheus = 'http://127.0.0.1:9090'\ntimeout = '2s'\nbearer_token_file = '{}'",
-        node.write("token", "s3cret\n")
-    );
-    node.apply(&policy("latency_query = 'up'", &settings));
+    let node = Node::sharing_loopback();
+    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let token = node.write("token", "s3cret\n");
+    let with_timeout = |timeout: &str| {
+        let settings = format!(
+            "prometheus = 'http://{address}'\ntimeout = '{timeout}'\nbearer_token_file = '{token}'"
+        );
+        policy("latency_query = 'up'", &settings)
+    };
+    node.apply(&with_timeout("10m"));
     for (status, body, words) in [
         (
             "200 OK",
@@ -245,6 +248,8 @@ fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_toke
             );
         });
     }
+    // Nothing answers now, so any timeout gives the same result.
+    node.apply(&with_timeout("200ms"));
     node.run("tune", "").exits(1).says("timeout");
     assert_eq!(weight(&node), 100);
     assert!(
@@ -257,85 +262,4 @@ fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_toke
             .err
             .contains("s3cret")
     );
-}
-
-#[test]
-fn promtool_accepts_the_metrics_and_the_rules_and_the_dashboard_uses_only_those() {
-    let cgroups = crate::rig::cgroup::Cgroups::new();
-    let node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
-    let example = edit(EXAMPLE, "match.ports = [8443]", "tune.max_weight = 100")
-        .replace("system.slice/vllm*.service", &cgroups.name);
-    node.apply(&(example + "[[gpu]]\ndevices = [0]\nmig = 'by-weight'"));
-    node.occupy(1, None, 1);
-    feed(&node, "", json!(0.2)).exits(0);
-    // An RDMA port, in a sysfs of the command's own.
-    let script = format!(
-        "mount -t tmpfs none /sys/class; port=/sys/class/infiniband/mlx5_0/ports/1/counters; mkdir -p $port; echo 25 > $port/port_xmit_data
-         {BINARY} metrics --textfile {}",
-        node.file("gpuwfq.prom").display()
-    );
-    Ran::from(
-        node.command("unshare")
-            .args(["--mount", "sh", "-ec", &script]),
-        "",
-    )
-    .exits(0);
-    let text = std::fs::read_to_string(node.file("gpuwfq.prom")).unwrap();
-    let promtool = |arguments: &[&str], input: &str| {
-        Ran::from(
-            node.command(tool("prometheus/usr/bin/promtool"))
-                .args(arguments),
-            input,
-        )
-        .exits(0)
-    };
-    promtool(&["check", "metrics"], &text);
-    let has_pressure = std::path::Path::new("/proc/pressure/cpu").exists();
-    assert_eq!(
-        text.contains("gpuwfq_cpu_pressure_ratio{class=\"inference\"} 0"),
-        has_pressure
-    );
-    for line in [
-        "gpuwfq_weight{class=\"training\"} 10\n",
-        "gpuwfq_reservation_too_small{class=\"inference\"} 1\n",
-        "gpuwfq_net_rate_bytes_per_second{interface=\"eth0\",direction=\"ingress\",class=\"inference\"} 37500000\n",
-        "gpuwfq_gpu_ungoverned_processes{gpu=\"1\"} 1\n",
-        "gpuwfq_rdma_sent_bytes_total{device=\"mlx5_0\",port=\"1\"} 100\n",
-    ] {
-        assert!(text.contains(line), "{line}");
-    }
-    assert!(
-        !text.contains("gpuwfq_gpu_sm_activity_ratio{gpu=\"1\""),
-        "what is unavailable is left out"
-    );
-
-    let dashboard = include_str!("../../deploy/grafana/dashboard.json");
-    let panels = serde_json::from_str::<Value>(dashboard).unwrap()["panels"].clone();
-    let rules: Vec<Value> = panels
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|it| json!({ "record": format!("p{}", it["id"]), "expr": it["targets"][0]["expr"] }))
-        .collect();
-    let panels = node.write(
-        "panels.yml",
-        &json!({ "groups": [{ "name": "panels", "rules": rules }] }).to_string(),
-    );
-    promtool(
-        &["check", "rules", "deploy/prometheus/alerts.yml", &panels],
-        "",
-    );
-    for name in [
-        dashboard,
-        include_str!("../../deploy/prometheus/alerts.yml"),
-    ]
-    .iter()
-    .flat_map(|it| it.split("gpuwfq_").skip(1))
-    {
-        let name = name
-            .split(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            .next()
-            .unwrap();
-        assert!(text.contains(&format!("# TYPE gpuwfq_{name} ")), "{name}");
-    }
 }

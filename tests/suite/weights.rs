@@ -1,10 +1,11 @@
 //! `weight`.
 
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::with_mig;
 use crate::rig::iperf::Iperf;
-use crate::rig::{CLIENT, Node, edit};
+use crate::rig::{CLIENT, Node, edit, until};
 use serde_json::json;
+use std::time::Instant;
 
 const LINK: &str = "version = 1\ndefault_class = 'b'\nclass.a = { weight = 100, dscp = 46 }\nclass.b = { weight = 100, dscp = 0 }\n\
     link = [{ interface = 'eth0', rate = '200mbit' }]";
@@ -14,6 +15,7 @@ fn current(node: &Node, class: &str) -> u64 {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_weight_reaches_htb_and_the_gpu_queue_and_outlives_a_reboot_and_an_apply() {
     let node = Node::with_cuda(LINK);
     assert_eq!(
@@ -60,6 +62,7 @@ fn a_weight_reaches_htb_and_the_gpu_queue_and_outlives_a_reboot_and_an_apply() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_timed_weight_ends_by_itself_and_the_one_before_comes_back() {
     let node = Node::new();
     node.apply(LINK);
@@ -67,13 +70,12 @@ fn a_timed_weight_ends_by_itself_and_the_one_before_comes_back() {
     node.run("weight set a=700 b=300 --for 1500ms", "")
         .exits(0)
         .says("-> 140 Mbit/s");
-    eventually(|| {
+    until(|| {
         node.ns
             .sh("tc class show dev eth0")
             .contains("rate 150Mbit")
-            .then_some(())
     });
-    eventually(|| (node.status()["drift"] == false).then_some(()));
+    until(|| node.status()["drift"] == false);
     assert_eq!([current(&node, "a"), current(&node, "b")], [300, 100]);
 }
 
@@ -107,44 +109,62 @@ fn bad_weights_exit_2() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_hundred_updates_under_load_keep_every_counter_and_the_links_rate() {
     let node = Node::new();
-    node.apply(LINK);
+    node.apply(&edit(LINK, "200mbit", "20mbit"));
     let _flows = [(8443, 46), (5001, 0)].map(|(port, dscp)| {
-        Iperf::start(
-            &node.ns,
-            &node.client,
-            CLIENT,
-            port,
-            &format!("--time 600 --dscp {dscp}"),
-        )
+        let options = format!("--time 3600 --dscp {dscp}");
+        Iperf::start(&node.ns, &node.client, CLIENT, port, &options)
     });
-    let start = std::time::Instant::now();
     let counts = || ["3e", "2"].map(|minor| node.packets("eth0", minor));
-    let sent = || node.qdiscs("eth0")[0]["bytes"].as_f64().unwrap();
+    let until_both_pass = |floor: [u64; 2]| {
+        until(|| {
+            let now = counts();
+            now[0] > floor[0] && now[1] > floor[1]
+        });
+    };
+    // A counter that was reset could not get back up to this between two readings.
+    until_both_pass([1000, 1000]);
+
+    let start = Instant::now();
+    let bytes_at_start = node.bytes("eth0", "1");
     let mut before = counts();
-    let from = sent();
-    for update in 0..100 {
-        node.run(
-            &format!("weight set a={}", [900, 10][update % 2] + update),
-            "",
-        )
-        .exits(0);
+    // Beside b's 100, these weights divide 20 Mbit/s into round figures.
+    let updates = [
+        (900, "18Mbit"),
+        (25, "4Mbit"),
+        (300, "15Mbit"),
+        (100, "10Mbit"),
+    ];
+    for (weight, rate) in updates.into_iter().cycle().take(100) {
+        node.run(&format!("weight set a={weight}"), "").exits(0);
+        let classes = node.ns.sh("tc class show dev eth0");
+        let shows = |class: &str, rates: &str| {
+            let mut lines = classes.lines();
+            lines.any(|line| line.contains(class) && line.contains(rates))
+        };
+        assert!(
+            shows("htb 6770:3e ", &format!("rate {rate} ceil 20Mbit")),
+            "{classes}"
+        );
+        assert!(
+            shows("htb 6770:1 root", "rate 20Mbit ceil 20Mbit"),
+            "{classes}"
+        );
         let now = counts();
         assert!(
             now[0] >= before[0] && now[1] >= before[1],
-            "update {update}: {before:?} to {now:?}"
+            "{before:?} to {now:?}"
         );
         before = now;
     }
-    let bits = 8.0 * (sent() - from);
+    until_both_pass(before);
+
+    // Each update may refill a class's burst, and each class may be a GSO packet ahead.
+    let bits = 8.0 * (node.bytes("eth0", "1") - bytes_at_start) as f64;
     let seconds = start.elapsed().as_secs_f64();
-    println!("{:.1}% of the link's rate", bits / seconds / 2e6);
-    // A millisecond's burst for each update, and a GSO packet for each class.
-    assert!(
-        bits <= 200e6 * (seconds + 0.1) + 2e6 && before.iter().all(|count| *count > 0),
-        "{bits} in {seconds}"
-    );
+    assert!(bits <= 20e6 * seconds + 6e6, "{bits} bits in {seconds} s");
 }
 
 #[test]

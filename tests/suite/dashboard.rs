@@ -1,0 +1,127 @@
+//! `metrics`, with promtool as the witness, and the shipped dashboard and alerts that read them.
+
+use crate::rig::agent::Agent;
+use crate::rig::cgroup::Cgroups;
+use crate::rig::tools::tool;
+use crate::rig::{BINARY, EXAMPLE, Node, Ran, edit, eventually, until};
+use serde_json::{Value, json};
+use std::collections::BTreeSet;
+use std::path::Path;
+
+const DASHBOARD: &str = include_str!("../../deploy/grafana/dashboard.json");
+const ALERTS: &str = include_str!("../../deploy/prometheus/alerts.yml");
+/// Makes up an RDMA port, in a sysfs of the command's own.
+const RDMA_PORT: &str = "mount -t tmpfs none /sys/class
+    mkdir -p /sys/class/infiniband/mlx5_0/ports/1; cd /sys/class/infiniband/mlx5_0/ports/1
+    mkdir counters hw_counters
+    echo 25 > counters/port_xmit_data; echo 3 > hw_counters/rp_cnp_handled";
+
+fn scrape(node: &Node) -> String {
+    let file = node.file("gpuwfq.prom");
+    let script = format!(
+        "{RDMA_PORT}; {BINARY} metrics --textfile {}",
+        file.display()
+    );
+    let mut unshare = node.command("unshare");
+    Ran::from(unshare.args(["--mount", "sh", "-ec", &script]), "").exits(0);
+    std::fs::read_to_string(file).unwrap()
+}
+
+fn promtool(node: &Node, arguments: &[&str], input: &str) {
+    let mut command = node.command(tool("prometheus/usr/bin/promtool"));
+    Ran::from(command.args(arguments), input).exits(0);
+}
+
+/// Returns the metrics that a text names.
+fn metrics_in(text: &str) -> BTreeSet<&str> {
+    let words = text.split(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_');
+    words.filter(|word| word.starts_with("gpuwfq_")).collect()
+}
+
+/// Returns the metrics that have a sample. A `# TYPE` line alone would draw nothing.
+fn sampled(exposition: &str) -> BTreeSet<&str> {
+    let samples = exposition.lines().filter(|line| !line.starts_with('#'));
+    samples
+        .filter_map(|line| line.split(['{', ' ']).next())
+        .collect()
+}
+
+/// Returns every panel's queries, as a file of recording rules for promtool to check.
+fn panels_as_rules() -> Value {
+    let dashboard: Value = serde_json::from_str(DASHBOARD).unwrap();
+    let mut rules = Vec::new();
+    for panel in dashboard["panels"].as_array().unwrap() {
+        for target in panel["targets"].as_array().unwrap() {
+            let query = target["expr"].as_str().unwrap();
+            assert!(
+                !metrics_in(query).is_empty(),
+                "{query} reads nothing of ours"
+            );
+            rules.push(json!({ "record": format!("query{}", rules.len()), "expr": query }));
+        }
+    }
+    assert!(!rules.is_empty());
+    json!({ "groups": [{ "name": "panels", "rules": rules }] })
+}
+
+#[test]
+#[ignore = "needs root and the tools"]
+fn promtool_accepts_the_metrics_and_every_panel_and_alert_has_samples_to_read() {
+    let cgroups = Cgroups::new();
+    let mut node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
+    let policy = edit(EXAMPLE, "match.ports = [8443]", "tune.max_weight = 100");
+    let policy = edit(&policy, "system.slice/vllm*.service", &cgroups.name);
+    node.apply(&(policy + "[[gpu]]\ndevices = [0]\nmig = 'by-weight'"));
+    node.add_cuda();
+    node.occupy(1, None, 1);
+    let slow = json!({ "inference": { "latency": 0.2 } }).to_string();
+    node.run("tune --input -", &slow).exits(0);
+    node.run("preempt training --for 1h", "").exits(0);
+    node.run("preempt training --release", "").exits(0);
+    node.launches();
+    let _trainer = node.start_client("training", "linked sync 2000");
+    until(|| node.launched(2000) > 100);
+
+    // The fake NVML's file takes one program at a time, so the agent gets a copy of its own.
+    let copy = node.file("agents-nvml.json");
+    std::fs::copy(node.file("nvml.json"), &copy).unwrap();
+    let _agent = Agent::start(&node, node.agent_command("").env("FAKE_NVML", copy));
+
+    let mut wanted = &metrics_in(DASHBOARD) | &metrics_in(ALERTS);
+    assert!(wanted.contains("gpuwfq_drift") && wanted.contains("gpuwfq_weight"));
+    if !Path::new("/proc/pressure/cpu").exists() {
+        wanted.retain(|name| !name.ends_with("_pressure_ratio"));
+    }
+    // The queue's figures and the agent's heartbeat come a moment after those have started.
+    let text = eventually(|| {
+        let text = scrape(&node);
+        let names = sampled(&text);
+        let ready = names.contains("gpuwfq_gpu_delay_p99_seconds")
+            && names.contains("gpuwfq_gpu_measured_share_ratio")
+            && names.contains("gpuwfq_agent_problems");
+        ready.then_some(text)
+    });
+    let unsampled = &wanted - &sampled(&text);
+    assert!(
+        unsampled.is_empty(),
+        "no samples of {unsampled:?} in\n{text}"
+    );
+
+    for line in [
+        r#"gpuwfq_weight{class="training"} 10"#,
+        r#"gpuwfq_reservation_too_small{class="inference"} 1"#,
+        "gpuwfq_net_rate_bytes_per_second\
+         {interface=\"eth0\",direction=\"ingress\",class=\"inference\"} 37500000",
+        r#"gpuwfq_gpu_ungoverned_processes{gpu="1"} 1"#,
+        r#"gpuwfq_rdma_sent_bytes_total{device="mlx5_0",port="1"} 100"#,
+    ] {
+        assert!(text.contains(&format!("{line}\n")), "no {line} in\n{text}");
+    }
+    let unavailable = r#"gpuwfq_gpu_sm_activity_ratio{gpu="1""#;
+    assert!(!text.contains(unavailable), "{text}");
+
+    promtool(&node, &["check", "metrics"], &text);
+    let panels = node.write("panels.yml", &panels_as_rules().to_string());
+    let alerts = node.write("alerts.yml", ALERTS);
+    promtool(&node, &["check", "rules", &alerts, &panels], "");
+}
