@@ -301,11 +301,12 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
             of_a.len()
         );
         assert!(of_a.iter().all(|launch| launch.priority == priority));
-        let share = &node.status()["gpu_shares"][0]["classes"]["a"];
-        assert!(
-            share["promised"] == promised && share["measured"].as_f64() > Some(0.0),
-            "{share}"
-        );
+        // `status` measures for a moment, in which a class with a small share may get no turn.
+        let share = eventually(|| {
+            let share = node.status()["gpu_shares"][0]["classes"]["a"].take();
+            (share["measured"].as_f64() > Some(0.0)).then_some(share)
+        });
+        assert_eq!(share["promised"], promised);
         assert!(
             share["queue_depth"].as_u64() > Some(0)
                 && share["delay_p99_ms"].as_f64() >= share["delay_p50_ms"].as_f64()

@@ -198,9 +198,13 @@ impl Handle {
     }
 }
 
+/// The owner of the state file stands for root, so that any user can run the tests.
 fn privileged() -> Result<(), Code> {
+    use std::os::unix::fs::MetadataExt;
+    let file = std::fs::metadata(std::env::var_os("FAKE_NVML").unwrap()).unwrap();
     // SAFETY: it takes no argument.
-    require(unsafe { libc::geteuid() } == 0, NO_PERMISSION)
+    let user = unsafe { libc::geteuid() };
+    require(user == 0 || user == file.uid(), NO_PERMISSION)
 }
 
 unsafe fn put<T>(to: *mut T, value: T) -> Result<(), Code> {
