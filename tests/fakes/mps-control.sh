@@ -10,7 +10,6 @@ if [[ ${1:-} == -f ]]; then
     mkfifo "$pipes/control"
     read -r _ <"$pipes/control"
     rm "$pipes/control"
-    echo "quit" >"${CUDA_MPS_LOG_DIRECTORY:?}/control.log"
     exit
 fi
 
@@ -19,6 +18,10 @@ read -r command _
 case $command in
 get_server_list) echo 4242 ;;
 get_client_list) [[ $fault == unreachable ]] || printf '%s\n' 4243 4244 ;;
-quit) echo >"$pipes/control" ;;
+quit)
+    # The daemon may be killed before it has had a turn, so the request is logged here.
+    echo quit >"${CUDA_MPS_LOG_DIRECTORY:?}/control.log"
+    echo >"$pipes/control"
+    ;;
 *) exit 1 ;;
 esac

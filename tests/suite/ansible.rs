@@ -2,7 +2,7 @@
 
 use crate::rig::machine::{Machine, package};
 use crate::rig::tools::tool;
-use crate::rig::{BINARY, Node, Ran, edit, eventually};
+use crate::rig::{BINARY, Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 
 const FLEET: &str = include_str!("../../policies/fleet.toml");
@@ -80,10 +80,9 @@ impl Fleet {
         playbook
             .env("ANSIBLE_HOME", self.node.file("ansible"))
             .env("ANSIBLE_SSH_CONTROL_PATH_DIR", self.node.file("ssh"));
-        Ran::from(
-            playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3"]).args(flags),
-            "",
-        )
+        // A later `-e` overrides these. A slow controller must not miss the time to confirm.
+        playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3 gpuwfq_confirm_within=1h"]);
+        Ran::from(playbook.args(flags), "")
     }
 
     fn weights(&self) -> Vec<Value> {
@@ -186,6 +185,7 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         "{}",
         ran.out
     );
+    until(|| fleet.hosts[1].sh("gpuwfq status --json").json()["pending"].is_null());
     fleet.hosts[1]
         .sh("gpuwfq confirm")
         .exits(1)
