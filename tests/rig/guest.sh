@@ -51,7 +51,7 @@ JOB
 # reuse what the last one translated. One CPU spares it the cost of keeping two in step.
 options='console=ttyS0 loglevel=1 panic=-1 mitigations=off norandmaps nokaslr'
 options+=' init_on_alloc=0 cryptomgr.notests nowatchdog audit=0'
-timeout 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 1 -m 2048 \
+timeout --foreground 3600 qemu-system-x86_64 -accel tcg -cpu qemu64 -smp 1 -m 2048 \
     -nic none -display none -serial stdio -no-reboot \
     -virtfs local,path=/,mount_tag=host,security_model=none,readonly=on,multidevs=remap \
     -kernel "$guest/vmlinuz" -initrd "$work/initramfs" -append "$options" \

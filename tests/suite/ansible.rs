@@ -131,13 +131,12 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         (fleet.weights(), fleet.node.layout(0).contains("3g.40gb")),
         (vec![json!(100); 3], true)
     );
-    fleet.hosts.iter().for_each(|host| {
-        _ = host
-            .sh("tc qdisc; gpuwfq confirm")
+    for host in &fleet.hosts {
+        host.sh("tc qdisc; gpuwfq confirm")
             .exits(0)
             .says("htb")
-            .says("Nothing is waiting")
-    });
+            .says("Nothing is waiting");
+    }
     assert_eq!(
         changed(&fleet.roll_out(&good, &["-e", "gpuwfq_batches=3"]).exits(0)),
         [0, 0, 0]

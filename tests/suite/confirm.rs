@@ -218,10 +218,11 @@ fn reboot(node: &mut Node) {
     node.ns = crate::rig::Namespace::new();
     node.client = node.ns.attach("eth0", 0);
     node.edit_driver(|state| {
-        state
-            .gpus
-            .iter_mut()
-            .for_each(|gpu| (gpu.instances, gpu.mode, gpu.pending) = Default::default())
+        for gpu in &mut state.gpus {
+            gpu.instances.clear();
+            gpu.mode = false;
+            gpu.pending = false;
+        }
     });
     let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
     for file in ["state/state.json", "state/gpus.json"] {

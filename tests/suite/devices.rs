@@ -266,9 +266,9 @@ fn a_device_cgroup_confines_as_a_container_does() {
     let node = node(&[H100; 4], FIRST_TWO);
     node.write("cuda/devices", &node.gpu_uuids()[1]);
     node.edit_driver(|state| {
-        [0, 2, 3]
-            .into_iter()
-            .for_each(|index| state.gpus[index].denied = true)
+        for index in [0, 2, 3] {
+            state.gpus[index].denied = true;
+        }
     });
     lands_on(&node, "--class training", &[], "1").says("only other classes' devices");
 }

@@ -23,9 +23,9 @@ fn with_status(ran: &Ran, status: &str) -> String {
 
 #[track_caller]
 fn has_all(text: &str, parts: &[&str]) {
-    parts
-        .iter()
-        .for_each(|part| assert!(text.contains(part), "no {part:?} in\n{text}"));
+    for part in parts {
+        assert!(text.contains(part), "no {part:?} in\n{text}");
+    }
 }
 
 #[test]

@@ -69,17 +69,15 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
             "remove"
         }
     };
-    let go = |policy, injection: Option<&str>| {
+    let go = |policy: Option<&str>, injection: Option<&str>| {
         traced(&node, injection, command(policy), policy.unwrap_or(""))
     };
-    let reach = |policy| {
+    let reach = |policy: Option<&str>| {
         node.run(command(policy), policy.unwrap_or("")).exits(0);
         // These outlast `remove`, and a first apply has to make them.
-        for name in ["run/control.1", "run/queue.1"]
-            .iter()
-            .filter(|_| policy.is_none())
-        {
-            _ = std::fs::remove_file(node.file(name));
+        if policy.is_none() {
+            _ = std::fs::remove_file(node.file("run/control.1"));
+            _ = std::fs::remove_file(node.file("run/queue.1"));
         }
     };
     reach(from);
@@ -100,7 +98,9 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
             failures += 1;
             let error = ran.exits(1).says("Input/output error").err;
             assert_eq!(look(&node, &pod), before, "{call} {rank}: {error}");
-            from.is_none().then(|| reach(from));
+            if from.is_none() {
+                reach(from);
+            }
         }
 
         assert_eq!(

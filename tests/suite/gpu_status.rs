@@ -66,9 +66,9 @@ fn what_a_gpu_cannot_measure_is_unavailable_and_not_zero() {
     let node = node();
     node.make_by_hand(0, "3g.40gb", 4, &[3]);
     node.make_by_hand(0, "1g.10gb", 0, &[]);
-    [(0, Some(4)), (1, None)]
-        .into_iter()
-        .for_each(|(gpu, start)| node.occupy(gpu, start, 1));
+    for (gpu, start) in [(0, Some(4)), (1, None)] {
+        node.occupy(gpu, start, 1);
+    }
     let gpus = &node.status()["gpus"];
     let load = [
         "utilization_percent",

@@ -147,9 +147,9 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
         .says("without root the list of pods");
 
     cluster.delete(&thief);
-    pods.into_iter()
-        .chain([fixed, on_host, hidden])
-        .for_each(|pod| cluster.delete(&cluster.stop(pod)));
+    for pod in pods.into_iter().chain([fixed, on_host, hidden]) {
+        cluster.delete(&cluster.stop(pod));
+    }
     // The first count may have caught the agent at work, with more open than it holds at rest.
     until(|| node.map_entries() == entries && agent.descriptors() <= descriptors);
 }
@@ -193,13 +193,17 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
     pod.comes_to(&tap, SERVING);
     let done = AtomicBool::new(false);
     let program = cluster.node.status()["marker"]["program_id"].clone();
-    let wrong = std::thread::scope(|scope| {
+    let (sent, wrong) = std::thread::scope(|scope| {
         let load = scope.spawn(|| {
-            let dscps =
-                std::iter::from_fn(|| (!done.load(Ordering::Relaxed)).then(|| pod.dscp(&tap, 9)));
-            dscps.fold([0, 0], |[all, wrong], dscp| {
-                [all + 1, wrong + u64::from(dscp != SERVING)]
-            })
+            let mut sent = 0;
+            let mut wrong = 0;
+            while !done.load(Ordering::Relaxed) {
+                sent += 1;
+                if pod.dscp(&tap, 9) != SERVING {
+                    wrong += 1;
+                }
+            }
+            (sent, wrong)
         });
         let upsets = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             cluster.stop_api_server();
@@ -214,7 +218,7 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
         done.store(true, Ordering::Relaxed);
         upsets.map(|()| load.join().unwrap()).unwrap()
     });
-    assert!(wrong[0] > 0 && wrong[1] == 0, "{wrong:?}");
+    assert!(sent > 0 && wrong == 0, "{wrong} of {sent}");
     assert_ne!(cluster.node.status()["marker"]["program_id"], program);
 
     cluster.start_api_server();

@@ -9,6 +9,7 @@ mod rig;
 
 mod agent;
 mod ansible;
+mod assign;
 mod cli;
 mod cni;
 mod confirm;
@@ -31,6 +32,7 @@ mod mps;
 mod package;
 mod reconcile;
 mod run;
+mod run_files;
 mod server;
 mod shaping;
 mod shim;

@@ -241,10 +241,9 @@ fn compute_instances_are_packed_placed_and_mended() {
     assert_eq!(node.layout(0), "4g.40gb@0 3g.40gb@4[1, 2]");
 
     node.edit_driver(|state| {
-        state.gpus[0]
-            .instances
-            .iter_mut()
-            .for_each(|instance| instance.parts.clear())
+        for instance in &mut state.gpus[0].instances {
+            instance.parts.clear();
+        }
     });
     assert_eq!(node.status()["drift"], true);
     node.writes();

@@ -71,22 +71,23 @@ fn changes_under_traffic_keep_counters_and_leave_no_gap() {
     let socket = udp(&pod, 8443);
     let sent = std::thread::scope(|scope| {
         let sender = scope.spawn(|| {
-            let sending = (0..1_000_000).take_while(|_| !done.load(Ordering::Relaxed));
-            sending
-                .map(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46))
-                .count() as u64
+            let mut sent = 0_u64;
+            while sent == 0 || !done.load(Ordering::Relaxed) {
+                assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46);
+                sent += 1;
+            }
+            sent
         });
         let outcomes: Vec<_> = variants
             .iter()
             .map(|policy| node.run("apply -", policy))
             .collect();
         done.store(true, Ordering::Relaxed);
-        outcomes
-            .into_iter()
-            .for_each(|outcome| _ = outcome.exits(0).says("made."));
+        for outcome in outcomes {
+            outcome.exits(0).says("made.");
+        }
         sender.join().unwrap()
     });
-    assert!(sent > 0);
     assert_eq!(node.packets("eth0", "3e"), sent);
     assert_eq!(
         node.status()["classes"]["inference"]["marked"]["egress"],

@@ -26,7 +26,9 @@ fn it_has_the_promised_fields_and_tcs_counts() {
     node.apply(EXAMPLE);
     let tap = Tap::on(&node.client, "eth0");
     let socket = udp(&node.ns, 8443);
-    (0..5).for_each(|_| assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46));
+    for _ in 0..5 {
+        assert_eq!(tap.dscp(&socket, CLIENT, 9, 0), 46);
+    }
     let status = node.status();
     assert_eq!(
         status["weights"]["training"],

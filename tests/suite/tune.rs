@@ -80,7 +80,9 @@ fn overlapping_runs_queue_and_only_one_steps_within_the_interval() {
     let node = Node::new();
     node.apply(&policy("", "").replace("min_interval = '0s'", ""));
     std::thread::scope(|scope| {
-        (0..6).for_each(|_| _ = scope.spawn(|| feed(&node, "", json!(0.2)).exits(0)))
+        for _ in 0..6 {
+            scope.spawn(|| feed(&node, "", json!(0.2)).exits(0));
+        }
     });
     assert_eq!(weight(&node), 120);
 }
@@ -105,9 +107,9 @@ fn old_damaged_and_future_state_never_give_a_wild_weight() {
         .exits(0)
         .says("is damaged")
         .says("100 -> 120");
-    [json!(-1), json!("Inf"), json!([]), json!("soon")]
-        .into_iter()
-        .for_each(|bad| _ = feed(&node, "", bad).exits(1).says("the weights hold"));
+    for bad in [json!(-1), json!("Inf"), json!([]), json!("soon")] {
+        feed(&node, "", bad).exits(1).says("the weights hold");
+    }
     assert_eq!(weight(&node), 120);
 }
 
