@@ -288,22 +288,22 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
     for (a, b, priority) in [(3, 1, -5), (1, 9, -4)] {
         node.apply(&weights(a, b));
         let from = node.launches().len() + 200;
-        let window = eventually(|| node.launches().get(from..from + 2000).map(<[_]>::to_vec));
+        let window = eventually(|| node.launches().get(from..from + 4500).map(<[_]>::to_vec));
         let of_a: Vec<_> = window
             .iter()
             .filter(|launch| launch.last_argument == 400_000)
             .collect();
         let promised = f64::from(a) / f64::from(a + b);
         // A stall is charged to whichever class was running, and the other then catches up. That
-        // skews a few stretches of launches, and leaves the median alone.
+        // skews a few stretches, and leaves the median alone. Each stretch spans several turns.
         let mut counts = Vec::new();
-        for stretch in window.chunks(40) {
+        for stretch in window.chunks(500) {
             let is_a = |launch: &&Launch| launch.last_argument == 400_000;
             counts.push(stretch.iter().filter(is_a).count());
         }
         counts.sort();
-        let median = counts[counts.len() / 2] as f64 / 40.0;
-        assert!((median - promised).abs() < 0.06, "{counts:?} at {a}:{b}");
+        let median = counts[counts.len() / 2] as f64 / 500.0;
+        assert!((median - promised).abs() < 0.05, "{counts:?} at {a}:{b}");
         assert!(of_a.iter().all(|launch| launch.priority == priority));
         // `status` measures for a moment, in which a class with a small share may get no turn.
         let share = eventually(|| {
