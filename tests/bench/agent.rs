@@ -11,7 +11,7 @@ mod method;
 use method::{median, percentile, target};
 use rig::agent::{Agent, get};
 use rig::cluster::{Cluster, LAYOUTS, POLICY, Pod, SERVING, TRAINING};
-use rig::cuda::eventually;
+use rig::eventually;
 use rig::packets::Tap;
 use serde_json::json;
 use std::collections::VecDeque;

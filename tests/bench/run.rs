@@ -9,7 +9,8 @@ mod method;
 
 use method::{median, percentile, rounds, target};
 use rig::Node;
-use rig::cuda::{WEIGHTS, eventually};
+use rig::cuda::WEIGHTS;
+use rig::eventually;
 use std::io::Read;
 use std::time::{Duration, Instant};
 

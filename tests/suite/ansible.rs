@@ -1,9 +1,8 @@
 //! The role and its playbook, over real SSH to three hosts that differ.
 
-use crate::rig::cuda::eventually;
-use crate::rig::gpus::tool;
 use crate::rig::machine::{Machine, package};
-use crate::rig::{BINARY, Node, Ran, edit};
+use crate::rig::tools::tool;
+use crate::rig::{BINARY, Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 
 const FLEET: &str = include_str!("../../policies/fleet.toml");
@@ -81,10 +80,9 @@ impl Fleet {
         playbook
             .env("ANSIBLE_HOME", self.node.file("ansible"))
             .env("ANSIBLE_SSH_CONTROL_PATH_DIR", self.node.file("ssh"));
-        Ran::from(
-            playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3"]).args(flags),
-            "",
-        )
+        // A later `-e` overrides these. A slow controller must not miss the time to confirm.
+        playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3 gpuwfq_confirm_within=1h"]);
+        Ran::from(playbook.args(flags), "")
     }
 
     fn weights(&self) -> Vec<Value> {
@@ -105,6 +103,7 @@ fn changed(ran: &Ran) -> Vec<u32> {
 }
 
 #[test]
+#[ignore = "needs root and the tools"]
 fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
     let fleet = Fleet::new();
     let good = format!(
@@ -132,13 +131,12 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         (fleet.weights(), fleet.node.layout(0).contains("3g.40gb")),
         (vec![json!(100); 3], true)
     );
-    fleet.hosts.iter().for_each(|host| {
-        _ = host
-            .sh("tc qdisc; gpuwfq confirm")
+    for host in &fleet.hosts {
+        host.sh("tc qdisc; gpuwfq confirm")
             .exits(0)
             .says("htb")
-            .says("Nothing is waiting")
-    });
+            .says("Nothing is waiting");
+    }
     assert_eq!(
         changed(&fleet.roll_out(&good, &["-e", "gpuwfq_batches=3"]).exits(0)),
         [0, 0, 0]
@@ -186,6 +184,7 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
         "{}",
         ran.out
     );
+    until(|| fleet.hosts[1].sh("gpuwfq status --json").json()["pending"].is_null());
     fleet.hosts[1]
         .sh("gpuwfq confirm")
         .exits(1)

@@ -69,17 +69,15 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
             "remove"
         }
     };
-    let go = |policy, injection: Option<&str>| {
+    let go = |policy: Option<&str>, injection: Option<&str>| {
         traced(&node, injection, command(policy), policy.unwrap_or(""))
     };
-    let reach = |policy| {
+    let reach = |policy: Option<&str>| {
         node.run(command(policy), policy.unwrap_or("")).exits(0);
         // These outlast `remove`, and a first apply has to make them.
-        for name in ["run/control.1", "run/queue.1"]
-            .iter()
-            .filter(|_| policy.is_none())
-        {
-            _ = std::fs::remove_file(node.file(name));
+        if policy.is_none() {
+            _ = std::fs::remove_file(node.file("run/control.1"));
+            _ = std::fs::remove_file(node.file("run/queue.1"));
         }
     };
     reach(from);
@@ -100,7 +98,9 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
             failures += 1;
             let error = ran.exits(1).says("Input/output error").err;
             assert_eq!(look(&node, &pod), before, "{call} {rank}: {error}");
-            from.is_none().then(|| reach(from));
+            if from.is_none() {
+                reach(from);
+            }
         }
 
         assert_eq!(
@@ -131,11 +131,13 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_a_first_apply() {
     break_each_write(None, Some(EXAMPLE), 40);
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_an_update() {
     let next = edit(&edit(EXAMPLE, "300mbit", "100mbit"), "\"EF\"", "\"AF41\"");
     let next = edit(
@@ -147,6 +149,7 @@ fn every_write_of_an_update() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn every_write_of_a_remove() {
     break_each_write(Some(EXAMPLE), None, 9);
 }
@@ -165,6 +168,7 @@ fn netlink_write(arguments: &str, setup: &str, nth: usize) -> usize {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_failed_undo_exits_4_and_says_what_remains() {
     let node = Node::new();
     let rank = netlink_write("apply -", "true", 2);
@@ -186,6 +190,7 @@ fn a_failed_undo_exits_4_and_says_what_remains() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_lost_foreign_qdisc_exits_4() {
     let arguments = "apply - --disruptive qdisc";
     let setup = "tc qdisc add dev eth0 root handle 5: pfifo";
@@ -203,6 +208,7 @@ fn a_lost_foreign_qdisc_exits_4() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_dropped_connection_does_not_interrupt_a_change() {
     let node = Node::new();
     let rank = netlink_write("apply -", "true", 2);
@@ -216,6 +222,7 @@ fn a_dropped_connection_does_not_interrupt_a_change() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_write_that_silently_does_nothing_is_caught_by_reading_back() {
     let node = Node::new();
     let next = edit(EXAMPLE, "[8443]", "[8444]");
@@ -239,6 +246,7 @@ fn a_write_that_silently_does_nothing_is_caught_by_reading_back() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_failed_apply_keeps_the_drift_that_it_found() {
     let node = Node::new();
     node.apply(DSCP_ONLY);

@@ -1,7 +1,8 @@
 //! The two gates in real processes, against the fake driver. Their timing is tested in the
 //! simulator, where a result repeats exactly.
 
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
+use crate::rig::eventually;
 use crate::rig::programs::client_path;
 use crate::rig::{Node, Ran, Running};
 use std::io::{BufRead, BufReader, Lines, Write};
@@ -91,6 +92,18 @@ fn the_door_opens_while_a_waiting_thread_locks_the_driver() {
     let _server = idle_server(&node);
     run_logged(&node, "linked async 500 600").says("uses the device gate");
     assert_eq!(node.launched(500), 600);
+}
+
+#[test]
+fn kernels_that_wait_for_a_peer_meet_behind_the_door() {
+    let node = node(&device_gate());
+    let _server = idle_server(&node);
+    let mut peers = ["training"; 2].map(|class| node.start_client(class, "linked meet 0 40"));
+    assert!(
+        peers
+            .iter_mut()
+            .all(|peer| peer.0.wait().unwrap().success())
+    );
 }
 
 #[test]
@@ -191,6 +204,7 @@ fn released_shim(node: &Node) -> PathBuf {
 }
 
 #[test]
+#[ignore = "needs the tools"]
 fn a_program_under_the_released_shim_shares_the_queue_with_new_ones() {
     let policy = |old: u64, new: u64| {
         format!(

@@ -2,10 +2,9 @@
 
 use crate::rig::agent::{Agent, get};
 use crate::rig::cluster::{Cluster, LAYOUTS, MANIFESTS, POLICY, Pod, SERVING, TRAINING};
-use crate::rig::cuda::eventually;
 use crate::rig::packets::{Tap, udp};
 use crate::rig::programs::client_path;
-use crate::rig::{BINARY, CLIENT, Node, Ran, edit};
+use crate::rig::{BINARY, CLIENT, Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 use std::fs;
 use std::process::Command;
@@ -36,7 +35,7 @@ fn arriving(node: &Node, pod: &Pod, n: u8) -> [u8; 2] {
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
     let cluster = Cluster::on(Node::new());
     let node = &cluster.node;
@@ -105,9 +104,7 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
         11,
     );
     cluster.report_address(&hidden);
-    eventually(|| {
-        (hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING).then_some(())
-    });
+    until(|| hidden.dscp(&tap, 8443) == TRAINING && on_host.dscp(&tap, 8443) == TRAINING);
     assert_eq!(
         tap.dscp(&udp(&node.ns, 0), CLIENT, 9, 0),
         0,
@@ -150,16 +147,15 @@ fn every_kind_of_pod_gets_its_class_and_leaves_nothing_behind() {
         .says("without root the list of pods");
 
     cluster.delete(&thief);
-    pods.into_iter()
-        .chain([fixed, on_host, hidden])
-        .for_each(|pod| cluster.delete(&cluster.stop(pod)));
-    eventually(|| {
-        (node.map_entries() == entries && agent.descriptors() == descriptors).then_some(())
-    });
+    for pod in pods.into_iter().chain([fixed, on_host, hidden]) {
+        cluster.delete(&cluster.stop(pod));
+    }
+    // The first count may have caught the agent at work, with more open than it holds at rest.
+    until(|| node.map_entries() == entries && agent.descriptors() <= descriptors);
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
     let mut cluster = Cluster::on(Node::new());
     cluster.node.apply(POLICY);
@@ -191,22 +187,23 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
             json!({ "status": { "phase": "Failed" } }),
         );
     }
-    eventually(|| {
-        (names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0)
-            .then_some(())
-    });
+    until(|| names(&cluster.node, "serving").len() + names(&cluster.node, "training").len() == 0);
 
     let pod = start(&cluster, "steady", vllm(), LAYOUTS[3]);
     pod.comes_to(&tap, SERVING);
     let done = AtomicBool::new(false);
     let program = cluster.node.status()["marker"]["program_id"].clone();
-    let wrong = std::thread::scope(|scope| {
+    let (sent, wrong) = std::thread::scope(|scope| {
         let load = scope.spawn(|| {
-            let dscps =
-                std::iter::from_fn(|| (!done.load(Ordering::Relaxed)).then(|| pod.dscp(&tap, 9)));
-            dscps.fold([0, 0], |[all, wrong], dscp| {
-                [all + 1, wrong + u64::from(dscp != SERVING)]
-            })
+            let mut sent = 0;
+            let mut wrong = 0;
+            while !done.load(Ordering::Relaxed) {
+                sent += 1;
+                if pod.dscp(&tap, 9) != SERVING {
+                    wrong += 1;
+                }
+            }
+            (sent, wrong)
         });
         let upsets = std::panic::catch_unwind(std::panic::AssertUnwindSafe(|| {
             cluster.stop_api_server();
@@ -221,7 +218,7 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
         done.store(true, Ordering::Relaxed);
         upsets.map(|()| load.join().unwrap()).unwrap()
     });
-    assert!(wrong[0] > 0 && wrong[1] == 0, "{wrong:?}");
+    assert!(sent > 0 && wrong == 0, "{wrong} of {sent}");
     assert_ne!(cluster.node.status()["marker"]["program_id"], program);
 
     cluster.start_api_server();
@@ -335,7 +332,7 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
 }
 
 #[test]
-#[ignore = "needs `tests/run kubernetes`"]
+#[ignore = "needs root and Kubernetes"]
 fn the_shipped_daemonset_and_examples_work_as_written() {
     let mut node = Node::with_gpus(&["H100-80GB"]);
     node.add_cuda();
@@ -383,7 +380,7 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         2,
         &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"),
     );
-    eventually(|| (node.status()["weights"]["serving"]["current"] == 200).then_some(()));
+    until(|| node.status()["weights"]["serving"]["current"] == 200);
 
     for (n, (class, dscp)) in (1..).zip([("serving", SERVING), ("training", TRAINING)]) {
         let mut made = cluster

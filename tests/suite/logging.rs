@@ -127,6 +127,7 @@ fn the_agents_last_words_are_a_json_line_too() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_agent_logs_changes_and_failures_unasked() {
     let node = Node::new();
     let path = node.write("policy.toml", DSCP_ONLY);
@@ -143,6 +144,7 @@ fn the_agent_logs_changes_and_failures_unasked() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn the_agent_logs_json_lines_on_request() {
     let node = Node::new();
     let path = node.write("policy.toml", DSCP_ONLY);

@@ -1,4 +1,7 @@
-//! The unchanged binary against real kernels. These tests need root; `tests/run` also runs them in guests.
+//! The unchanged binary, run as an operator would run it.
+//!
+//! A test with no `#[ignore]` needs only Rust and a C compiler. The others say what they need, and
+//! `sudo tests/run` runs them. `docs/testing.md` has the rules.
 
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the benchmark uses the rest")]
@@ -6,9 +9,11 @@ mod rig;
 
 mod agent;
 mod ansible;
+mod assign;
 mod cli;
 mod cni;
 mod confirm;
+mod dashboard;
 mod demo;
 mod devices;
 mod doctor;
@@ -31,6 +36,7 @@ mod package;
 mod reconcile;
 mod release;
 mod run;
+mod run_files;
 mod server;
 mod shaping;
 mod shim;

@@ -1,9 +1,9 @@
 //! MPS in `run`, `status` and `doctor`, against a stand-in for the daemon's files and process.
 
 use crate::devices::{self, lands_on, setting};
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::state::Process;
-use crate::rig::{BINARY, Node, Ran, Running, edit};
+use crate::rig::{BINARY, Node, Ran, Running, edit, eventually, until};
 use nix::errno::Errno;
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use nix::sys::stat::Mode;
@@ -32,7 +32,7 @@ fn process_named(node: &Node, name: &str, variables: &[(&str, &str)]) -> Running
     let mut command = Command::new(node.file(name));
     let process = Running(
         command
-            .arg("600")
+            .arg("3600")
             .env_clear()
             .envs(variables.iter().copied())
             .spawn()
@@ -96,17 +96,10 @@ fn checked(node: &Node, name: &str) -> String {
 fn a_client_gets_its_classs_priority_and_limits() {
     let node = node(2, LIMITS);
     let daemon = start_daemon(&node, &[]);
-    let uuids = node.gpu_uuids();
     let (environment, warnings) = setting(&node, "--class training", &[]);
-    assert_eq!(
-        limits(&environment),
-        json!(["1", "30", format!("{}=4096M,{}=4096M", uuids[0], uuids[1])])
-    );
+    assert_eq!(limits(&environment), json!(["1", "30", "0=4096M,1=4096M"]));
     assert_eq!(warnings, "");
-    assert_eq!(
-        setting(&node, "--instance 1", &[]).0[MEMORY],
-        format!("{}=4096M", uuids[1])
-    );
+    assert_eq!(setting(&node, "--instance 1", &[]).0[MEMORY], "0=4096M");
     assert_eq!(
         limits(&setting(&node, "--class inference", &[]).0),
         json!(["0", null, null])
@@ -134,19 +127,12 @@ fn a_share_of_memory_is_of_each_device() {
     let entries = "gpu_memory = '50%'\n[[gpu]]\ndevices = [0]\nmig = { shared = ['3g.40gb'] }";
     let node = devices::node(&["H100-80GB", "A100-40GB", "L4"], entries);
     let _daemon = start_daemon(&node, &[]);
-    let uuids = node.gpu_uuids();
     assert_eq!(
         setting(&node, "--class training", &[]).0[MEMORY],
-        format!("{}=20096M,{}=11517M", uuids[1], uuids[2])
+        "0=20096M,1=11517M"
     );
     let (environment, _) = setting(&node, "--instance 0", &[]);
-    assert_eq!(
-        environment[MEMORY],
-        format!(
-            "{}=20224M",
-            environment["CUDA_VISIBLE_DEVICES"].as_str().unwrap()
-        )
-    );
+    assert_eq!(environment[MEMORY], "0=20224M");
 }
 
 #[test]
@@ -164,7 +150,6 @@ fn without_nvml_cuda_gives_the_devices_and_their_sizes() {
 fn what_the_caller_set_is_never_loosened() {
     let node = node(2, LIMITS);
     let _daemon = start_daemon(&node, &[]);
-    let uuids = node.gpu_uuids();
     let value = |class, name, given| {
         setting(&node, &format!("--class {class}"), &[(name, given)]).0[name].take()
     };
@@ -187,7 +172,7 @@ fn what_the_caller_set_is_never_loosened() {
     ] {
         assert_eq!(
             value("training", MEMORY, given),
-            format!("{}={first}M,{}={second}M", uuids[0], uuids[1])
+            format!("0={first}M,1={second}M")
         );
     }
     let (environment, _) = setting(
@@ -195,7 +180,7 @@ fn what_the_caller_set_is_never_loosened() {
         "--instance 1",
         &[("CUDA_VISIBLE_DEVICES", "1,0"), (MEMORY, "1=1G")],
     );
-    assert_eq!(environment[MEMORY], format!("{}=1024M", uuids[0]));
+    assert_eq!(environment[MEMORY], "0=1024M");
     for unreadable in ["4GB", "0=1T", "0=99999999999999999G"] {
         let (environment, warnings) = setting(&node, "--class training", &[(MEMORY, unreadable)]);
         assert!(
@@ -226,11 +211,7 @@ fn what_a_dead_daemon_left_is_not_taken_for_one() {
         fs::create_dir(node.file("mps")).unwrap();
         leave(&node);
         // Another test's child may hold the socket between its fork and its exec.
-        eventually(|| {
-            setting(&node, "--strict", &[]).0[PRIORITY]
-                .is_null()
-                .then_some(())
-        });
+        until(|| setting(&node, "--strict", &[]).0[PRIORITY].is_null());
         let (environment, warnings) = setting(&node, "--strict", &[]);
         assert_eq!(limits(&environment), json!([null, null, null]));
         for said in [
@@ -249,6 +230,7 @@ fn what_a_dead_daemon_left_is_not_taken_for_one() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_daemon_out_of_reach_is_not_used() {
     let node = node(1, LIMITS);
     let _daemon = start_daemon(&node, &[]);
@@ -277,6 +259,7 @@ fn a_daemon_out_of_reach_is_not_used() {
 }
 
 #[test]
+#[ignore = "needs root"]
 fn a_daemon_with_some_gpus_numbers_them_anew() {
     let node = node(4, LAST_TWO);
     let uuids = node.gpu_uuids();

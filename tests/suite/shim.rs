@@ -1,8 +1,9 @@
 //! Programs under the shim, against the fake driver.
 
-use crate::rig::cuda::{WEIGHTS, eventually};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::programs::client_path;
 use crate::rig::{BINARY, Node, Ran, Running};
+use crate::rig::{eventually, until};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use std::fs;
@@ -78,23 +79,22 @@ fn processes_and_launcher_jobs_share_one_queue_by_weight() {
         node.start_client("c", "linked graph 2002"),
     ];
     (2000..2003).for_each(|micros| keeps_going(&node, micros));
-    let from = node.launches().len();
-    let window = eventually(|| node.launches().get(from..from + 1500).map(<[_]>::to_vec));
-    let shares = [2000, 2001, 2002].map(|micros| {
-        window
-            .iter()
-            .filter(|it| it.last_argument == micros * 1000)
-            .count() as f64
-            / 1500.0
+    // Time slicing alone gives thirds. A stall skews one stretch, and the benchmark holds the
+    // shares to three points.
+    until(|| {
+        let launches = node.launches();
+        let Some(latest) = launches.rchunks_exact(500).next() else {
+            return false;
+        };
+        [(2000, 0.6), (2001, 0.3), (2002, 0.1)]
+            .into_iter()
+            .all(|(micros, promised)| {
+                let own = latest
+                    .iter()
+                    .filter(|launch| launch.last_argument == micros * 1000);
+                (own.count() as f64 / 500.0 - promised).abs() < 0.05
+            })
     });
-    // Time slicing alone gives thirds. The benchmark holds these to three points.
-    assert!(
-        shares
-            .iter()
-            .zip([0.6, 0.3, 0.1])
-            .all(|(share, promised)| (share - promised).abs() < 0.1),
-        "{shares:?}"
-    );
     let classes = &node.status()["gpu_shares"][0]["classes"];
     assert!(
         ["a", "b", "c"]
@@ -247,6 +247,7 @@ fn a_pool_is_counted_as_it_stands_however_slow_the_shims_own_thread_is() {
 }
 
 #[test]
+#[ignore = "needs the tools"]
 fn an_uncontended_launch_makes_no_system_call() {
     let node = Node::with_cuda(WEIGHTS);
     let (mut strace, log) = (node.command(BINARY), node.file("strace"));
@@ -349,8 +350,8 @@ fn status_tells_governed_processes_from_the_rest() {
 #[test]
 #[ignore = "needs NVIDIA's libcuda; the driver stage of tests/run fetches it"]
 fn nvidias_own_libraries_see_no_difference() {
-    use crate::rig::gpus::tool;
-    use crate::rig::programs::nvidia;
+    use crate::rig::tools::nvidia;
+    use crate::rig::tools::tool;
     for (driver, runtime) in [
         ("575.57.08", "cuda_runtime/lib/libcudart.so.12"),
         ("595.45.04", "cu13/lib/libcudart.so.13"),

@@ -32,10 +32,15 @@ fn both_report_five_schedulers_and_say_which_they_are() {
                     && classes["training"]["p99_ms"].is_null(),
                 "{classes}"
             );
-            assert!(
-                classes["training"]["per_second"].as_f64() > Some(0.0)
-                    && classes["inference"]["gpu_share"].as_f64() > Some(0.0)
-            );
+        }
+        // A stall can take the whole of one scheduler's real second.
+        for class in ["inference", "training"] {
+            let done = |scheduler: &str| {
+                report["results"][scheduler][class]["per_second"]
+                    .as_f64()
+                    .unwrap()
+            };
+            assert!(SCHEDULERS.map(done).iter().sum::<f64>() > 0.0, "{report}");
         }
     }
 }

@@ -65,10 +65,13 @@ fn save(state: &State) {
     _ = std::fs::write(path, serde_json::to_vec(state).unwrap());
 }
 
-/// Fails as NVML does for a caller who is not root.
+/// The owner of the state file stands for root, so that any user can run the tests.
 pub fn require_root() -> Result<(), Code> {
+    use std::os::unix::fs::MetadataExt;
+    let file = std::fs::metadata(std::env::var_os(STATE_VARIABLE).unwrap()).unwrap();
     // SAFETY: it takes no argument.
-    require(unsafe { libc::geteuid() } == 0, NO_PERMISSION)
+    let user = unsafe { libc::geteuid() };
+    require(user == 0 || user == file.uid(), NO_PERMISSION)
 }
 
 #[unsafe(no_mangle)]

@@ -4,7 +4,7 @@
 
 use super::page::REPOSITORY;
 use crate::rig::cgroup::Cgroups;
-use crate::rig::cuda::eventually;
+use crate::rig::eventually;
 use crate::rig::{BINARY, Node, Ran, Running};
 use nix::sys::socket::{self, AddressFamily, Backlog, SockFlag, SockType, UnixAddr};
 use std::fs;

@@ -5,7 +5,7 @@ use super::interface::Interface;
 use super::sample::Sample;
 use crate::rig::agent::get;
 use crate::rig::cgroup::Cgroups;
-use crate::rig::cuda::eventually;
+use crate::rig::eventually;
 use crate::rig::{Node, Ran, Running, edit};
 use serde_json::Value;
 use std::fs;

@@ -7,7 +7,7 @@
 use super::binary::{self, command, record, run, start, start_agent, status};
 use super::sample::Sample;
 use crate::rig::agent::get;
-use crate::rig::cuda::eventually;
+use crate::rig::eventually;
 use crate::rig::{Node, Ran};
 use serde_json::{Value, json};
 use std::fs::{self, File};
