@@ -37,6 +37,9 @@ _gpuwfq() {
             gpuwfq,doctor)
                 cmd="gpuwfq__subcmd__doctor"
                 ;;
+            gpuwfq,eviction)
+                cmd="gpuwfq__subcmd__eviction"
+                ;;
             gpuwfq,help)
                 cmd="gpuwfq__subcmd__help"
                 ;;
@@ -85,6 +88,24 @@ _gpuwfq() {
             gpuwfq,weight)
                 cmd="gpuwfq__subcmd__weight"
                 ;;
+            gpuwfq__subcmd__eviction,help)
+                cmd="gpuwfq__subcmd__eviction__subcmd__help"
+                ;;
+            gpuwfq__subcmd__eviction,timer)
+                cmd="gpuwfq__subcmd__eviction__subcmd__timer"
+                ;;
+            gpuwfq__subcmd__eviction,worker)
+                cmd="gpuwfq__subcmd__eviction__subcmd__worker"
+                ;;
+            gpuwfq__subcmd__eviction__subcmd__help,help)
+                cmd="gpuwfq__subcmd__eviction__subcmd__help__subcmd__help"
+                ;;
+            gpuwfq__subcmd__eviction__subcmd__help,timer)
+                cmd="gpuwfq__subcmd__eviction__subcmd__help__subcmd__timer"
+                ;;
+            gpuwfq__subcmd__eviction__subcmd__help,worker)
+                cmd="gpuwfq__subcmd__eviction__subcmd__help__subcmd__worker"
+                ;;
             gpuwfq__subcmd__help,agent)
                 cmd="gpuwfq__subcmd__help__subcmd__agent"
                 ;;
@@ -105,6 +126,9 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help,doctor)
                 cmd="gpuwfq__subcmd__help__subcmd__doctor"
+                ;;
+            gpuwfq__subcmd__help,eviction)
+                cmd="gpuwfq__subcmd__help__subcmd__eviction"
                 ;;
             gpuwfq__subcmd__help,help)
                 cmd="gpuwfq__subcmd__help__subcmd__help"
@@ -153,6 +177,12 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help,weight)
                 cmd="gpuwfq__subcmd__help__subcmd__weight"
+                ;;
+            gpuwfq__subcmd__help__subcmd__eviction,timer)
+                cmd="gpuwfq__subcmd__help__subcmd__eviction__subcmd__timer"
+                ;;
+            gpuwfq__subcmd__help__subcmd__eviction,worker)
+                cmd="gpuwfq__subcmd__help__subcmd__eviction__subcmd__worker"
                 ;;
             gpuwfq__subcmd__help__subcmd__import,mig-parted)
                 cmd="gpuwfq__subcmd__help__subcmd__import__subcmd__mig__subcmd__parted"
@@ -218,7 +248,7 @@ _gpuwfq() {
 
     case "${cmd}" in
         gpuwfq)
-            opts="-h -V --json --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help"
+            opts="-v -h -V --json --verbose --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -232,7 +262,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__agent)
-            opts="-h --policy --disruptive --node-name --listen --tune-every --survey-gpus --json --help"
+            opts="-v -h --policy --disruptive --node-name --listen --tune-every --log-format --survey-gpus --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -269,6 +299,10 @@ _gpuwfq() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --log-format)
+                    COMPREPLY=($(compgen -W "text json" -- "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -277,7 +311,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__apply)
-            opts="-h --name --confirm-within --disruptive --json --help"
+            opts="-v -h --name --confirm-within --disruptive --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -303,7 +337,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__assign)
-            opts="-h --cgroup --release --json --help"
+            opts="-v -h --cgroup --release --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -324,7 +358,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__bench)
-            opts="-h --rate --request --step --micro-step --duration --seed --backlogged --only --device --json --help"
+            opts="-v -h --rate --request --step --micro-step --duration --seed --backlogged --only --device --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -370,7 +404,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__confirm)
-            opts="-h --timer --json --help"
+            opts="-v -h --timer --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -384,7 +418,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__demo)
-            opts="-h --json --help"
+            opts="-v -h --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -398,7 +432,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__doctor)
-            opts="-h --json --help"
+            opts="-v -h --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -411,8 +445,106 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpuwfq__subcmd__eviction)
+            opts="-v -h --json --verbose --help timer worker help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__help)
+            opts="timer worker help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__help__subcmd__help)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__help__subcmd__timer)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__help__subcmd__worker)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__timer)
+            opts="-v -h --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__eviction__subcmd__worker)
+            opts="-v -h --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpuwfq__subcmd__help)
-            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help"
+            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -512,6 +644,48 @@ _gpuwfq() {
         gpuwfq__subcmd__help__subcmd__doctor)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__eviction)
+            opts="timer worker"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__eviction__subcmd__timer)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__eviction__subcmd__worker)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
             fi
@@ -818,7 +992,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__import)
-            opts="-h --json --help mig-parted help"
+            opts="-v -h --json --verbose --help mig-parted help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -874,7 +1048,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__import__subcmd__mig__subcmd__parted)
-            opts="-h --config --json --help"
+            opts="-v -h --config --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -892,7 +1066,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__launch)
-            opts="-h --serve --socket --group --policy --worker --json --help"
+            opts="-v -h --serve --socket --group --policy --worker --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -944,7 +1118,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__metrics)
-            opts="-h --textfile --json --help"
+            opts="-v -h --textfile --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -973,7 +1147,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__plan)
-            opts="-h --name --confirm-within --disruptive --exit-code --json --help"
+            opts="-v -h --name --confirm-within --disruptive --exit-code --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -999,7 +1173,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__preempt)
-            opts="-h --for --signal --grace --release --json --help"
+            opts="-v -h --for --signal --grace --evict --timeout --release --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1017,6 +1191,10 @@ _gpuwfq() {
                     COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
+                --timeout)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 *)
                     COMPREPLY=()
                     ;;
@@ -1025,7 +1203,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__remove)
-            opts="-h --disruptive --json --help"
+            opts="-v -h --disruptive --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1043,7 +1221,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__restore)
-            opts="-h --disruptive --json --help"
+            opts="-v -h --disruptive --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1061,7 +1239,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__rollback)
-            opts="-h --disruptive --json --help"
+            opts="-v -h --disruptive --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1079,7 +1257,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__run)
-            opts="-h --class --instance --strict --print-env --export --json --help"
+            opts="-v -h --class --instance --strict --print-env --export --probe --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1101,7 +1279,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__simulate)
-            opts="-h --rate --request --step --micro-step --duration --seed --backlogged --only --arrivals --context-switch --sweep --svg --json --help"
+            opts="-v -h --rate --request --step --micro-step --duration --seed --backlogged --only --kernels --arrivals --context-switch --sweep --svg --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1133,6 +1311,10 @@ _gpuwfq() {
                     ;;
                 --only)
                     COMPREPLY=($(compgen -W "alone fifo time-slice priority wfq" -- "${cur}"))
+                    return 0
+                    ;;
+                --kernels)
+                    COMPREPLY=($(compgen -f "${cur}"))
                     return 0
                     ;;
                 --arrivals)
@@ -1177,7 +1359,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__status)
-            opts="-h --watch --interval --json --help"
+            opts="-v -h --watch --interval --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1195,7 +1377,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__submit)
-            opts="-h --socket --json --help"
+            opts="-v -h --socket --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1224,7 +1406,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__tune)
-            opts="-h --dry-run --input --history --json --help"
+            opts="-v -h --dry-run --input --history --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1253,7 +1435,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__validate)
-            opts="-h --gpu-model --json --help"
+            opts="-v -h --gpu-model --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1271,7 +1453,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__weight)
-            opts="-h --json --help set reset suggest expire help"
+            opts="-v -h --json --verbose --help set reset suggest expire help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1285,7 +1467,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__weight__subcmd__expire)
-            opts="-h --json --help"
+            opts="-v -h --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1383,7 +1565,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__weight__subcmd__reset)
-            opts="-h --json --help"
+            opts="-v -h --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1397,7 +1579,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__weight__subcmd__set)
-            opts="-h --for --json --help"
+            opts="-v -h --for --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -1415,7 +1597,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__weight__subcmd__suggest)
-            opts="-h --json --help"
+            opts="-v -h --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0

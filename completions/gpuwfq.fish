@@ -1,6 +1,6 @@
 # Print an optspec for argparse to handle cmd's options that are independent of any subcommand.
 function __fish_gpuwfq_global_optspecs
-    string join \n json h/help V/version
+    string join \n json v/verbose h/help V/version
 end
 
 function __fish_gpuwfq_needs_command
@@ -25,6 +25,7 @@ function __fish_gpuwfq_using_subcommand
 end
 
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -s V -l version -d 'Print version'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "demo" -d 'Measure the example policy\'s effect in throwaway namespaces'
@@ -43,7 +44,8 @@ complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "weight" -d 'Change we
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "tune" -d 'Take one step of the weight controller; made for cron'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "metrics" -d 'Print `status` as Prometheus text'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "run" -d 'Run an unmodified CUDA program under the GPU weights'
-complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "preempt" -d 'Hold a class off the GPUs for a time, after an optional checkpoint signal'
+complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "preempt" -d 'Hold a class off the GPUs for a time, and optionally free its GPU memory'
+complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "eviction" -d 'Processes that gpuwfq starts for itself'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "launch" -d 'Run job files on the GPUs under the weights, or serve others\' jobs'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "submit" -d 'Send job files to `launch --serve`, and wait for them'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "simulate" -d 'Compare five GPU schedulers in a model, with no GPU'
@@ -51,8 +53,10 @@ complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "bench" -d 'Compare fi
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "import" -d 'Turn another tool\'s configuration into a policy'
 complete -c gpuwfq -n "__fish_gpuwfq_needs_command" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand demo" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand demo" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand demo" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand doctor" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand doctor" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand doctor" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand validate" -l gpu-model -d 'Also lay out MIG on a node of eight of these' -r -f -a "A30\t''
 A100-40GB\t''
@@ -61,6 +65,7 @@ H100-80GB\t''
 H200\t''
 B200\t''"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand validate" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand validate" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand validate" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -l name -d 'What messages and `status` call the policy [default: its path]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -l confirm-within -d 'Roll back after this long unless `confirm` follows, and refuse what cannot be undone' -r
@@ -68,31 +73,38 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -l disruptive -d 'Al
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -l exit-code -d 'Exit 3 if there are changes'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand plan" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -l name -d 'What messages and `status` call the policy [default: its path]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -l confirm-within -d 'Roll back after this long unless `confirm` follows, and refuse what cannot be undone' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand apply" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand confirm" -l timer
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand confirm" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand confirm" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand confirm" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand status" -l interval -d 'The time between reports' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand status" -l watch -d 'Keep printing; with --json, one document a line'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand status" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand status" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand status" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand rollback" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand rollback" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand rollback" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand rollback" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand remove" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand remove" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand remove" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand remove" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l policy -d 'Apply this file now, when it changes, and on SIGHUP' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
@@ -100,14 +112,19 @@ mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GP
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l node-name -d 'This node\'s name in Kubernetes [default: NODE_NAME, or else the host\'s name]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l listen -d 'Serve /metrics, /healthz and /readyz here [default: 127.0.0.1:9746]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l tune-every -d 'Take a step of `tune` this often' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l log-format -d 'Write the log on standard error as text, or as one JSON object a line' -r -f -a "text\t''
+json\t''"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l survey-gpus
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -l cgroup -d 'As /proc/PID/cgroup shows it, or its folder. It covers its descendants' -r -f -a "(__fish_complete_directories)"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -l release -d 'Leave it to the policy\'s rules again'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand assign" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -f -a "set" -d 'Give classes other weights than the policy\'s, at once'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -f -a "reset" -d 'Go back to the policy\'s weights'
@@ -116,12 +133,16 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_see
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and not __fish_seen_subcommand_from set reset suggest expire help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from set" -l for -d 'Go back after this long, and keep `tune` off those classes meanwhile' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from set" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from set" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from set" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from reset" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from reset" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from reset" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from suggest" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from suggest" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from suggest" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from expire" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from expire" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from expire" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from help" -f -a "set" -d 'Give classes other weights than the policy\'s, at once'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand weight; and __fish_seen_subcommand_from help" -f -a "reset" -d 'Go back to the policy\'s weights'
@@ -132,34 +153,58 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -l input -d 'Read JS
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -l dry-run -d 'Explain the step, and change nothing'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -l history -d 'Print the past decisions, and take no step'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand tune" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand metrics" -l textfile -d 'Replace this file at one stroke, for node_exporter\'s textfile collector' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand metrics" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand metrics" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand metrics" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l class -d 'The program\'s class [default: that of this process\'s cgroup]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l instance -d 'Give it only this one of the class\'s devices, counted from 0' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l strict -d 'Refuse to start it ungoverned'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l print-env -d 'Print the variables as NAME=VALUE lines, and run nothing'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l export -d 'Put `export` before each, and quote it for a shell'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l probe -d 'Print the devices that CUDA offers this process, for the gpuwfq that started it'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand run" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l for -d 'How long to hold it, from the end of the grace period' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l for -d 'How long to hold it, from the end of the grace period and of any eviction' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l signal -d 'First send this, such as USR1, to the class\'s top-level programs' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l grace -d 'Then give them this long to checkpoint, unless they all exit sooner [default: 30s with --signal]' -r
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l release -d 'End the hold now'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l timeout -d 'The time that the driver gets for each step of evicting or restoring one process [default: 15s, and for a copy 30s and 5s a GB]' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l evict -d 'Also move its GPU memory to the host until the hold ends; needs driver 570'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l release -d 'End the hold now, and restore what was evicted'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand preempt" -s h -l help -d 'Print help'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -s h -l help -d 'Print help'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -f -a "timer"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -f -a "worker"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and not __fish_seen_subcommand_from timer worker help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from timer" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from timer" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from timer" -s h -l help -d 'Print help'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from worker" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from worker" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from worker" -s h -l help -d 'Print help'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from help" -f -a "timer"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from help" -f -a "worker"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand eviction; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l socket -d 'Where to listen [default: launcher.sock in the run folder]' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l group -d 'Let this group submit too, which lets it run code as the server\'s user' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l policy -d 'Use this policy and a queue of our own, and not the node\'s' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l worker -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l serve -d 'Take jobs from `gpuwfq submit` and other clients, until stopped'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand launch" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand submit" -l socket -d 'Where the server listens [default: launcher.sock in the run folder]' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand submit" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand submit" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand submit" -s h -l help -d 'Print help'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l rate -d 'Poisson requests a second' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l rate -d 'Poisson requests a second [default: 100, or fewer for long traced requests]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l request -d 'The GPU time of one request, in 20 kernels' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l step -d 'The GPU time of one training step' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l micro-step -d 'A step\'s smallest piece' -r
@@ -170,14 +215,16 @@ fifo\t'One queue, in order of submission'
 time-slice\t'Equal slices for each class, as the driver gives to processes'
 priority\t'The most pressing class first, between kernels'
 wfq\t''"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l kernels -d 'Take a class\'s work from a PyTorch profiler trace, gzipped or not' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l arrivals -d 'Replay a CSV with the columns time (in seconds), class and cost_ms; the last two are optional' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l context-switch -d 'The GPU time lost at each turn from one class to another' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l svg -d 'Sweep, and draw it in this file too' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l backlogged -d 'Have every class train without end, to show the weights\' shares'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l sweep -d 'Also chart latency against training\'s throughput, over ratios of weights'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand simulate" -s h -l help -d 'Print help (see more with \'--help\')'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l rate -d 'Poisson requests a second' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l rate -d 'Poisson requests a second [default: 100, or fewer for long traced requests]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l request -d 'The GPU time of one request, in 20 kernels' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l step -d 'The GPU time of one training step' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l micro-step -d 'A step\'s smallest piece' -r
@@ -191,41 +238,47 @@ wfq\t''"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l device -d 'Which CUDA device to fill. Choose one that nothing else needs' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l backlogged -d 'Have every class train without end, to show the weights\' shares'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand bench" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and not __fish_seen_subcommand_from mig-parted help" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and not __fish_seen_subcommand_from mig-parted help" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and not __fish_seen_subcommand_from mig-parted help" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and not __fish_seen_subcommand_from mig-parted help" -f -a "mig-parted" -d 'Print a mig-parted config as a policy, with every instance shared'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and not __fish_seen_subcommand_from mig-parted help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from mig-parted" -l config -d 'Which of its configs, if it has several' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from mig-parted" -l json -d 'Print one JSON document on standard output, on failure too'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from mig-parted" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from mig-parted" -s h -l help -d 'Print help'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from help" -f -a "mig-parted" -d 'Print a mig-parted config as a policy, with every instance shared'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand import; and __fish_seen_subcommand_from help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "demo" -d 'Measure the example policy\'s effect in throwaway namespaces'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "doctor" -d 'Check what this node supports, and what would defeat shaping'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "validate" -d 'Check a policy offline, without root'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "plan" -d 'Print what `apply` would change, and write nothing'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "apply" -d 'Make the node match a policy'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "confirm" -d 'Keep an apply that was made with --confirm-within'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "status" -d 'Show each class\'s weight, traffic and GPUs, and any drift'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "rollback" -d 'Go back one policy, or undo an interrupted change'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "remove" -d 'Take away what gpuwfq put on the node, and nothing else'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "restore" -d 'Apply the last confirmed policy; made for boot'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "agent" -d 'Keep the policy true as pods, cgroups and links come and go'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "assign" -d 'Put a cgroup in a class until it disappears; made for Slurm prologs'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "weight" -d 'Change weights with no new policy, or work them out'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "tune" -d 'Take one step of the weight controller; made for cron'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "metrics" -d 'Print `status` as Prometheus text'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "run" -d 'Run an unmodified CUDA program under the GPU weights'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "preempt" -d 'Hold a class off the GPUs for a time, after an optional checkpoint signal'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "launch" -d 'Run job files on the GPUs under the weights, or serve others\' jobs'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "submit" -d 'Send job files to `launch --serve`, and wait for them'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "simulate" -d 'Compare five GPU schedulers in a model, with no GPU'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "bench" -d 'Compare five GPU schedulers on a real GPU, which it fills'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "import" -d 'Turn another tool\'s configuration into a policy'
-complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt launch submit simulate bench import help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "demo" -d 'Measure the example policy\'s effect in throwaway namespaces'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "doctor" -d 'Check what this node supports, and what would defeat shaping'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "validate" -d 'Check a policy offline, without root'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "plan" -d 'Print what `apply` would change, and write nothing'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "apply" -d 'Make the node match a policy'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "confirm" -d 'Keep an apply that was made with --confirm-within'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "status" -d 'Show each class\'s weight, traffic and GPUs, and any drift'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "rollback" -d 'Go back one policy, or undo an interrupted change'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "remove" -d 'Take away what gpuwfq put on the node, and nothing else'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "restore" -d 'Apply the last confirmed policy; made for boot'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "agent" -d 'Keep the policy true as pods, cgroups and links come and go'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "assign" -d 'Put a cgroup in a class until it disappears; made for Slurm prologs'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "weight" -d 'Change weights with no new policy, or work them out'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "tune" -d 'Take one step of the weight controller; made for cron'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "metrics" -d 'Print `status` as Prometheus text'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "run" -d 'Run an unmodified CUDA program under the GPU weights'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "preempt" -d 'Hold a class off the GPUs for a time, and optionally free its GPU memory'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "eviction" -d 'Processes that gpuwfq starts for itself'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "launch" -d 'Run job files on the GPUs under the weights, or serve others\' jobs'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "submit" -d 'Send job files to `launch --serve`, and wait for them'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "simulate" -d 'Compare five GPU schedulers in a model, with no GPU'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "bench" -d 'Compare five GPU schedulers on a real GPU, which it fills'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "import" -d 'Turn another tool\'s configuration into a policy'
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and not __fish_seen_subcommand_from demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help" -f -a "help" -d 'Print this message or the help of the given subcommand(s)'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from weight" -f -a "set" -d 'Give classes other weights than the policy\'s, at once'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from weight" -f -a "reset" -d 'Go back to the policy\'s weights'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from weight" -f -a "suggest" -d 'Work out starting weights from business figures'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from weight" -f -a "expire"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from eviction" -f -a "timer"
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from eviction" -f -a "worker"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand help; and __fish_seen_subcommand_from import" -f -a "mig-parted" -d 'Print a mig-parted config as a policy, with every instance shared'
