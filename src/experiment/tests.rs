@@ -90,7 +90,8 @@ fn overload_starves_training_under_priority_and_not_under_wfq() {
     assert!(training(Scheduler::Priority) < 0.001 && training(Scheduler::Wfq) > 0.085);
 }
 
-/// Two backlogged seats of equal weight, given as guess and true cost. Returns the GPU time of each.
+/// Two backlogged seats of equal weight, given as guess and true cost. Returns the GPU time of
+/// each.
 fn duel(costs: [(Nanos, Nanos); 2], classes: [&str; 2]) -> [Nanos; 2] {
     let control = Mapped::<Control>::private().unwrap();
     let table = Mapped::<Table>::private().unwrap();

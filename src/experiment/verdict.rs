@@ -28,13 +28,15 @@ pub fn judge(policy: &Policy, longest: &[Nanos], alone: &Results, shared: &Resul
         verdict.missed |= missed;
         let outcome = if missed { "misses" } else { "meets" };
         verdict.findings.push(format!(
-            "Class {name} {outcome} its latency_slo of {slo_ms} ms: its p99 is {p99:.1} ms, and {p99_alone:.1} ms alone."
+            "Class {name} {outcome} its latency_slo of {slo_ms} ms: \
+             its p99 is {p99:.1} ms, and {p99_alone:.1} ms alone."
         ));
 
         let own_fault = p99_alone > slo_ms;
         if own_fault {
             verdict.warnings.push(format!(
-                "class {name} misses its latency_slo even alone; lower --rate, or serve it on more GPUs"
+                "class {name} misses its latency_slo even alone; \
+                 lower --rate, or serve it on more GPUs"
             ));
         }
         // Work that fits the SLO is blamed only for a miss, where it exceeds the slack.

@@ -5,8 +5,9 @@
 //! 1. `boot.json` gets the journal, and `gpus.json` the instances that are about to be made.
 //! 2. The kernel and the GPU driver are changed, and read back.
 //! 3. The GPU queue gets the weights, and `assigned.json` the assignments.
-//! 4. `state.json` is written. This is the commit point, and a failure up to here is undone.
-//! 5. The ledger, the pods' classes and the journal are tidied. A failure there costs a warning.
+//! 4. `state.json` is written. This is the commit point, and a failure up to here is undone on the
+//!    node and in the queue. `assigned.json` is not put back.
+//! 5. The ledger, the pods' classes and the journal are tidied. A failure there undoes nothing.
 
 use super::node::{Node, Observed};
 use super::outcome::{BetweenStates, Change, Outcome};

@@ -1,7 +1,11 @@
 //! The queue file: a board for each CUDA device, which every client writes.
 //!
-//! There is no lock, since its holder could be killed. Each slot has one writer and counts only while that writer keeps
-//! beating, so whatever a dead process or garbage leaves behind is ignored within one lease.
+//! A board has a *slot* for each client, and an *account* for each class. A client's *beat* is the
+//! time at which it last wrote its slot, which holds for one *lease*.
+//!
+//! There is no lock, since its holder could be killed. Each slot has one writer and counts only
+//! while that writer keeps beating, so whatever a dead process or garbage leaves behind is ignored
+//! within one lease.
 
 use super::bell::Bell;
 use super::delays::Delays;
@@ -92,7 +96,8 @@ pub struct Account {
 // Programs outlive upgrades, so the released fields may not move.
 const _: () = assert!(size_of::<Table>() == 64 * (128 + 64 * 128 + 64 * 1664));
 
-/// Whether `time` is at most `age` old. Another client's beat may be a little later than our reading of the clock.
+/// Whether `time` is at most `age` old. Another client's beat may be a little later than our
+/// reading of the clock.
 pub fn within(time: &AtomicU64, now: Nanos, age: Nanos) -> bool {
     let time = time.load(Relaxed);
     time != 0 && time <= now + LEASE && now <= time + age
@@ -144,7 +149,8 @@ impl Board {
         std::iter::from_fn(next).filter(move |(_, slot)| within(&slot.beat, now, age))
     }
 
-    /// A class's start less the clock. Virtual times wrap, and a lead that no history could give is garbage.
+    /// A class's start less the clock. Virtual times wrap, and a lead that no history could give is
+    /// garbage.
     pub fn lead(&self, row: usize, weight: u64) -> i64 {
         let account = &self.accounts[row];
         let clock = self.clock.load(Relaxed);

@@ -10,7 +10,8 @@ impl Cost {
         self.0
     }
 
-    /// Rises faster than it falls: too low a guess lets too much into flight, and too high a guess is soon repaid.
+    /// Rises faster than it falls: too low a guess lets too much into flight, and too high a guess
+    /// is soon repaid.
     pub fn learn(&mut self, measured: Nanos) {
         self.0 = Some(match self.0 {
             None => measured,

@@ -34,7 +34,8 @@ const LONGEST_PAUSE: Nanos = 50 * MILLISECOND;
 pub const LOOKAHEAD: Nanos = 250 * MICROSECOND;
 /// A background client that has the GPU may run this far ahead, which saves context switches.
 pub const TURN: Nanos = 10 * MILLISECOND;
-/// Beside a server, even an urgent class waits once a rival is owed this much, which is a few of the driver's slices.
+/// Beside a server, even an urgent class waits once a rival is owed this much, which is a few of
+/// the driver's slices.
 const MOST_OWED: Nanos = 8 * MILLISECOND;
 /// No cost or debt counts for more.
 pub const LONGEST: Nanos = 60 * SECOND;

@@ -11,6 +11,10 @@
 //! host memory that holds the number of the last batch released. Lowering the word recalls batches
 //! that have not begun, so the device gate can release far ahead.
 //!
+//! The device's other clients are the gate's *company*. A *server* is a client of an urgent class,
+//! and a *trainer* one of a background class. After its work ends, a client keeps its turn for a
+//! *grace period*, in case it is only between two kernels.
+//!
 //! Invariants:
 //! - Batches are released in the order launched, so none waits at the door for a later one.
 //! - Only this process writes its door. A neighbour that dies cannot leave it shut.
@@ -19,12 +23,14 @@
 //! The gate makes no call to the driver and reads no clock. The shim and the simulator do that.
 #![allow(dead_code, reason = "the simulator needs less of it than the shim")]
 
+mod batch;
 mod costs;
 mod flight;
 mod launch;
 mod limits;
 mod meter;
 mod probes;
+mod release;
 mod settle;
 #[cfg(test)]
 mod tests;
@@ -33,24 +39,16 @@ pub use costs::Kind;
 pub use launch::{Admission, Attempts, Events, Launch, Ticket};
 pub use meter::Reading;
 
-use super::fair::{LONGEST, Turn};
 use super::grace::Grace;
 use super::seat::{Activity, Seat};
-use super::{MICROSECOND, MILLISECOND, Nanos, SECOND};
+use super::{MICROSECOND, MILLISECOND, Nanos};
+use batch::{Batch, Mark};
 use costs::{Costs, Prediction};
-use flight::{Batch, Flight, Mark};
+use flight::Flight;
 use limits::Limits;
 use meter::Meter;
 use probes::Probes;
 
-/// The least that is launched beside a busy server: too little to show in one token.
-const PIECE: Nanos = 400 * MICROSECOND;
-/// No launch waits longer for its turn, unless its class is held or is paying for long work.
-const DEADLINE: Nanos = 3 * SECOND;
-/// A debt is waited out for this many times the work that made it.
-const DEBT_PATIENCE: u64 = 128;
-/// How often a held thread looks for its release.
-const HELD_SLEEP: Nanos = 5 * MILLISECOND;
 /// How often `tend` is needed, with nothing to do and in company with work in flight.
 const IDLE_TEND: Nanos = 5 * MILLISECOND;
 const BUSY_TEND: Nanos = MILLISECOND;
@@ -169,8 +167,8 @@ impl<'a, M: Copy> Gate<'a, M> {
         Admission::Go(ticket)
     }
 
-    /// The launch has returned. `events` is `None` if it or they failed, and comes back if its batch
-    /// is gone.
+    /// The launch has returned. `events` is `None` if it or they failed, and comes back if its
+    /// batch is gone.
     pub fn launched(&mut self, now: Nanos, ticket: Ticket, events: Option<M>) -> Option<M> {
         let Some(batch) = self.flight.find(ticket.batch) else {
             return events;
@@ -179,8 +177,8 @@ impl<'a, M: Copy> Gate<'a, M> {
         None
     }
 
-    /// Keeps the lease and the door up to date. Returns how soon it is needed again, unless the bell
-    /// rings first.
+    /// Keeps the lease and the door up to date. Returns how soon it is needed again, unless the
+    /// bell rings first.
     pub fn tend(&mut self, now: Nanos) -> Nanos {
         if now > self.read_at + BLIND {
             self.flight.stop_waiting_for_marks();
@@ -241,7 +239,8 @@ impl<'a, M: Copy> Gate<'a, M> {
         fits.then_some(open)
     }
 
-    /// Learns from the time for which we left the GPU idle, and pays for it if that kept a rival off.
+    /// Learns from the time for which we left the GPU idle, and pays for it if that kept a rival
+    /// off.
     fn note_pause(&mut self, now: Nanos) {
         if now <= self.drains_at || self.waiting > 0 || self.flight.queued() > 0 {
             return;
@@ -258,64 +257,6 @@ impl<'a, M: Copy> Gate<'a, M> {
         self.grace
             .learn(pause, limits::pause_worth(self.seat.is_urgent()));
         self.drains_at = now;
-    }
-
-    /// `None` if the launch may go.
-    fn time_to_wait(&mut self, now: Nanos, launch: &Launch) -> Option<Nanos> {
-        if launch.collective {
-            return None;
-        }
-        if self.seat.is_held(now) {
-            self.blocked_since = None;
-            return Some(HELD_SLEEP);
-        }
-        if self.uses_door() {
-            return self.wait_for_room(now, launch.stream, self.limits().behind_door());
-        }
-        if self.flight.queued() > 0 {
-            return Some(BUSY_TEND);
-        }
-        if let Some(time) = self.wait_for_turn(now) {
-            return Some(time);
-        }
-        // A small window is only as good as our knowledge of what has ended.
-        let stale = now > self.read_at + SHORTEST_SLEEP && self.flight.any_mark_due(now);
-        if stale && self.limits().is_tight() {
-            self.read_at = now;
-            return Some(0);
-        }
-        self.wait_for_room(now, launch.stream, self.limits())
-    }
-
-    fn wait_for_turn(&mut self, now: Nanos) -> Option<Nanos> {
-        if let Turn::Wait(time) = self.seat.turn(PIECE) {
-            let patience = (DEADLINE + self.longest_unpaid * DEBT_PATIENCE).min(LONGEST);
-            let deadline = *self.blocked_since.get_or_insert(now) + patience;
-            // A stalled kernel runs up a debt, and may be waiting for the launch that owes it.
-            let overdue = self.flight.forecast(now, None).overdue;
-            if now < deadline && limits::launches_past_stall(overdue).is_none() {
-                return Some(time.max(SHORTEST_SLEEP));
-            }
-        }
-        if self.blocked_since.take().is_some() {
-            self.longest_unpaid = 0;
-        }
-        None
-    }
-
-    fn wait_for_room(&mut self, now: Nanos, stream: u64, limits: Limits) -> Option<Nanos> {
-        let forecast = self.flight.forecast(now, Some(stream));
-        let Some(allowed) = limits::launches_past_stall(forecast.overdue) else {
-            self.forced = 0;
-            return limits
-                .wait_for_room(&forecast, self.next_cost)
-                .map(|time| time.clamp(SHORTEST_SLEEP, IDLE_TEND));
-        };
-        if self.forced >= allowed {
-            return Some(IDLE_TEND);
-        }
-        self.forced += 1;
-        None
     }
 
     fn start_batch(
@@ -383,40 +324,6 @@ impl<'a, M: Copy> Gate<'a, M> {
             door,
             events,
         }
-    }
-
-    /// Moves the door. Returns when it might move further, if batches still wait there.
-    fn release_queued(&mut self, now: Nanos) -> Option<Nanos> {
-        if self.seat.company().serving && self.flight.any_recallable() {
-            let refund = self.flight.recall();
-            self.seat.charge(now, -(refund as i64));
-            self.open = None;
-            self.look_around(now);
-        }
-        while let Some(next) = self.flight.next_queued() {
-            // A hold stops the thread. What it has queued drains, so that it can be checkpointed.
-            if next.door && !self.seat.is_held(now) {
-                let stream = next.stream;
-                if let Some(time) = self.wait_for_turn(now) {
-                    return Some(time);
-                }
-                let forecast = self.flight.forecast(now, Some(stream));
-                let stalled = limits::launches_past_stall(forecast.overdue).is_some();
-                if !stalled && let Some(time) = self.limits().wait_to_release(&forecast) {
-                    return Some(time);
-                }
-            }
-            self.release_next(now);
-            self.look_around(now);
-        }
-        None
-    }
-
-    fn release_next(&mut self, now: Nanos) {
-        let recallable = !self.seat.company().serving;
-        let cost = self.flight.release_next(now, self.meter.totals, recallable);
-        self.seat.charge(now, cost as i64);
-        self.seat.take_device();
     }
 
     /// Shows our activity, and sees what the others are doing.

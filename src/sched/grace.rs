@@ -23,8 +23,8 @@ const LONGEST_COUNTED: Nanos = 100 * MILLISECOND;
 const MEMORY: f32 = 256.0;
 /// A length stands out if it is this many times as common as arrivals would make it.
 const PROMINENCE: f32 = 2.0;
-/// Each allowance grows by this part of the GPU time used, up to a limit. One pause may use the same
-/// part of the rival's launch.
+/// Each allowance grows by this part of the GPU time used, up to a limit. One pause may use the
+/// same part of the rival's launch.
 const ALLOWANCE_PART: u64 = 8;
 const MOST_ALLOWANCE: Nanos = 50 * MILLISECOND;
 

@@ -1,7 +1,7 @@
 //! Fair shares among the ready jobs of one class, at a logarithmic cost.
 //!
-//! The job with the least virtual time goes first, and keeps its place for a turn. Requests are shorter than a turn, so
-//! they finish in order of arrival and do not all finish late together.
+//! The job with the least virtual time goes first, and keeps its place for a turn. Requests are
+//! shorter than a turn, so they finish in order of arrival and do not all finish late together.
 
 use super::{MILLISECOND, Nanos};
 use std::collections::BTreeSet;

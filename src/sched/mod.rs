@@ -28,7 +28,8 @@ pub const SECOND: Nanos = 1_000_000_000;
 /// By which `run` tells the shim a program's class.
 pub const CLASS_VARIABLE: &str = "GPUWFQ_CLASS";
 
-/// FNV-1a, which unlike std's hashers is the same in every build. Never 0, which marks a free place.
+/// FNV-1a, which unlike std's hashers is the same in every build. Never 0, which marks a free
+/// place.
 pub fn key(bytes: &[u8]) -> u64 {
     bytes
         .iter()

@@ -1,4 +1,5 @@
-//! Runs one device's gate against the driver: sleeps when told to, and records and reads the events.
+//! Runs one device's gate against the driver: sleeps when told to, and records and reads the
+//! events.
 //!
 //! The program's threads launch. Our *reader* thread reads the marks and keeps the lease. Under the
 //! device gate a *doorkeeper* thread also moves the door, and never enters the driver: a program

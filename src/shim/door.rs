@@ -1,8 +1,8 @@
 //! The word in host memory at which streams wait under the device gate.
 //!
-//! The memory is this process's own, and is never freed. So no neighbour can shut it, and writing it
-//! is safe whatever has become of its context. A registration ends with the context that made it,
-//! so each context has its own copy of the word.
+//! The memory is this process's own, and is never freed. So no neighbour can shut it, and writing
+//! it is safe whatever has become of its context. A registration ends with the context that made
+//! it, so each context has its own copy of the word.
 
 use crate::real::Handle;
 use crate::sched::shared::{Mapped, Plain};

@@ -1,9 +1,9 @@
 //! The functions that we stand in for. Each passes its arguments on unchanged, and returns the
 //! driver's answer.
 //!
-//! A hook is written as `fn NAME | OTHER_NAME (PARAMETERS) = |real| BODY;`, where `real()` calls the
-//! driver's function of that name. A name followed by `@ STREAM` takes stream 0 to mean that one,
-//! and the body's `named(stream)` says which is meant.
+//! A hook is written as `fn NAME | OTHER_NAME (PARAMETERS) = |real| BODY;`, where `real()` calls
+//! the driver's function of that name. A name followed by `@ STREAM` takes stream 0 to mean that
+//! one, and the body's `named(stream)` says which is meant.
 #![allow(
     unsafe_op_in_unsafe_fn,
     reason = "every function takes C's pointers on trust"

@@ -24,7 +24,8 @@ pub fn launch(handle: Handle, shape: &[u32], stream: Handle, real: impl FnOnce()
     if handle == 0 || own == 0 && stream <= PER_THREAD_STREAM {
         return real();
     }
-    // A launch goes to its stream's context, whichever is current, and our events must be made there.
+    // A launch goes to its stream's context, whichever is current, and our events must be made
+    // there.
     let context = if stream > PER_THREAD_STREAM {
         real::context_of(stream).unwrap_or(own)
     } else {

@@ -1,7 +1,8 @@
 //! The library that `run` puts in front of libcuda, under libcuda's own name. `build.rs` builds it.
 //!
-//! It exports only its hooks, and every other symbol comes from the real driver, which it depends on. It starts nothing
-//! until a call shows that CUDA is up, holds no lock across a driver call, and lets the call through on any doubt.
+//! It exports only its hooks, and every other symbol comes from the real driver, which it depends
+//! on. It starts nothing until a call shows that CUDA is up, holds no lock across a driver call,
+//! and lets the call through on any doubt.
 //!
 //! A launch goes from `hooks` through `launch` to `Device::admit`, which is where its thread waits.
 //! The decisions are `sched::gate`'s.

@@ -1,7 +1,7 @@
 //! Holds a class to its `gpu_memory` on one device, over all its processes.
 //!
-//! Invariant: a claim is published before the class's sum is read, so two processes cannot both take
-//! the last of the limit.
+//! Invariant: a claim is published before the class's sum is read, so two processes cannot both
+//! take the last of the limit.
 
 use crate::device::Device;
 use crate::memory::{Accounts, Made};

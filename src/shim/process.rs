@@ -135,7 +135,8 @@ fn open() -> Result<Process, String> {
         "class {class}, with the queue in {}",
         folder.display()
     ));
-    // SAFETY: both handlers last as long as the process. The driver's exit handlers are older, so they run after ours.
+    // SAFETY: both handlers last as long as the process. The driver's exit handlers are older, so
+    // they run after ours.
     unsafe { (pthread_atfork(None, None, after_fork), atexit(at_exit)) };
     Ok(Process {
         control: control.leak(),

@@ -27,7 +27,8 @@ pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
     let mut all = [u64::MAX; 16];
     let mut usual = [0; 16];
     all[0] &= !FAULTS;
-    // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the program's signals stay its own.
+    // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the
+    // program's signals stay its own.
     unsafe {
         pthread_sigmask(SET_MASK, &all, &mut usual);
         let started = std::thread::Builder::new()

@@ -1,5 +1,5 @@
-//! `cargo bench --bench agent`, as root, after `tests/run kubernetes`: a full node, beside the same steps with no wait
-//! for the agent.
+//! `cargo bench --bench agent`, as root, after `tests/run kubernetes`: a full node, beside the same
+//! steps with no wait for the agent.
 
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]

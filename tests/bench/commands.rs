@@ -7,7 +7,8 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 fn milliseconds(command: &mut Command, input: &str) -> f64 {
-    // The kernel tears down the last round's namespaces in the background, holding the lock that both contenders need.
+    // The kernel tears down the last round's namespaces in the background, holding the lock that
+    // both contenders need.
     std::thread::sleep(Duration::from_millis(200));
     let start = Instant::now();
     Ran::from(command, input).exits(0);
@@ -59,7 +60,8 @@ pub fn beside_tc() {
     );
 }
 
-/// Half ports and half scattered addresses, which is the dearest kind: each needs a block of its own.
+/// Half ports and half scattered addresses, which is the dearest kind: each needs a block of its
+/// own.
 pub fn with_rules(count: u32) -> String {
     let address = |n: u32| {
         format!(

@@ -1,4 +1,5 @@
-//! `cargo bench --bench network [-- SECTION...]`, as root: gpuwfq beside one FIFO and beside the same tree typed in tc.
+//! `cargo bench --bench network [-- SECTION...]`, as root: gpuwfq beside one FIFO and beside the
+//! same tree typed in tc.
 
 #[path = "../rig/mod.rs"]
 #[allow(dead_code, reason = "the tests use the rest")]

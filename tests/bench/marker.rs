@@ -37,7 +37,8 @@ pub fn throughput() {
             let options = format!("--affinity 0,1 --dscp {} {options}", [46, 0][case]);
             Iperf::start(pod, &node.client, CLIENT, 8443, &options).goodput()
         });
-        // Neighbouring rounds are compared, since the machine's speed wanders by more than the marker costs.
+        // Neighbouring rounds are compared, since the machine's speed wanders by more than the
+        // marker costs.
         let ratios: Vec<f64> = with
             .iter()
             .zip(&without)
@@ -56,7 +57,8 @@ pub fn throughput() {
     }
 }
 
-/// The kernel runs the attached program on one packet many times. It misses every address rule and hits a port.
+/// The kernel runs the attached program on one packet many times. It misses every address rule and
+/// hits a port.
 pub fn cost_per_packet() {
     let nodes = [10, 10_000].map(|count| {
         let node = Node::new();

@@ -11,7 +11,8 @@ pub fn percentile(values: impl IntoIterator<Item = f64>, share: usize) -> f64 {
     values[values.len() * share / 100]
 }
 
-/// Takes turns, so that a slow spell of the machine hits every contender alike. Returns each one's results.
+/// Takes turns, so that a slow spell of the machine hits every contender alike. Returns each one's
+/// results.
 pub fn rounds<T, const N: usize>(count: usize, mut measure: impl FnMut(usize) -> T) -> [Vec<T>; N] {
     let mut results = std::array::from_fn(|_| Vec::new());
     (0..count * N).for_each(|turn| results[turn % N].push(measure(turn % N)));
@@ -22,7 +23,8 @@ pub fn target(what: &str, met: bool) {
     println!("  {} {what}", if met { "met:   " } else { "MISSED:" });
 }
 
-/// A hypervisor takes milliseconds to wake a halted core, which would drown what we measure. So no core may halt.
+/// A hypervisor takes milliseconds to wake a halted core, which would drown what we measure. So no
+/// core may halt.
 fn keep_cores_awake(cores: usize) {
     for core in 0..cores {
         std::thread::spawn(move || {

@@ -1,4 +1,5 @@
-//! `cargo bench --bench queue`: the cost of one scheduling decision on this CPU, as the queue grows.
+//! `cargo bench --bench queue`: the cost of one scheduling decision on this CPU, as the queue
+//! grows.
 
 #[path = "../../src/sched/mod.rs"]
 #[allow(dead_code, unused_imports, reason = "the binary uses the rest")]
@@ -15,7 +16,8 @@ use std::time::Instant;
 
 const DECISIONS: u64 = 200_000;
 
-/// Nanoseconds to choose a class and a job, launch and settle. Every piece uses up its job's turn, the dearest case.
+/// Nanoseconds to choose a class and a job, launch and settle. Every piece uses up its job's turn,
+/// the dearest case.
 fn decide(count: u64) -> f64 {
     let control = Mapped::<Control>::private().unwrap();
     let table = Mapped::<Table>::private().unwrap();

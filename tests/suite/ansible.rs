@@ -14,7 +14,8 @@ struct Fleet {
 }
 
 impl Fleet {
-    /// The first has eth0 and takes the .deb. The second has ens3, and the third a GPU, and they take the binary.
+    /// The first has eth0 and takes the .deb. The second has ens3, and the third a GPU, and they
+    /// take the binary.
     fn new() -> Self {
         let node = Node::with_gpus(&["H100-80GB"]);
         let dir = node.dir.path().display();

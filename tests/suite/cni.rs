@@ -8,7 +8,8 @@ use crate::rig::{CLIENT, EXAMPLE, Node};
 const ACCEPT: u32 = 0;
 const DROP: u32 = 2;
 
-/// Puts a program that only returns `verdict` first on an ingress hook, in the way that this kernel's CNIs do.
+/// Puts a program that only returns `verdict` first on an ingress hook, in the way that this
+/// kernel's CNIs do.
 fn add_cni(node: &Node, interface: &str, verdict: u32) {
     if !node.has_tcx() {
         return add_classic(node, interface, verdict);

@@ -1,4 +1,5 @@
-//! A failure and a SIGKILL at every write of a change. strace injects them, so the binary is the one that ships.
+//! A failure and a SIGKILL at every write of a change. strace injects them, so the binary is the
+//! one that ships.
 
 use crate::rig::packets::{Tap, udp};
 use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Namespace, Node, Ran, edit};
@@ -154,7 +155,8 @@ fn every_write_of_a_remove() {
     break_each_write(Some(EXAMPLE), None, 9);
 }
 
-/// The rank of the `nth` netlink write that `arguments` make, found by a trial that is then removed.
+/// The rank of the `nth` netlink write that `arguments` make, found by a trial that is then
+/// removed.
 fn netlink_write(arguments: &str, setup: &str, nth: usize) -> usize {
     let trial = Node::new();
     trial.ns.sh(setup);

@@ -34,7 +34,8 @@ impl Wire {
         frame[frame.len() - packet.len()..].to_vec()
     }
 
-    /// Checks that a packet that `make` builds with ECN set arrives as if built with EF too, or else unchanged.
+    /// Checks that a packet that `make` builds with ECN set arrives as if built with EF too, or
+    /// else unchanged.
     #[track_caller]
     fn expect(&self, marked: bool, tags: &[u16], make: impl Fn(u8) -> Vec<u8>) {
         let sent = make(1);

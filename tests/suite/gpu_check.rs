@@ -1,4 +1,5 @@
-//! `tests/gpu-check` on the fakes, so that its rare minutes on a real GPU are not lost to its own faults.
+//! `tests/gpu-check` on the fakes, so that its rare minutes on a real GPU are not lost to its own
+//! faults.
 //!
 //! Faults are put in by a script that stands in front of the binary. A target may be missed at any
 //! time here, so no test tells `ok` from `missed` where speed decides.

@@ -283,8 +283,8 @@ fn a_missing_or_old_driver_is_a_message() {
     fails("needs 12.4");
 }
 
-/// Each kernel adds two earlier results, so one that runs too soon reads a zero. Slow kernels beside them shuffle the
-/// streams' timing.
+/// Each kernel adds two earlier results, so one that runs too soon reads a zero. Slow kernels
+/// beside them shuffle the streams' timing.
 #[test]
 fn random_graphs_give_the_result_of_running_in_order() {
     let node = Node::with_cuda(WEIGHTS);

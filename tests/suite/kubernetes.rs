@@ -227,7 +227,8 @@ fn pods_keep_their_classes_through_address_reuse_outages_kills_and_upgrades() {
     cluster.until_ready(true);
 }
 
-/// What a runtime would make of a pod's container: its mounts, variables, capabilities and cgroup namespace.
+/// What a runtime would make of a pod's container: its mounts, variables, capabilities and cgroup
+/// namespace.
 fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid: &str) -> Command {
     let node = &cluster.node;
     let mut script = String::from(

@@ -52,7 +52,8 @@ pub fn join(events: &mut Events, notes: &mut Vec<String>) -> Vec<Launch> {
     );
     if !orphans.is_empty() {
         notes.push(format!(
-            "{} of {} kernels and copies have no launch call in the file, so the host's gaps before them are assumed",
+            "{} of {} kernels and copies have no launch call in the file, \
+             so the host's gaps before them are assumed",
             orphans.len(),
             events.work.len()
         ));

@@ -167,7 +167,8 @@ impl Recording {
         sort: WorkSort,
     ) -> Result<(), Refusal> {
         let Some(span) = span(event).filter(|span| span.length() as Nanos <= LONGEST_WORK) else {
-            let cause = "a kernel or copy needs a `ts`, and a `dur` of at most an hour, both in microseconds";
+            let cause = "a kernel or copy needs a `ts`, and a `dur` of at most an hour, \
+                         both in microseconds";
             return Err(Refusal::new(cause, HOW_TO_SAVE));
         };
         if matches!(sort, WorkSort::Kernel | WorkSort::Collective) {

@@ -71,7 +71,8 @@ pub fn build(events: &Events, launches: &[Launch], notes: &mut Vec<String>) -> V
         .unwrap_or(0);
     if longest_gap >= SECOND {
         notes.push(format!(
-            "the host pauses for {} s or more between two calls; if that is start-up, profile after warming up",
+            "the host pauses for {} s or more between two calls; \
+             if that is start-up, profile after warming up",
             longest_gap / SECOND
         ));
     }

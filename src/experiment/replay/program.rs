@@ -1,4 +1,5 @@
-//! A modelled program: a thread that makes its trace's calls and, under the gate, the shim's reader.
+//! A modelled program: a thread that makes its trace's calls and, under the gate, the shim's
+//! reader.
 //!
 //! A server takes its requests one at a time, and waits for each. A trainer loops, with its thread
 //! up to one step ahead of the GPU.

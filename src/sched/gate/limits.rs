@@ -84,7 +84,7 @@ impl Limits {
         }
         // A request waits for a long kernel anyway, and a little more behind it hardly shows.
         let behind = forecast.remaining - forecast.running + next.max(self.batch);
-        if behind <= (forecast.longest_running / 3).min(3 * self.window) {
+        if behind <= (forecast.longest_running / 8).min(3 * self.window) {
             return Nanos::MAX;
         }
         self.window.saturating_sub(next).max(JUST_IN_TIME)

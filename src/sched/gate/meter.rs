@@ -4,8 +4,8 @@
 //! other processes, and work on the program's other streams. Undisturbed, a measurement is exact.
 //! In a crowd the prediction is trusted, unless the batch ran far longer than sharing explains.
 
+use super::batch::{Batch, Totals};
 use super::costs::Sample;
-use super::flight::Batch;
 use crate::sched::seat::Company;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos};
 
@@ -27,15 +27,6 @@ pub enum Reading {
     },
     /// Its context has failed.
     Lost,
-}
-
-/// Running sums. A batch is measured against their growth since it was ready.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Totals {
-    /// GPU time put down to our own batches.
-    pub own: Nanos,
-    /// Time that went to other processes, if all that had work in flight got equal slices.
-    pub others: Nanos,
 }
 
 #[derive(Default)]
@@ -119,8 +110,8 @@ impl Meter {
         }
     }
 
-    /// `None` if the interval says no more than the prediction does. It is the last part of the time
-    /// `since_ready`, over which the losses to others were summed.
+    /// `None` if the interval says no more than the prediction does. It is the last part of the
+    /// time `since_ready`, over which the losses to others were summed.
     fn length_in_crowd<M>(
         &self,
         batch: &Batch<M>,

@@ -1,7 +1,7 @@
 //! Takes in what the marks say, and corrects the class's charge for batches that have ended.
 
 use super::Gate;
-use super::flight::{Batch, Mark};
+use super::batch::{Batch, Mark};
 use super::meter::Reading;
 use crate::sched::{MILLISECOND, Nanos};
 

@@ -1,7 +1,9 @@
 //! The gate's decisions, one at a time, with the clock and the GPU's answers in the test's hands.
 
 use super::costs::{Confidence, Sample};
+use super::release::DEADLINE;
 use super::*;
+use crate::sched::SECOND;
 use crate::sched::board::{LEASE, Table};
 use crate::sched::control::{Class, Control};
 use crate::sched::shared::Mapped;

@@ -1,4 +1,5 @@
-//! One context's streams. Its GPU runs a wave of one kernel at a time: the most pressing stream's, then the oldest.
+//! One context's streams. Its GPU runs a wave of one kernel at a time: the most pressing stream's,
+//! then the oldest.
 
 use crate::memory::Memory;
 use crate::ptx::Kernel;
@@ -78,10 +79,10 @@ impl Launch {
     }
 
     fn wave_cost(&self) -> u64 {
-        self.arguments
-            .last()
-            .filter(|_| self.is_burn())
-            .map_or(USUAL_WAVE, |cost| *cost.max(&1))
+        match self.arguments.last() {
+            Some(cost) if self.is_burn() => *cost.max(&1),
+            _ => USUAL_WAVE,
+        }
     }
 }
 

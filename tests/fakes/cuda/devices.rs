@@ -43,7 +43,8 @@ fn lines(name: &str) -> Option<Vec<String>> {
 /// `fastest` for the default order, and `served` for the GPUs of an MPS daemon.
 fn numbered_gpus(devices: &[String]) -> Vec<String> {
     let by_bus = std::env::var("CUDA_DEVICE_ORDER").is_ok_and(|order| order == "PCI_BUS_ID");
-    let reordered = lines("served").or(lines("fastest").filter(|_| !by_bus));
+    let fastest_first = if by_bus { None } else { lines("fastest") };
+    let reordered = lines("served").or(fastest_first);
     reordered.unwrap_or_else(|| {
         devices
             .iter()
@@ -123,34 +124,66 @@ cuda! {
 
     fn cuDeviceGetName(driver, to: *mut u8, room: i32, device: i32) {
         let name = format!("Fake driver {:.12}\0", uuid(driver, device)?);
-        require(name.len() <= room as usize, INVALID_VALUE).map(|()| to.copy_from(name.as_ptr(), name.len()))
+        require(name.len() <= room as usize, INVALID_VALUE)
+            .map(|()| to.copy_from(name.as_ptr(), name.len()))
     }
 
     fn cuDeviceGetUuid_v2(driver, to: *mut [u8; 16], device: i32) {
-        put(to, u128::from_str_radix(&uuid(driver, device)?[4..].replace('-', ""), 16).unwrap().to_be_bytes())
+        put(
+            to,
+            u128::from_str_radix(&uuid(driver, device)?[4..].replace('-', ""), 16)
+                .unwrap()
+                .to_be_bytes(),
+        )
     }
 
     fn cuDeviceGetAttribute(driver, to: *mut u32, attribute: u32, device: i32) {
         let preemption = (90, (!file("no-preemption").exists()).into());
-        let known = [preemption, (16, MULTIPROCESSORS), (39, THREADS_EACH), (75, 9), (76, 0), (97, kernels::MOST_SHARED as u32), (115, 1)];
-        uuid(driver, device).and(put(to, known.iter().find(|(it, _)| *it == attribute).ok_or(INVALID_VALUE)?.1))
+        let known = [
+            preemption,
+            (16, MULTIPROCESSORS),
+            (39, THREADS_EACH),
+            (75, 9),
+            (76, 0),
+            (97, kernels::MOST_SHARED as u32),
+            (115, 1),
+        ];
+        uuid(driver, device).and(put(
+            to,
+            known
+                .iter()
+                .find(|(it, _)| *it == attribute)
+                .ok_or(INVALID_VALUE)?
+                .1,
+        ))
     }
 
     fn cuDevicePrimaryCtxRetain(driver, to: *mut usize, device: i32) {
-        let (uuid, context) = driver.devices.get_mut(device as usize).ok_or(INVALID_DEVICE)?;
+        let (uuid, context) = driver
+            .devices
+            .get_mut(device as usize)
+            .ok_or(INVALID_DEVICE)?;
         context.get_or_insert_with(|| Context::new(Slicer::join(&file(uuid))));
         put(to, 0x100 + device as usize)
     }
 
     fn cuCtxSetCurrent(driver, context: usize) {
         let device = context.checked_sub(0x100);
-        require(context == 0 || device.and_then(|it| driver.devices.get(it)?.1.as_ref()).is_some(), INVALID_CONTEXT)?;
+        require(
+            context == 0
+                || device
+                    .and_then(|it| driver.devices.get(it)?.1.as_ref())
+                    .is_some(),
+            INVALID_CONTEXT,
+        )?;
         CURRENT.set(device);
         Ok(())
     }
 
     fn cuCtxGetStreamPriorityRange(driver, least: *mut i32, greatest: *mut i32) {
-        driver.context().and_then(|_| put(least, 0).and(put(greatest, -5)))
+        driver
+            .context()
+            .and_then(|_| put(least, 0).and(put(greatest, -5)))
     }
 
     fn cuDeviceGetDefaultMemPool(driver, to: *mut usize, device: i32) {
@@ -158,7 +191,10 @@ cuda! {
     }
 
     fn cuMemPoolSetAttribute(_driver, pool: usize, attribute: u32, value: *const u64) {
-        require((0x200..0x300).contains(&pool) && attribute == 4 && !value.is_null(), INVALID_VALUE)
+        require(
+            (0x200..0x300).contains(&pool) && attribute == 4 && !value.is_null(),
+            INVALID_VALUE,
+        )
     }
 
     fn cuMemGetInfo_v2(driver, free: *mut u64, total: *mut u64) {

@@ -37,9 +37,15 @@ cuda! {
     fn cuStreamWaitValue32_v2(driver, stream: usize, address: usize, value: u32, flags: u32) {
         require(!*NO_DOORS, NOT_SUPPORTED)?;
         require(!driver.captures.contains_key(&stream), CAPTURE_UNSUPPORTED)?;
-        require(flags == 0 && is_registered(driver, address)?, INVALID_HANDLE)?;
+        require(
+            flags == 0 && is_registered(driver, address)?,
+            INVALID_HANDLE,
+        )?;
         let (context, stream) = driver.stream(stream)?;
-        context.words.entry(address).or_insert_with(|| (address as *const u32).read_volatile());
+        context
+            .words
+            .entry(address)
+            .or_insert_with(|| (address as *const u32).read_volatile());
         context.push(stream, Work::Door { address, value });
         Ok(())
     }

@@ -67,10 +67,21 @@ pub fn submit(driver: &mut Driver, stream: usize, launch: Launch) -> Result<(), 
 }
 
 cuda! {
-    fn cuModuleLoadDataEx(driver, to: *mut usize, image: *const c_char, count: u32, options: *const u32, values: *const usize) {
+    fn cuModuleLoadDataEx(
+        driver,
+        to: *mut usize,
+        image: *const c_char,
+        count: u32,
+        options: *const u32,
+        values: *const usize,
+    ) {
         let text = CStr::from_ptr(image).to_string_lossy();
         require(!text.starts_with("\x7fELF"), NO_BINARY_FOR_GPU)?;
-        let option = |wanted| (0..count as usize).find(|at| *options.add(*at) == wanted).map(|at| *values.add(at));
+        let option = |wanted| {
+            (0..count as usize)
+                .find(|at| *options.add(*at) == wanted)
+                .map(|at| *values.add(at))
+        };
         let kernels = ptx::parse(&text).map_err(|log| {
             if let Some((buffer, room)) = option(5).zip(option(6)).filter(|(_, room)| *room > 0) {
                 let log: Vec<u8> = log.bytes().take(room - 1).chain([0]).collect();
@@ -78,28 +89,55 @@ cuda! {
             }
             INVALID_PTX
         })?;
-        put(to, driver.add(Object::Module(kernels.into_iter().map(Arc::new).collect()))?)
+        put(
+            to,
+            driver.add(Object::Module(kernels.into_iter().map(Arc::new).collect()))?,
+        )
     }
 
     fn cuModuleUnload(driver, module: usize) {
-        let Object::Module(kernels) = driver.own(module)? else { return Err(INVALID_HANDLE) };
+        let Object::Module(kernels) = driver.own(module)? else {
+            return Err(INVALID_HANDLE);
+        };
         let kernels = kernels.clone();
         let its = |work: &Work| matches!(work, Work::Kernel { launch, .. } if kernels.iter().any(|it| Arc::ptr_eq(it, &launch.kernel)));
-        require(!driver.context()?.streams.values().flat_map(|stream| &stream.work).any(its), INVALID_HANDLE)?;
+        require(
+            !driver
+                .context()?
+                .streams
+                .values()
+                .flat_map(|stream| &stream.work)
+                .any(its),
+            INVALID_HANDLE,
+        )?;
         driver.objects.remove(&module);
         Ok(())
     }
 
     fn cuModuleGetFunction(driver, to: *mut usize, module: usize, name: *const c_char) {
-        let Object::Module(kernels) = driver.own(module)? else { return Err(INVALID_HANDLE) };
-        let kernel = kernels.iter().find(|it| it.name.as_bytes() == CStr::from_ptr(name).to_bytes()).ok_or(NOT_FOUND)?.clone();
+        let Object::Module(kernels) = driver.own(module)? else {
+            return Err(INVALID_HANDLE);
+        };
+        let kernel = kernels
+            .iter()
+            .find(|it| it.name.as_bytes() == CStr::from_ptr(name).to_bytes())
+            .ok_or(NOT_FOUND)?
+            .clone();
         put(to, driver.add(Object::Function { module, kernel })?)
     }
 
-    fn cuFuncGetParamInfo(driver, function: usize, index: usize, offset: *mut usize, size: *mut usize) {
+    fn cuFuncGetParamInfo(
+        driver,
+        function: usize,
+        index: usize,
+        offset: *mut usize,
+        size: *mut usize,
+    ) {
         let sizes = &kernel(driver, function)?.sizes;
         let own = *sizes.get(index).ok_or(INVALID_VALUE)?;
-        let before = sizes[..index].iter().fold(0usize, |end, size| end.next_multiple_of(*size) + size);
+        let before = sizes[..index]
+            .iter()
+            .fold(0usize, |end, size| end.next_multiple_of(*size) + size);
         put(offset, before.next_multiple_of(own)).and(put(size, own))
     }
 
@@ -109,18 +147,52 @@ cuda! {
     }
 
     fn cuFuncGetAttribute(driver, to: *mut i32, attribute: u32, function: usize) {
-        kernel(driver, function).and(require(attribute == 1, INVALID_VALUE)).and_then(|()| put(to, 0))
+        kernel(driver, function)
+            .and(require(attribute == 1, INVALID_VALUE))
+            .and_then(|()| put(to, 0))
     }
 
-    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(driver, to: *mut u32, function: usize, threads: u32, shared: u64) {
-        kernel(driver, function).and(put(to, if shared > MOST_SHARED { 0 } else { occupancy(threads) }))
+    fn cuOccupancyMaxActiveBlocksPerMultiprocessor(
+        driver,
+        to: *mut u32,
+        function: usize,
+        threads: u32,
+        shared: u64,
+    ) {
+        kernel(driver, function).and(put(
+            to,
+            if shared > MOST_SHARED {
+                0
+            } else {
+                occupancy(threads)
+            },
+        ))
     }
 
     fn cuLaunchKernel(
-        driver, function: usize, gx: u32, gy: u32, gz: u32, bx: u32, by: u32, bz: u32, shared: u32, stream: usize,
-        values: *const *const u8, _extra: usize
+        driver,
+        function: usize,
+        gx: u32,
+        gy: u32,
+        gz: u32,
+        bx: u32,
+        by: u32,
+        bz: u32,
+        shared: u32,
+        stream: usize,
+        values: *const *const u8,
+        _extra: usize,
     ) {
-        require(shared <= kernel(driver, function)?.most_shared.load(Relaxed) && bz <= 64, INVALID_VALUE)?;
-        launch(driver, function, [[gx, gy, gz], [bx, by, bz]], stream, values)
+        require(
+            shared <= kernel(driver, function)?.most_shared.load(Relaxed) && bz <= 64,
+            INVALID_VALUE,
+        )?;
+        launch(
+            driver,
+            function,
+            [[gx, gy, gz], [bx, by, bz]],
+            stream,
+            values,
+        )
     }
 }

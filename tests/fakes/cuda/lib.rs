@@ -1,8 +1,9 @@
-//! A `libcuda.so.1` for tests, which models streams, events, memory and kernel durations, and refuses misuse.
+//! A `libcuda.so.1` for tests, which models streams, events, memory and kernel durations, and
+//! refuses misuse.
 //!
-//! `FAKE_CUDA` names a folder. Its `devices` file lists UUIDs, and a `version` file overrides the CUDA version.
-//! Misuse is added to `misuse` there, and launches to `launches` if that file exists. With a `lag` file, every
-//! thread but the main one gets its answers late, as on a busy machine.
+//! `FAKE_CUDA` names a folder. Its `devices` file lists UUIDs, and a `version` file overrides the
+//! CUDA version. Misuse is added to `misuse` there, and launches to `launches` if that file exists.
+//! With a `lag` file, every thread but the main one gets its answers late, as on a busy machine.
 //! With a `greedy` file, a thread that waits for its stream keeps all others out of the driver.
 //! With `no-doors`, a stream cannot wait for host memory.
 #![allow(
@@ -104,7 +105,7 @@ fn misuse(what: &str) {
 /// Defines CUDA functions. Each body gets the driver and returns `Result<(), Code>`.
 #[macro_export]
 macro_rules! cuda {
-    ($(fn $name:ident($driver:ident $(, $argument:ident: $kind:ty)*) $body:block)*) => {$(
+    ($(fn $name:ident($driver:ident $(, $argument:ident: $kind:ty)* $(,)?) $body:block)*) => {$(
         #[unsafe(no_mangle)]
         pub unsafe extern "C" fn $name($($argument: $kind),*) -> Code {
             $crate::enter(stringify!($name), |$driver| $body)

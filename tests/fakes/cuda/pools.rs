@@ -35,12 +35,24 @@ cuda! {
 
     fn cuMemAllocFromPoolAsync(driver, to: *mut u64, bytes: u64, pool: usize, stream: usize) {
         driver.stream(stream)?;
-        put(to, memory(driver, pool)?.and_then(|memory| memory.allocate_pooled(bytes)).ok_or(OUT_OF_MEMORY)?)
+        put(
+            to,
+            memory(driver, pool)?
+                .and_then(|memory| memory.allocate_pooled(bytes))
+                .ok_or(OUT_OF_MEMORY)?,
+        )
     }
 
     fn cuMemPoolGetAttribute(driver, pool: usize, attribute: u32, to: *mut u64) {
         let (reserved, used) = memory(driver, pool)?.map_or((0, 0), |memory| memory.pool());
-        put(to, [(5, reserved), (7, used)].iter().find(|(it, _)| *it == attribute).ok_or(INVALID_VALUE)?.1)
+        put(
+            to,
+            [(5, reserved), (7, used)]
+                .iter()
+                .find(|(it, _)| *it == attribute)
+                .ok_or(INVALID_VALUE)?
+                .1,
+        )
     }
 
     fn cuMemPoolTrimTo(driver, pool: usize, keep: u64) {

@@ -1,4 +1,5 @@
-//! What unmodified programs use beyond the launcher's calls: the resolver, other launches, graphs and allocators.
+//! What unmodified programs use beyond the launcher's calls: the resolver, other launches, graphs
+//! and allocators.
 
 use crate::context::Launch;
 use crate::kernels::{kernel, launch};
@@ -81,8 +82,15 @@ cuda! {
     }
 
     fn cuStreamGetCtx(driver, stream: usize, to: *mut usize) {
-        let has = |(_, context): &(String, Option<Context>)| context.as_ref().is_some_and(|it| it.streams.contains_key(&stream));
-        put(to, 0x100 + driver.devices.iter().position(has).ok_or(INVALID_HANDLE)?)
+        let has = |(_, context): &(String, Option<Context>)| {
+            context
+                .as_ref()
+                .is_some_and(|it| it.streams.contains_key(&stream))
+        };
+        put(
+            to,
+            0x100 + driver.devices.iter().position(has).ok_or(INVALID_HANDLE)?,
+        )
     }
 
     fn cuCtxGetDevice(_driver, to: *mut i32) {
@@ -96,36 +104,85 @@ cuda! {
     fn cuDevicePrimaryCtxReset_v2(driver, device: i32) {
         let device = device as usize;
         driver.objects.retain(|_, (owner, _)| *owner != device);
-        driver.devices.get_mut(device).map(|(_, context)| *context = None).ok_or(INVALID_DEVICE)
+        driver
+            .devices
+            .get_mut(device)
+            .map(|(_, context)| *context = None)
+            .ok_or(INVALID_DEVICE)
     }
 
     fn cuDevicePrimaryCtxGetState(driver, device: i32, flags: *mut u32, active: *mut i32) {
-        put(flags, 0).and(put(active, driver.devices.get(device as usize).ok_or(INVALID_DEVICE)?.1.is_some().into()))
+        put(flags, 0).and(put(
+            active,
+            driver
+                .devices
+                .get(device as usize)
+                .ok_or(INVALID_DEVICE)?
+                .1
+                .is_some()
+                .into(),
+        ))
     }
 
     fn cuFuncGetName(driver, to: *mut *const c_char, function: usize) {
-        put(to, CString::new(kernel(driver, function)?.name.clone()).unwrap().into_raw())
+        put(
+            to,
+            CString::new(kernel(driver, function)?.name.clone())
+                .unwrap()
+                .into_raw(),
+        )
     }
 
     fn cuLaunchKernel_ptsz(
-        driver, function: usize, a: u32, b: u32, c: u32, x: u32, y: u32, z: u32, _shared: u32, stream: usize,
-        values: *const *const u8, _extra: usize
+        driver,
+        function: usize,
+        a: u32,
+        b: u32,
+        c: u32,
+        x: u32,
+        y: u32,
+        z: u32,
+        _shared: u32,
+        stream: usize,
+        values: *const *const u8,
+        _extra: usize,
     ) {
         launch(driver, function, [[a, b, c], [x, y, z]], stream, values)
     }
 
     fn cuLaunchCooperativeKernel(
-        driver, function: usize, a: u32, b: u32, c: u32, x: u32, y: u32, z: u32, _shared: u32, stream: usize,
-        values: *const *const u8
+        driver,
+        function: usize,
+        a: u32,
+        b: u32,
+        c: u32,
+        x: u32,
+        y: u32,
+        z: u32,
+        _shared: u32,
+        stream: usize,
+        values: *const *const u8,
     ) {
         launch(driver, function, [[a, b, c], [x, y, z]], stream, values)
     }
 
-    fn cuLaunchKernelEx(driver, config: *const Config, function: usize, values: *const *const u8, _extra: usize) {
+    fn cuLaunchKernelEx(
+        driver,
+        config: *const Config,
+        function: usize,
+        values: *const *const u8,
+        _extra: usize,
+    ) {
         launch_ex(driver, config, function, values)
     }
 
-    fn cuLaunchKernelEx_ptsz(driver, config: *const Config, function: usize, values: *const *const u8, _extra: usize) {
+    fn cuLaunchKernelEx_ptsz(
+        driver,
+        config: *const Config,
+        function: usize,
+        values: *const *const u8,
+        _extra: usize,
+    ) {
         launch_ex(driver, config, function, values)
     }
 
@@ -135,11 +192,17 @@ cuda! {
 
     fn cuStreamBeginCapture_v2(driver, stream: usize, _mode: u32) {
         driver.stream(stream)?;
-        require(stream > 2 && driver.captures.insert(stream, Vec::new()).is_none(), CAPTURE_UNSUPPORTED)
+        require(
+            stream > 2 && driver.captures.insert(stream, Vec::new()).is_none(),
+            CAPTURE_UNSUPPORTED,
+        )
     }
 
     fn cuStreamIsCapturing(driver, stream: usize, to: *mut i32) {
-        driver.stream(stream).map(drop).and_then(|()| put(to, driver.captures.contains_key(&stream).into()))
+        driver
+            .stream(stream)
+            .map(drop)
+            .and_then(|()| put(to, driver.captures.contains_key(&stream).into()))
     }
 
     fn cuStreamEndCapture(driver, stream: usize, to: *mut usize) {
@@ -177,7 +240,12 @@ cuda! {
     }
 
     fn cuMemMap(driver, _address: u64, bytes: u64, _offset: u64, handle: u64, _flags: u64) {
-        driver.context()?.memory.at(handle, bytes).map(drop).ok_or(INVALID_VALUE)
+        driver
+            .context()?
+            .memory
+            .at(handle, bytes)
+            .map(drop)
+            .ok_or(INVALID_VALUE)
     }
 
     fn cuMemUnmap(driver, _address: u64, _bytes: u64) {

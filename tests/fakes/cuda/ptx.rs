@@ -1,5 +1,5 @@
-//! Runs PTX on the CPU, one thread after another, so that the shipped kernels themselves are what gets checked.
-//! It knows the instructions that they use, and refuses code with any other.
+//! Runs PTX on the CPU, one thread after another, so that the shipped kernels themselves are what
+//! gets checked. It knows the instructions that they use, and refuses code with any other.
 
 use crate::memory::Memory;
 use std::collections::HashMap;

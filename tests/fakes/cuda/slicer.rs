@@ -1,7 +1,8 @@
 //! One GPU's time, sliced between the processes that use it, in a file that they share.
 //!
-//! Nothing runs in the background. Each call works out what the GPU has done since the last, so a busy test machine
-//! delays the clients and never the GPU. Here a context is only an amount of work; its own streams give that an order.
+//! Nothing runs in the background. Each call works out what the GPU has done since the last, so a
+//! busy test machine delays the clients and never the GPU. Here a context is only an amount of
+//! work; its own streams give that an order.
 
 use std::fs::OpenOptions;
 use std::os::fd::AsRawFd;
@@ -69,7 +70,8 @@ impl Slicer {
         let new = file.metadata().unwrap().len() == 0;
         let length = size_of::<Shared>();
         file.set_len(length as u64).unwrap();
-        // SAFETY: the file is as long as the struct, for which zeroes are valid, and we hold its lock.
+        // SAFETY: the file is as long as the struct, for which zeroes are valid, and we hold its
+        // lock.
         let shared = unsafe {
             let at = libc::mmap(
                 std::ptr::null_mut(),
@@ -107,7 +109,8 @@ impl Slicer {
 
     fn with<T>(&self, work: impl FnOnce(&mut Shared) -> T) -> T {
         let shared = self.shared as *mut Shared;
-        // SAFETY: the mapping is never removed, and the mutex guards it. A holder that was killed leaves it usable.
+        // SAFETY: the mapping is never removed, and the mutex guards it. A holder that was killed
+        // leaves it usable.
         unsafe {
             if libc::pthread_mutex_lock(&raw mut (*shared).mutex) == libc::EOWNERDEAD {
                 libc::pthread_mutex_consistent(&raw mut (*shared).mutex);

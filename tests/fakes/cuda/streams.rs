@@ -70,37 +70,67 @@ pub unsafe extern "C" fn cuMemcpyDtoHAsync_v2(
 cuda! {
     fn cuStreamCreateWithPriority(driver, to: *mut usize, flags: u32, priority: i32) {
         let handle = require(flags <= 1, INVALID_VALUE).map(|()| driver.next_handle())?;
-        driver.context()?.streams.insert(handle, Stream { priority: priority.clamp(-5, 0), ..Stream::default() });
+        driver.context()?.streams.insert(
+            handle,
+            Stream {
+                priority: priority.clamp(-5, 0),
+                ..Stream::default()
+            },
+        );
         put(to, handle)
     }
 
     fn cuStreamDestroy_v2(driver, stream: usize) {
         let (context, stream) = require(stream > 2, INVALID_HANDLE).and(driver.stream(stream))?;
-        context.streams.entry(stream).and_modify(|stream| stream.destroyed = true);
+        context
+            .streams
+            .entry(stream)
+            .and_modify(|stream| stream.destroyed = true);
         Ok(())
     }
 
     fn cuStreamWaitEvent(driver, stream: usize, handle: usize, flags: u32) {
         let (_, moment) = require(flags == 0, INVALID_VALUE).and(event(driver, handle))?;
         let (context, stream) = driver.stream(stream)?;
-        moment.into_iter().for_each(|moment| context.push(stream, Work::Wait(moment)));
+        moment
+            .into_iter()
+            .for_each(|moment| context.push(stream, Work::Wait(moment)));
         Ok(())
     }
 
     fn cuEventCreate(driver, to: *mut usize, flags: u32) {
-        put(to, driver.add(Object::Event { timed: flags & NO_TIMING == 0, moment: None })?)
+        put(
+            to,
+            driver.add(Object::Event {
+                timed: flags & NO_TIMING == 0,
+                moment: None,
+            })?,
+        )
     }
 
     fn cuEventRecord(driver, handle: usize, stream: usize) {
-        require(!driver.captures.contains_key(&stream), CAPTURE_UNSUPPORTED).and(driver.stream(stream).map(drop))?;
-        let Object::Event { moment, .. } = driver.own(handle)? else { return Err(INVALID_HANDLE) };
+        require(!driver.captures.contains_key(&stream), CAPTURE_UNSUPPORTED)
+            .and(driver.stream(stream).map(drop))?;
+        let Object::Event { moment, .. } = driver.own(handle)? else {
+            return Err(INVALID_HANDLE);
+        };
         let moment = moment.insert(Moment::default()).clone();
-        driver.stream(stream).map(|(context, stream)| context.push(stream, Work::Record(moment)))
+        driver
+            .stream(stream)
+            .map(|(context, stream)| context.push(stream, Work::Record(moment)))
     }
 
     fn cuEventQuery(driver, handle: usize) {
-        require(driver.captures.is_empty() || CAPTURE_MODE.get() != 0, CAPTURE_UNSUPPORTED)?;
-        require(event(driver, handle)?.1.is_none_or(|moment| moment.get().is_some()), NOT_READY)
+        require(
+            driver.captures.is_empty() || CAPTURE_MODE.get() != 0,
+            CAPTURE_UNSUPPORTED,
+        )?;
+        require(
+            event(driver, handle)?
+                .1
+                .is_none_or(|moment| moment.get().is_some()),
+            NOT_READY,
+        )
     }
 
     fn cuEventElapsedTime(driver, to: *mut f32, start: usize, end: usize) {
@@ -116,7 +146,15 @@ cuda! {
     }
 
     fn cuMemAllocAsync(driver, to: *mut u64, bytes: u64, stream: usize) {
-        put(to, driver.stream(stream)?.0.memory.allocate_pooled(bytes).ok_or(OUT_OF_MEMORY)?)
+        put(
+            to,
+            driver
+                .stream(stream)?
+                .0
+                .memory
+                .allocate_pooled(bytes)
+                .ok_or(OUT_OF_MEMORY)?,
+        )
     }
 
     fn cuMemFreeAsync(driver, address: u64, stream: usize) {
@@ -124,12 +162,16 @@ cuda! {
     }
 
     fn cuMemsetD8Async(driver, to: u64, value: u8, bytes: u64, stream: usize) {
-        touch(driver, stream, move |memory| memory.at(to, bytes).map(|to| to.fill(value)))
+        touch(driver, stream, move |memory| {
+            memory.at(to, bytes).map(|to| to.fill(value))
+        })
     }
 
     fn cuMemcpyHtoDAsync_v2(driver, to: u64, from: *const u8, bytes: u64, stream: usize) {
         let staged = std::slice::from_raw_parts(from, bytes as usize).to_vec();
-        touch(driver, stream, move |memory| memory.at(to, bytes).map(|to| to.copy_from_slice(&staged)))
+        touch(driver, stream, move |memory| {
+            memory.at(to, bytes).map(|to| to.copy_from_slice(&staged))
+        })
     }
 
     fn cuMemcpyDtoDAsync_v2(driver, to: u64, from: u64, bytes: u64, stream: usize) {
