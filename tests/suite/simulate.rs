@@ -125,6 +125,10 @@ fn trace(lengths_us: &[u64]) -> String {
         }));
         gpu_time += length;
     }
+    events.push(json!({
+        "ph": "X", "cat": "user_annotation", "name": "ProfilerStep#1", "pid": 1, "tid": 1,
+        "ts": 0, "dur": gpu_time,
+    }));
     json!({ "traceEvents": events }).to_string()
 }
 

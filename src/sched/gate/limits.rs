@@ -54,7 +54,7 @@ impl Limits {
             limits(8 * MILLISECOND, 200 * MICROSECOND, 4)
         } else if company.urgent {
             limits(500 * MICROSECOND, 200 * MICROSECOND, 1)
-        } else if company.wants {
+        } else if company.wanted_lately {
             limits(4 * MILLISECOND, MILLISECOND, 1)
         } else {
             limits(20 * MILLISECOND, MILLISECOND, 1)

@@ -1,11 +1,13 @@
 //! Reads the other clients' slots. Anyone can write them, so nothing that is read is trusted.
 
 use super::place::Place;
-use crate::sched::Nanos;
 use crate::sched::board::{LEASE, PRESENCE, Slot, within};
 use crate::sched::control::Control;
 use crate::sched::fair::{self, Claim, LONGEST, Terms, URGENT_CREDIT};
+use crate::sched::{MILLISECOND, Nanos};
 use std::sync::atomic::Ordering::Relaxed;
+
+const LATELY: Nanos = 100 * MILLISECOND;
 
 /// The other clients of the device.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,7 +20,9 @@ pub struct Company {
     pub serving: bool,
     /// One wants the GPU.
     pub wants: bool,
-    /// The longest launch that one of those would make next.
+    /// One wants it or did a moment ago, and so may only be between two steps.
+    pub wanted_lately: bool,
+    /// The longest launch that one that wants it would make next.
     pub longest_next: Nanos,
     /// How many have work in flight.
     pub running: u64,
@@ -57,7 +61,7 @@ impl Survey {
             let active = within(&slot.beat, now, LEASE) && slot.active(now);
             let claim = active.then(|| read_claim(place, index, row, class.terms, now));
             if index != place.index {
-                self.company.add(slot, class.terms, claim);
+                self.company.add(slot, class.terms, claim, now);
             } else if active {
                 self.me = Some(self.claims.len());
             }
@@ -97,9 +101,10 @@ impl Survey {
 }
 
 impl Company {
-    fn add(&mut self, slot: &Slot, terms: Terms, claim: Option<Claim>) {
+    fn add(&mut self, slot: &Slot, terms: Terms, claim: Option<Claim>, now: Nanos) {
         self.present = true;
         self.urgent |= terms.urgent;
+        self.wanted_lately |= slot.wants(now.saturating_sub(LATELY));
         self.unrung |= slot.ringer.load(Relaxed) != slot.owner.load(Relaxed);
         self.charges = self.charges.wrapping_add(slot.served.load(Relaxed));
         let Some(claim) = claim else { return };
