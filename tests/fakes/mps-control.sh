@@ -8,7 +8,8 @@ fault=$(cat "${FAKE_MPS:-/dev/null}")
 if [[ ${1:-} == -f ]]; then
     [[ $fault != broken ]] || exit 1
     mkfifo "$pipes/control"
-    read -r _ <"$pipes/control"
+    # Open for writing too, so that a caller who only looks at the pipe does not end the read.
+    read -r _ <>"$pipes/control"
     rm "$pipes/control"
     exit
 fi
