@@ -165,7 +165,7 @@ fn traces_say_whether_two_models_can_share_a_gpu() {
             "{report}"
         );
     }
-    simulate(&short_kernels, WEIGHTS, "")
+    simulate(&short_kernels, WEIGHTS, "--seed 1")
         .says("25 requests a second")
         .says("inference meets its latency_slo");
 
