@@ -7,6 +7,12 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "The node differs from its policy. Run gpuwfq status, then apply."
+      - alert: GpuwfqGpuDriverFailing
+        expr: gpuwfq_gpu_driver_failing == 1
+        for: 5m
+        labels: { severity: critical }
+        annotations:
+          summary: "NVML hangs, crashes or does not start. Run gpuwfq status, and look for Xid errors."
       - alert: GpuwfqSloMissed
         expr: gpuwfq_slo_missed == 1
         for: 15m

@@ -1,8 +1,8 @@
 //! Runs one of our own commands in a child process, and reads its JSON.
 //!
-//! The agent reads the GPUs this way, so that NVML's memory, leaks and hangs are never its own. The
-//! command must only read, since it may be killed. Its failure comes back in the JSON, so its
-//! standard error is dropped.
+//! The agent makes its reports this way, so that their memory is never its own. The command must
+//! only read, since it may be killed. Its failure comes back in the JSON, so its standard error is
+//! dropped.
 
 use anyhow::{Context, Result, bail};
 use nix::sys::memfd::{MFdFlags, memfd_create};

@@ -1,7 +1,7 @@
 //! The agent's slow work: checking the GPUs, and taking the steps of `tune`.
 //!
 //! Starting NVML and asking Prometheus each take seconds, so they are kept from the thread that
-//! follows pods. A child process surveys the GPUs, and the agent opens NVML only to repair them.
+//! follows pods. The GPUs are surveyed in a child process, and without the lock.
 
 use super::child;
 use super::shared::{Part, Shared};
@@ -26,7 +26,10 @@ pub fn run(shared: Arc<Shared>) -> Result<()> {
     let mut tune_due = next_tune();
     loop {
         let first_due = tune_due.map_or(gpus_due, |due| due.min(gpus_due));
-        std::thread::sleep(first_due.saturating_duration_since(Instant::now()));
+        let time_left = first_due.saturating_duration_since(Instant::now());
+        if shared.gpu_checks.wait(time_left) {
+            gpus_due = Instant::now();
+        }
         // The main thread reports stored state that cannot be read.
         let policy = shared.store.state().and_then(|state| state.policy());
         let policy = policy.unwrap_or_default();
@@ -43,6 +46,8 @@ pub fn run(shared: Arc<Shared>) -> Result<()> {
             };
             gpus_due = Instant::now() + interval;
             shared.set_problems(Part::Gpus, obstacles);
+            // The main thread's next pass puts them in the heartbeat.
+            shared.waker.wake();
         }
         if tune_due.is_some_and(|due| due <= Instant::now()) {
             let warnings = match tune_weights(&shared, policy.as_ref()) {
@@ -71,6 +76,10 @@ pub fn survey_gpus(store: &Store) -> Result<Survey> {
     let mendable = changes.any(|change| !without.changes.contains(change));
     let mut obstacles = with_gpus.obstacles;
     obstacles.retain(|obstacle| !without.obstacles.contains(obstacle));
+    // An optional entry has no obstacle, but a driver that fails is a problem all the same.
+    if obstacles.is_empty() {
+        obstacles = with_gpus.troubles;
+    }
     Ok(Survey {
         mendable,
         obstacles,

@@ -10,8 +10,9 @@ use super::wakeups::{Causes, Wakeups};
 use crate::policy::pods::Pod;
 use crate::policy::{Policy, cgroups, kubelet};
 use crate::reconcile::{self, Outcome, Request};
-use crate::store::clock;
+use crate::store::clock::Now;
 use crate::store::heartbeat;
+use crate::store::state::Applied;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -29,6 +30,8 @@ pub struct Reconciler<'a> {
     role: Role,
     /// What `pods.json` holds.
     saved_pods: Vec<Pod>,
+    /// The stored policy at the last pass.
+    policy: Option<Applied>,
     /// When to make a pass even if nothing happens.
     due: Instant,
     /// This doubles with each failure in a row.
@@ -41,6 +44,7 @@ impl<'a> Reconciler<'a> {
             shared,
             role,
             saved_pods,
+            policy: shared.store.state().unwrap_or_default().current,
             due: Instant::now(),
             backoff: INITIAL_BACKOFF,
         }
@@ -91,7 +95,9 @@ impl<'a> Reconciler<'a> {
                 // The warnings start with the obstacles.
                 let warnings = outcome.warnings.into_iter().skip(outcome.obstacles.len());
                 shared.set_problems(Part::Warnings, warnings.collect());
-                shared.set_problems(Part::Node, outcome.obstacles);
+                let mut problems = outcome.obstacles;
+                problems.extend(shared.store.state_folder_warning());
+                shared.set_problems(Part::Node, problems);
             }
             Err(error) => shared.set_problems(Part::Node, vec![format!("{error:#}")]),
         }
@@ -99,7 +105,12 @@ impl<'a> Reconciler<'a> {
 
     fn reconcile(&mut self, wakeups: &mut Wakeups) -> Result<Outcome> {
         let store = &self.shared.store;
+        // This comes first, since nothing that follows may keep it from happening.
+        if let Some(outcome) = reconcile::timers::roll_back_if_overdue(store)? {
+            self.shared.report_changes(&outcome);
+        }
         let state = store.state()?;
+        self.note_policy(state.current.as_ref());
         let boot = store.boot()?;
         let folders = self.cgroup_folders(state.policy()?.as_ref())?;
         self.watch(wakeups, &folders);
@@ -108,10 +119,10 @@ impl<'a> Reconciler<'a> {
 
         // The end of a timed weight, or of the time to confirm an apply, raises no event.
         for weight in state.overrides.values() {
-            if let Some(until) = weight.until
-                && let Some(left_ms) = until.checked_sub(clock::unix_millis())
+            if let Some(time_left) = weight.time_left(boot.id(), Now::read())
+                && !time_left.is_zero()
             {
-                self.due_within(Duration::from_millis(left_ms));
+                self.due_within(time_left);
             }
         }
         if let Some(pending) = state.pending {
@@ -121,6 +132,14 @@ impl<'a> Reconciler<'a> {
             }
         }
         Ok(outcome)
+    }
+
+    /// Has the GPUs checked when the policy changes, since it may have been made without them.
+    fn note_policy(&mut self, current: Option<&Applied>) {
+        if self.policy.as_ref() != current {
+            self.policy = current.cloned();
+            self.shared.gpu_checks.ask();
+        }
     }
 
     /// Lists the folders in which a cgroup that matters may appear or disappear. In a cluster, it

@@ -11,7 +11,8 @@ use crate::reconcile::Outcome;
 use crate::store::Store;
 use crate::store::heartbeat::{self, Heartbeat, Report};
 use std::collections::BTreeMap;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 use tracing::warn;
 
 /// A part of the agent that can have problems.
@@ -35,10 +36,34 @@ impl Part {
     }
 }
 
+/// Lets one thread ask another for a piece of work. Asking twice is asking once.
+#[derive(Default)]
+pub struct Requests {
+    is_asked: Mutex<bool>,
+    changed: Condvar,
+}
+
+impl Requests {
+    pub fn ask(&self) {
+        *lock(&self.is_asked) = true;
+        self.changed.notify_one();
+    }
+
+    /// Waits for up to `time`, and returns whether the work was asked for.
+    pub fn wait(&self, time: Duration) -> bool {
+        let waited = self
+            .changed
+            .wait_timeout_while(lock(&self.is_asked), time, |is_asked| !*is_asked);
+        let (mut is_asked, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        std::mem::take(&mut *is_asked)
+    }
+}
+
 pub struct Shared {
     pub store: Store,
     pub options: Options,
     pub waker: Waker,
+    pub gpu_checks: Requests,
     pods: Mutex<PodList>,
     problems: Mutex<BTreeMap<Part, Vec<String>>>,
     heartbeat: Mutex<Heartbeat>,
@@ -55,6 +80,7 @@ impl Shared {
             store,
             options,
             waker,
+            gpu_checks: Requests::default(),
             pods: Mutex::new(pods),
             problems: Mutex::default(),
             heartbeat: Mutex::default(),

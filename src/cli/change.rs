@@ -80,7 +80,9 @@ pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
     let mut outcome = change_node(request, &args.allowed.disruptive)?;
     // The timer sets to work first, since printing to a connection that the change has cut can
     // block for good.
-    drop(timer);
+    if let Some(timer) = timer {
+        timer.hand_over(&Store::from_env());
+    }
     if args.confirm_within.is_some() && outcome.changed && outcome.pending.is_none() {
         let warning = "this only mended the stored policy, so there is nothing to confirm";
         outcome.warnings.push(warning.into());

@@ -9,6 +9,7 @@ use super::{
     agent, assign, change, confirm, demo, doctor, eviction, exit, experiment, import, launch,
     metrics, preempt, run, status, tune, validate, weight,
 };
+use crate::gpu;
 use crate::reconcile::Request;
 use anyhow::Result;
 use clap::{ArgAction, Parser, Subcommand};
@@ -22,9 +23,10 @@ Exit codes:
   4  The node is between states; the message says what to do
 
 Environment:
-  GPUWFQ_STATE_DIR  What outlives a reboot [default: /var/lib/gpuwfq]
-  GPUWFQ_RUN_DIR    The lock, the GPU queue and the socket [default: /run/gpuwfq]
-  GPUWFQ_LOG        What to log, as in `debug` or `info,net=debug`";
+  GPUWFQ_STATE_DIR     What outlives a reboot [default: /var/lib/gpuwfq]
+  GPUWFQ_RUN_DIR       The lock, the GPU queue and the socket [default: /run/gpuwfq]
+  GPUWFQ_LOG           What to log, as in `debug` or `info,net=debug`
+  GPUWFQ_NVML_TIMEOUT  How long NVML may take to start or to answer [default: 5s]";
 
 /// Make a GPU node that runs both training and inference obey one policy
 #[derive(Parser)]
@@ -85,6 +87,8 @@ pub enum Command {
     Preempt(preempt::Args),
     #[command(subcommand, hide = true)]
     Eviction(eviction::Helper),
+    #[command(hide = true)]
+    NvmlWorker,
     /// Run job files on the GPUs under the weights, or serve others' jobs
     Launch(launch::LaunchArgs),
     /// Send job files to `launch --serve`, and wait for them
@@ -124,6 +128,7 @@ impl Command {
             Self::Metrics(args) => metrics::run(&args, out)?,
             Self::Preempt(args) => preempt::run(&args, out)?,
             Self::Eviction(helper) => eviction::run(&helper)?,
+            Self::NvmlWorker => gpu::driver::worker::serve()?,
             Self::Simulate(args) => experiment::simulate(&args, out)?,
             Self::Bench(args) => experiment::bench(&args, out)?,
             Self::Import(format) => import::run(&format, out)?,

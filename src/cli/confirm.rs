@@ -17,8 +17,7 @@ pub struct Args {
 pub fn run(args: &Args, out: Output) -> Result<()> {
     let store = Store::from_env();
     if args.timer {
-        timers::wait_for_parent()?;
-        return reconcile::timers::run_rollback_timer(&store);
+        return reconcile::rollback_timer::run(&store, &timers::listen_to_parent()?);
     }
     let changed = reconcile::timers::confirm(&store)?;
     let mut changes = Vec::new();

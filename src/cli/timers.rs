@@ -4,21 +4,33 @@
 //! output, so a dropped connection neither ends it nor waits for it. It therefore has no log.
 //!
 //! The rollback and restore timers start before the change that they guard, so that no moment is
-//! unguarded. Each writes one byte to say that it is alive, and then waits for its standard input
-//! to close. That happens when the command that started it finishes or dies.
+//! unguarded. Each writes one byte to say that it is alive. Its standard input closes when the
+//! command that started it finishes or dies.
 
-use crate::store::Store;
+use crate::store::{State, Store};
 use anyhow::{Context, Result};
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{ChildStdin, Command, Stdio};
+use std::sync::mpsc::{self, Receiver};
 use tracing::{debug, info};
 
 /// A timer that is alive, and sets to work when this is dropped.
 #[must_use]
 pub struct WaitingTimer {
-    _stdin: ChildStdin,
+    stdin: ChildStdin,
+}
+
+impl WaitingTimer {
+    /// Gives the rollback timer the state to guard, in case it can never read that itself.
+    pub fn hand_over(mut self, store: &Store) {
+        if let Ok(state) = store.state()
+            && let Ok(json) = serde_json::to_vec(&state)
+        {
+            _ = self.stdin.write_all(&json);
+        }
+    }
 }
 
 /// Starts the timer that rolls back an apply which is not confirmed.
@@ -34,7 +46,12 @@ pub fn start_restore() -> Result<WaitingTimer> {
 /// Starts a timer that lasts until no timed weight is left, unless there is none. If it dies, the
 /// next change does its work.
 pub fn start_weight_expiry(store: &Store) -> io::Result<()> {
-    if next_weight_expiry(store).is_none() {
+    let state = store.state().unwrap_or_default();
+    if state
+        .overrides
+        .values()
+        .all(|weight| weight.until.is_none())
+    {
         return Ok(());
     }
     let timer = detach(own_command()).args(["weight", "expire"]).spawn()?;
@@ -42,18 +59,24 @@ pub fn start_weight_expiry(store: &Store) -> io::Result<()> {
     Ok(())
 }
 
-/// Returns when the first timed weight ends, in Unix milliseconds.
-pub fn next_weight_expiry(store: &Store) -> Option<u64> {
-    let state = store.state().ok()?;
-    let runtime_weights = state.overrides.values();
-    runtime_weights.filter_map(|weight| weight.until).min()
-}
-
 /// A waiting timer's first step. It returns when the command that started it has finished or died.
 pub fn wait_for_parent() -> io::Result<()> {
     io::stdout().write_all(b"\n")?;
     io::copy(&mut io::stdin(), &mut io::sink())?;
     Ok(())
+}
+
+/// The rollback timer's first step. The channel gives the state that is handed over, and closes
+/// when the command that started the timer has finished or died.
+pub fn listen_to_parent() -> io::Result<Receiver<State>> {
+    let (sender, receiver) = mpsc::channel();
+    std::thread::Builder::new().spawn(move || {
+        if let Ok(state) = serde_json::from_reader(io::stdin().lock()) {
+            _ = sender.send(state);
+        }
+    })?;
+    io::stdout().write_all(b"\n")?;
+    Ok(receiver)
 }
 
 fn start_waiting(arguments: &[&str], name: &str) -> Result<WaitingTimer> {
@@ -87,7 +110,7 @@ fn spawn(command: Command, arguments: &[&str], name: &str) -> Result<WaitingTime
     stdout.read_exact(&mut [0])?;
     let stdin = timer.stdin.take().context("no pipe")?;
     info!(pid = timer.id(), "started the {name}");
-    Ok(WaitingTimer { _stdin: stdin })
+    Ok(WaitingTimer { stdin })
 }
 
 fn own_command() -> Command {

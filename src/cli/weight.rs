@@ -5,23 +5,25 @@
 
 use super::exit::Usage;
 use super::output::{self, Output};
-use super::{arguments, change, timers};
+use super::{arguments, change};
 use crate::policy::Policy;
 use crate::policy::units::Weight;
 use crate::reconcile::weights::Edit;
 use crate::reconcile::{self, Request};
-use crate::store::Store;
-use crate::store::clock;
+use crate::store::clock::Now;
+use crate::store::{Store, boot_id};
 use crate::tune::suggest::{self, Suggestion};
 use anyhow::Result;
 use nix::unistd::{User, getuid};
 use serde_json::json;
 use std::thread::sleep;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The timer reads the state at least this often, since another command may bring an expiry closer.
-const EXPIRY_POLL_MS: u64 = 500;
-const EXPIRY_RETRY: Duration = Duration::from_secs(10);
+const EXPIRY_POLL: Duration = Duration::from_millis(500);
+const EXPIRY_RETRY: Duration = Duration::from_secs(2);
+/// The timer gives up on a state that has been missing or unreadable for this long.
+const UNREADABLE_LIMIT: Duration = Duration::from_secs(600);
 
 #[derive(clap::Subcommand)]
 pub enum Action {
@@ -154,10 +156,20 @@ fn suggestion_table(suggestions: &[Suggestion]) -> String {
 fn expire(store: &Store) -> Result<()> {
     // One timer is enough. This one waits for a moment in case the other is just leaving.
     let _lock = store.lock_within("timer.lock", Duration::from_secs(2))?;
-    while let Some(due) = timers::next_weight_expiry(store) {
-        let left_ms = due.saturating_sub(clock::unix_millis());
-        if left_ms > 0 {
-            sleep(Duration::from_millis(left_ms.min(EXPIRY_POLL_MS)));
+    let boot_id = boot_id()?;
+    let mut last_read = Instant::now();
+    while last_read.elapsed() < UNREADABLE_LIMIT && store.run_dir.exists() {
+        let state = store.state().unwrap_or_default();
+        if state.generation == 0 {
+            sleep(EXPIRY_POLL);
+            continue;
+        }
+        last_read = Instant::now();
+        let Some(left) = state.next_weight_expiry(&boot_id, Now::read()) else {
+            break;
+        };
+        if !left.is_zero() {
+            sleep(left.min(EXPIRY_POLL));
             continue;
         }
         // Any change drops the weights that have expired, so this one needs no edits.

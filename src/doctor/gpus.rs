@@ -3,12 +3,13 @@
 //! A node with no driver can still shape its network, so that fails only if the policy needs a GPU.
 
 use super::checks::{Checks, Verdict};
+use crate::gpu::driver::Driver;
 use crate::gpu::mps::Mps;
-use crate::gpu::{self, Gpu, goal, nvml};
+use crate::gpu::nvml::NoDriver;
+use crate::gpu::settings::{Sharing, Virtualization};
+use crate::gpu::{self, Gpu, goal};
 use crate::policy::Policy;
 use anyhow::Result;
-use nvml_wrapper::enum_wrappers::device::{ComputeMode, GpuVirtualizationMode};
-use nvml_wrapper::{Device, Nvml};
 
 /// The launcher needs this driver. MIG and `run` work with older ones.
 const LAUNCHER_DRIVER: u32 = 550;
@@ -22,9 +23,12 @@ pub fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
     };
     driver(checks, &nvml, &observed, policy);
     for gpu in &observed.gpus {
-        if let Ok(device) = nvml::find(&nvml, &gpu.id.uuid) {
-            virtualization(checks, gpu, &device);
-            compute_mode(checks, gpu, &device, mps);
+        match nvml.settings(gpu) {
+            Ok(settings) => {
+                virtualization(checks, gpu, settings.virtualization);
+                compute_mode(checks, gpu, settings.sharing, mps);
+            }
+            Err(error) => return no_driver(checks, policy, &error),
         }
     }
     mig(checks, &observed.gpus);
@@ -33,26 +37,29 @@ pub fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
     preemption(checks, mps);
 }
 
-fn open_and_observe() -> Result<(Nvml, gpu::Observed)> {
-    let nvml = nvml::open()?;
-    let observed = gpu::observe::observe(&nvml)?;
+fn open_and_observe() -> Result<(Driver, gpu::Observed)> {
+    let nvml = Driver::open()?;
+    let observed = nvml.observe()?;
     Ok((nvml, observed))
 }
 
 fn no_driver(checks: &mut Checks, policy: Option<&Policy>, error: &anyhow::Error) {
     let needs_a_gpu = |policy: &Policy| policy.gpus.iter().any(|entry| !entry.optional);
     let verdict = Verdict::of_lack(policy, needs_a_gpu);
-    let remedy =
-        "install NVIDIA's driver, or in a container use its runtime; shaping works without one";
+    let remedy = if error.is::<NoDriver>() {
+        "install NVIDIA's driver, or in a container use its runtime; shaping works without one"
+    } else {
+        "see whether `nvidia-smi` works, and reset the GPU or reboot; shaping works meanwhile"
+    };
     checks.add(verdict, "driver", format!("{error:#}"), remedy);
     for name in CHECKS_THAT_NEED_A_DRIVER {
         checks.skip(name, "there is no driver to ask", "see driver");
     }
 }
 
-fn driver(checks: &mut Checks, nvml: &Nvml, observed: &gpu::Observed, policy: Option<&Policy>) {
+fn driver(checks: &mut Checks, nvml: &Driver, observed: &gpu::Observed, policy: Option<&Policy>) {
     let version = nvml
-        .sys_driver_version()
+        .version()
         .unwrap_or_else(|_| "of unknown version".into());
     let major = version.split('.').next().unwrap_or_default();
     if major
@@ -118,17 +125,17 @@ fn mig_state(checks: &mut Checks, gpu: &Gpu) {
     }
 }
 
-fn virtualization(checks: &mut Checks, gpu: &Gpu, device: &Device) {
-    match device.virtualization_mode() {
-        Ok(GpuVirtualizationMode::Bare | GpuVirtualizationMode::PassThrough) => {}
-        Ok(GpuVirtualizationMode::Vgpu) => {
+fn virtualization(checks: &mut Checks, gpu: &Gpu, mode: Result<Virtualization, String>) {
+    match mode {
+        Ok(Virtualization::None) => {}
+        Ok(Virtualization::Guest) => {
             let detail = format!(
                 "{gpu} is a vGPU: the weights divide only this guest's turns, and MIG is the host's"
             );
             let remedy = "ask for a whole or MIG-backed GPU, or the fixed share scheduler";
             checks.warn("vgpu", detail, remedy);
         }
-        Ok(_) => {
+        Ok(Virtualization::Host) => {
             let detail = format!("{gpu} is divided among guests");
             checks.warn("vgpu", detail, "run gpuwfq inside each guest");
         }
@@ -136,18 +143,20 @@ fn virtualization(checks: &mut Checks, gpu: &Gpu, device: &Device) {
     }
 }
 
-fn compute_mode(checks: &mut Checks, gpu: &Gpu, device: &Device, mps: &Mps) {
-    match device.compute_mode() {
-        Ok(ComputeMode::Default) => {}
+fn compute_mode(checks: &mut Checks, gpu: &Gpu, sharing: Result<Sharing, String>, mps: &Mps) {
+    let mode = match sharing {
+        Ok(Sharing::Allowed) => return,
         // The MPS server is then the one process, and its clients share it.
-        Ok(ComputeMode::ExclusiveProcess) if mps.is_running() => {}
-        Ok(mode) => {
-            let detail = format!("{gpu} is in {mode:?} mode, so it cannot be shared");
-            let remedy = format!("`nvidia-smi -i {} -c DEFAULT`", gpu.id.index);
-            checks.warn("compute-mode", detail, &remedy);
+        Ok(Sharing::OneProcess) if mps.is_running() => return,
+        Ok(Sharing::OneProcess) => "ExclusiveProcess".into(),
+        Ok(Sharing::Forbidden(mode)) => mode,
+        Err(error) => {
+            return checks.skip("compute-mode", format!("{gpu}: {error}"), ASK_NVIDIA_SMI);
         }
-        Err(error) => checks.skip("compute-mode", format!("{gpu}: {error}"), ASK_NVIDIA_SMI),
-    }
+    };
+    let detail = format!("{gpu} is in {mode} mode, so it cannot be shared");
+    let remedy = format!("`nvidia-smi -i {} -c DEFAULT`", gpu.id.index);
+    checks.warn("compute-mode", detail, &remedy);
 }
 
 fn preemption(checks: &mut Checks, mps: &Mps) {

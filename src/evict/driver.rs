@@ -4,19 +4,17 @@
 //! that hangs for one process does not stop us from letting the others go.
 
 use super::protocol::{Failure, Request, State, Tenant};
+use crate::gpu::driver::longest_step;
+use crate::gpu::subprocess::Subprocess;
 use crate::sched::CLASS_VARIABLE;
 use crate::store::process::Program;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, ErrorKind, Write};
-use std::os::fd::OwnedFd;
-use std::os::unix::net::UnixStream;
-use std::os::unix::process::CommandExt;
-use std::process::{Child, Command, Stdio};
+use std::io::{self, ErrorKind};
 use std::time::Duration;
 use tracing::debug;
 
-/// `cuInit` and NVML each take seconds to start on a large node.
+/// `cuInit` takes seconds to start on a large node.
 const START_LIMIT: Duration = Duration::from_secs(60);
 /// This is the limit for reading a state, for a lock and for an unlock.
 const CALL_LIMIT: Duration = Duration::from_secs(15);
@@ -84,11 +82,11 @@ impl Driver {
     }
 
     pub fn tenants(&mut self) -> Result<Vec<Tenant>, Failure> {
-        self.ask(Request::Tenants, START_LIMIT)
+        self.ask(Request::Tenants, longest_step())
     }
 
     pub fn free_memory(&mut self) -> Result<BTreeMap<String, u64>, Failure> {
-        self.ask(Request::FreeMemory, START_LIMIT)
+        self.ask(Request::FreeMemory, longest_step())
     }
 
     fn copy_limit(&self, bytes: Option<u64>) -> Duration {
@@ -148,9 +146,7 @@ fn no_answer(error: &io::Error, limit: Duration) -> Failure {
 }
 
 struct Worker {
-    /// This is `None` only while the worker is being dropped.
-    child: Option<Child>,
-    socket: BufReader<UnixStream>,
+    process: Subprocess,
     /// The result of `cuInit`. A restore is worth trying without it, as persistence mode will do.
     initialised: Result<(), Failure>,
 }
@@ -167,22 +163,15 @@ impl Worker {
     }
 
     fn spawn() -> io::Result<Self> {
-        let (ours, theirs) = UnixStream::pair()?;
-        let mut command = Command::new("/proc/self/exe");
-        command.arg0("gpuwfq").args(["eviction", "worker"]);
+        let mut command = Subprocess::command(&["eviction", "worker"]);
         // It must see every GPU, and be in no class, even when a job's shell runs `preempt`.
         command
             .env_remove("CUDA_VISIBLE_DEVICES")
             .env_remove(CLASS_VARIABLE);
         // An MPS daemon would make `cuInit` wait for the clients of other users to leave.
         command.env("CUDA_MPS_PIPE_DIRECTORY", "/dev/null");
-        command
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null());
         Ok(Self {
-            child: Some(command.spawn()?),
-            socket: BufReader::new(ours),
+            process: Subprocess::start(command)?,
             initialised: Ok(()),
         })
     }
@@ -193,21 +182,7 @@ impl Worker {
         request: &Request,
         limit: Duration,
     ) -> io::Result<Result<T, Failure>> {
-        self.socket.get_ref().set_read_timeout(Some(limit))?;
-        writeln!(self.socket.get_ref(), "{}", serde_json::to_string(request)?)?;
-        let mut line = String::new();
-        self.socket.read_line(&mut line)?;
-        Ok(serde_json::from_str(&line)?)
-    }
-}
-
-impl Drop for Worker {
-    fn drop(&mut self) {
-        let Some(mut child) = self.child.take() else {
-            return;
-        };
-        _ = child.kill();
-        // One that is stuck in the kernel dies only when it comes out.
-        _ = std::thread::Builder::new().spawn(move || child.wait());
+        self.process.send(request)?;
+        self.process.receive(limit)
     }
 }

@@ -4,16 +4,13 @@
 
 use super::cuda::{self, Cuda};
 use super::protocol::{Failure, Request, Tenant};
-use crate::gpu::{nvml, observe};
+use crate::gpu::{nvml, observe, subprocess};
 use anyhow::{Context, Result};
-use nix::sys::signal::Signal;
 use nvml_wrapper::enums::device::UsedGpuMemory;
 use nvml_wrapper::{Device, Nvml};
 use serde_json::{Value, json};
 use std::collections::BTreeMap;
-use std::io::{self, BufRead, BufReader, Write};
-use std::os::fd::AsFd;
-use std::os::unix::net::UnixStream;
+use std::io::{BufRead, BufReader};
 
 #[derive(Default)]
 struct Libraries {
@@ -22,9 +19,7 @@ struct Libraries {
 }
 
 pub fn serve() -> Result<()> {
-    // A call of ours must not go on once the command's lock is free for another.
-    nix::sys::prctl::set_pdeathsig(Signal::SIGKILL)?;
-    let socket = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let socket = subprocess::connect_to_parent()?;
     let mut libraries = Libraries::default();
     for line in BufReader::new(&socket).lines() {
         let answer = libraries.answer(serde_json::from_str(&line?)?);
@@ -32,7 +27,10 @@ pub fn serve() -> Result<()> {
             Ok(failure) => failure,
             Err(other) => Failure::Other(format!("{other:#}")),
         });
-        writeln!(&socket, "{}", serde_json::to_string(&answer)?)?;
+        subprocess::send(&socket, &answer)?;
+    }
+    if let Some(library) = libraries.nvml {
+        nvml::close(library);
     }
     Ok(())
 }

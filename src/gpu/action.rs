@@ -7,9 +7,10 @@ use super::layout::{PlannedDevice, PlannedInstance};
 use super::state::Instance;
 use super::text::{listed, span};
 use crate::policy::gpus::device_name;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Step {
     pub index: u32,
     pub uuid: String,
@@ -17,14 +18,14 @@ pub struct Step {
 }
 
 /// A GPU instance's profile and memory slices.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Placement {
     pub profile: String,
     pub start: u32,
     pub size: u32,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum Action {
     SetMode {
         on: bool,

@@ -14,9 +14,10 @@ use super::text::listed;
 use anyhow::{Context, Error, Result, anyhow, bail, ensure};
 use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::{Device, Nvml};
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
-#[derive(Debug, PartialEq)]
+#[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub enum StepOutcome {
     Complete,
     /// The mode is stored but not in effect, so this GPU's later steps must wait.

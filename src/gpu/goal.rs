@@ -109,6 +109,9 @@ fn goal_of(policy: &Policy, entry: &Entry) -> Option<Goal> {
 
 /// Gives the cause and a remedy, if the node lacks a GPU that the entry needs.
 pub fn missing(entry: &Entry, seen: &Observed) -> Option<String> {
+    if let Some(why) = seen.failure() {
+        return Some(format!("this needs a GPU, but {why}; mend the driver"));
+    }
     if let Some(why) = &seen.absent {
         return Some(format!(
             "this needs a GPU, but {why}; install or load the NVIDIA driver"

@@ -11,6 +11,7 @@ use super::state::{ComputeInstance, Gpu, Instance, Profile};
 use super::text::listed;
 use crate::policy::gpus::Request;
 use crate::policy::{Fault, fault};
+use serde::{Deserialize, Serialize};
 use std::cmp::Reverse;
 
 // These are the scores for keeping something. Each outweighs any number of those below it.
@@ -34,7 +35,7 @@ pub struct PlannedInstance {
 }
 
 /// A compute instance of the wanted layout.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct PlannedDevice {
     pub slices: u32,
     pub class: Option<String>,

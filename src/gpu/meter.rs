@@ -9,14 +9,14 @@ use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper::enums::gpm::GpmMetricId as Metric;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::{Device, Nvml};
-use serde::Serialize;
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::time::{Duration, Instant};
 
 /// The performance counters refresh every 100 ms.
 const SAMPLING_TIME: Duration = Duration::from_millis(200);
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Load {
     pub memory_used_bytes: Option<u64>,
     pub memory_total_bytes: Option<u64>,
@@ -26,7 +26,7 @@ pub struct Load {
     pub memory_bandwidth_percent: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Buses {
     pub pcie_tx_bps: Option<u64>,
     pub pcie_rx_bps: Option<u64>,
@@ -34,7 +34,7 @@ pub struct Buses {
     pub nvlink_rx_bps: Option<u64>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug, Default, Serialize, Deserialize)]
 pub struct Reading {
     pub load: Load,
     pub buses: Buses,

@@ -7,10 +7,12 @@
 //!
 //! A change passes through `observe` (the driver's state), `goal` (the policy's wish for each GPU),
 //! `plan` (the actions, with placements from `layout`) and `execute`. Only `execute` writes to the
-//! driver. `visible` answers a separate question: which devices a class's programs should use.
+//! driver. The rest of gpuwfq reaches NVML only through `driver`, which gives it a time limit.
+//! `visible` answers a separate question: which devices a class's programs should use.
 
 mod action;
 mod by_weight;
+pub mod driver;
 pub mod execute;
 pub mod goal;
 pub mod host;
@@ -29,8 +31,10 @@ pub mod plan;
 pub mod preview;
 pub mod probe;
 pub mod selection;
+pub mod settings;
 mod solver;
 mod state;
+pub mod subprocess;
 #[cfg(test)]
 mod tests;
 mod text;

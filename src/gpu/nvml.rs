@@ -22,23 +22,33 @@ macro_rules! call {
 }
 pub(super) use call;
 
+/// This may never return, so only a process that can be killed calls it.
 pub fn open() -> Result<Nvml> {
     Nvml::init().map_err(|error| match error {
-        NvmlError::LibloadingError(_) => anyhow!(NoDriver("libnvidia-ml.so.1 is not installed")),
+        NvmlError::LibloadingError(_) => {
+            anyhow!(NoDriver("libnvidia-ml.so.1 is not installed".into()))
+        }
         NvmlError::DriverNotLoaded | NvmlError::LibraryNotFound => {
-            anyhow!(NoDriver("the NVIDIA driver is not loaded"))
+            anyhow!(NoDriver("the NVIDIA driver is not loaded".into()))
         }
         other => anyhow!("NVML does not start: {other}"),
     })
 }
 
+pub fn close(nvml: Nvml) {
+    // The wrapper's `Drop` panics if the library lacks the symbol.
+    if nvml.lib().nvmlShutdown.is_err() {
+        std::mem::forget(nvml);
+    }
+}
+
 /// The node has no driver. That is an ordinary state, unlike a driver that is there and broken.
 #[derive(Debug)]
-pub struct NoDriver(&'static str);
+pub struct NoDriver(pub String);
 
 impl std::fmt::Display for NoDriver {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        f.write_str(self.0)
+        f.write_str(&self.0)
     }
 }
 

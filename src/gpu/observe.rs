@@ -1,13 +1,12 @@
-//! One reading of the GPUs through NVML. Nothing is written.
+//! One reading of a GPU through NVML. Nothing is written.
 //!
-//! A GPU that cannot be read does not hide the others. Listing instances needs a privilege that
-//! listing MIG devices does not. Without it a GPU is marked `hidden`, so that "not allowed to see"
-//! never passes for "there are none".
+//! Listing instances needs a privilege that listing MIG devices does not. Without it a GPU is
+//! marked `hidden`, so that "not allowed to see" never passes for "there are none".
 
 use super::models::Model;
 use super::nvml::{self, ListedProcess, cause, supported};
 use super::nvml_mig::{self, InstanceHandle, ProfileInfo};
-use super::state::{ComputeInstance, Gpu, Instance, Mode, Observed, Process, Profile};
+use super::state::{ComputeInstance, Gpu, Instance, Mode, Process, Profile};
 use crate::policy::gpus::{Identity, Request};
 use anyhow::{Context, Result, ensure};
 use nvml_wrapper::enums::device::{DeviceArchitecture, UsedGpuMemory};
@@ -19,24 +18,9 @@ use std::os::unix::fs::MetadataExt;
 /// The kernel gives its initial PID namespace this inode number.
 const HOST_PID_NAMESPACE: u64 = 0xefff_fffc;
 
-pub fn observe(nvml: &Nvml) -> Result<Observed> {
+pub fn is_in_pid_namespace() -> bool {
     let namespace = std::fs::metadata("/proc/self/ns/pid");
-    let mut seen = Observed {
-        contained: namespace.is_ok_and(|namespace| namespace.ino() != HOST_PID_NAMESPACE),
-        ..Observed::default()
-    };
-    for index in 0..nvml.device_count().context("count the GPUs")? {
-        match read_gpu(nvml, index) {
-            Ok(gpu) => seen.gpus.push(gpu),
-            Err(error) => {
-                if is_denied(&error) {
-                    seen.denied.push(index);
-                }
-                seen.unreadable.push((index, format!("{error:#}")));
-            }
-        }
-    }
-    Ok(seen)
+    namespace.is_ok_and(|namespace| namespace.ino() != HOST_PID_NAMESPACE)
 }
 
 /// Gives `None` on a GPU that has no MIG.
@@ -48,7 +32,7 @@ pub fn mode(device: &Device) -> Result<Option<Mode>> {
     }))
 }
 
-fn is_denied(error: &anyhow::Error) -> bool {
+pub fn is_denied(error: &anyhow::Error) -> bool {
     matches!(cause(error), Some(NvmlError::NoPermission))
 }
 
@@ -60,7 +44,7 @@ fn permitted<T>(result: Result<T>) -> Result<Option<T>> {
     }
 }
 
-fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu> {
+pub fn read_gpu(nvml: &Nvml, index: u32) -> Result<Gpu> {
     let device = nvml.device_by_index(index).context("open it")?;
     let uuid = device.uuid().context("read its UUID")?;
     let name = device.name().context("read its name")?;
@@ -226,6 +210,18 @@ fn infer_from_name(gpu: &mut Gpu, name: &str, instance_id: u32, compute_id: u32)
             ..Instance::default()
         }),
     }
+}
+
+/// The memory of a GPU, or of its MIG device with that UUID.
+pub fn memory_bytes(gpu: Device, mig_uuid: Option<&str>) -> Result<u64> {
+    let device = match mig_uuid {
+        None => gpu,
+        Some(wanted) => mig_devices(&gpu)?
+            .into_iter()
+            .find(|mig| mig.uuid().is_ok_and(|uuid| uuid == wanted))
+            .context("the MIG device is gone")?,
+    };
+    Ok(device.memory_info()?.total)
 }
 
 /// Reads only the processes of a GPU. Not knowing them is an error.

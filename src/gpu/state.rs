@@ -7,6 +7,7 @@
 use super::mps;
 use super::nvml::NoDriver;
 use crate::policy::gpus::Identity;
+use serde::{Deserialize, Serialize};
 use std::fmt;
 
 #[derive(Clone, Debug, Default)]
@@ -38,7 +39,7 @@ pub enum View {
     UnknownIndices,
 }
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Gpu {
     pub id: Identity,
     /// The PCI domain, bus and device.
@@ -59,7 +60,7 @@ pub struct Gpu {
     pub hidden: bool,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Mode {
     pub on: bool,
     /// The mode that the GPU will have after a reset.
@@ -67,7 +68,7 @@ pub struct Mode {
 }
 
 /// A kind of GPU instance that a GPU offers.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Profile {
     pub name: String,
     /// The compute slices that one instance takes.
@@ -80,7 +81,7 @@ pub struct Profile {
     pub starts: Vec<u32>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Instance {
     pub id: u32,
     pub profile: String,
@@ -92,7 +93,7 @@ pub struct Instance {
     pub parts: Vec<ComputeInstance>,
 }
 
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct ComputeInstance {
     pub id: u32,
     pub slices: u32,
@@ -101,7 +102,7 @@ pub struct ComputeInstance {
     pub class: Option<String>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
@@ -121,6 +122,15 @@ impl Observed {
         }
     }
 
+    /// Why a driver that is installed cannot be used.
+    pub fn failure(&self) -> Option<&str> {
+        if self.broken {
+            self.absent.as_deref()
+        } else {
+            None
+        }
+    }
+
     pub fn has_mixed_models(&self) -> bool {
         self.gpus
             .iter()
@@ -132,9 +142,7 @@ impl Observed {
         for (index, why) in &self.unreadable {
             warnings.push(format!("GPU {index} cannot be read: {why}"));
         }
-        if self.broken {
-            warnings.extend(self.absent.clone());
-        }
+        warnings.extend(self.failure().map(String::from));
         if self.contained {
             let warning = "in a PID namespace, other GPU processes go unseen and only the driver \
                            protects them; use hostPID";

@@ -5,6 +5,8 @@
 //! and never more. Whenever it gets fewer than a scheduler, a container or a user gave, a warning
 //! says so.
 
+use super::driver::Driver;
+use super::host;
 use super::ledger::Ledger;
 use super::mps::Mps;
 use super::numbering::Numbering;
@@ -12,10 +14,8 @@ use super::partition::{self, Partition};
 use super::selection::{LIST_VARIABLE, Order, Selection, abbreviates};
 use super::state::{Observed, View};
 use super::text::listed;
-use super::{host, nvml, observe};
 use crate::policy::Policy;
 use anyhow::{Result, bail};
-use nvml_wrapper::Nvml;
 use std::cell::OnceCell;
 use std::fmt;
 use tracing::info;
@@ -39,7 +39,7 @@ pub struct Device {
 pub struct Survey<'a> {
     policy: &'a Policy,
     mps: &'a Mps,
-    nvml: Nvml,
+    driver: Driver,
     pub seen: Observed,
     devices: Vec<Device>,
     /// Each numbering is found when first needed, since that may mean starting CUDA.
@@ -98,8 +98,8 @@ impl fmt::Display for Device {
 
 impl<'a> Survey<'a> {
     pub fn take(policy: &'a Policy, ledger: &Ledger, mps: &'a Mps) -> Result<Self> {
-        let nvml = nvml::open()?;
-        let mut seen = observe::observe(&nvml)?;
+        let driver = Driver::open()?;
+        let mut seen = driver.observe()?;
         for gpu in &mut seen.gpus {
             ledger.annotate(gpu);
         }
@@ -117,7 +117,7 @@ impl<'a> Survey<'a> {
         Ok(Self {
             policy,
             mps,
-            nvml,
+            driver,
             seen,
             devices,
             by_bus: OnceCell::new(),
@@ -288,11 +288,7 @@ impl<'a> Survey<'a> {
             .gpus
             .iter()
             .find(|gpu| gpu.id.index == device.partition.gpu)?;
-        let mut handle = nvml::find(&self.nvml, &gpu.id.uuid).ok()?;
-        if device.is_mig() {
-            let mut migs = observe::mig_devices(&handle).ok()?.into_iter();
-            handle = migs.find(|mig| mig.uuid().is_ok_and(|uuid| uuid == device.uuid))?;
-        }
-        Some(handle.memory_info().ok()?.total)
+        let mig = device.is_mig().then_some(device.uuid.as_str());
+        self.driver.memory_bytes(gpu, mig).ok()
     }
 }

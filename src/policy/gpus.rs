@@ -6,6 +6,7 @@
 pub use super::mig::{MAX_SLICES, Request, device_name};
 pub use super::names::SHARED;
 use super::problem::{Fault, Place, fault, quoted};
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeSet;
 use std::fmt;
 
@@ -45,7 +46,7 @@ pub enum Mig {
 }
 
 /// What an entry can know of a GPU.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Identity {
     pub index: u32,
     pub uuid: String,

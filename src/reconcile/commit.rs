@@ -1,19 +1,22 @@
-//! A change from start to end: locked, journalled, executed, read back and stored.
+//! One attempt at a change, under the lock: journalled, executed, read back and stored.
 //!
 //! The order of the writes is what makes a crash at any moment safe:
 //!
 //! 1. `boot.json` gets the journal, and `gpus.json` the instances that are about to be made.
 //! 2. The kernel and the GPU driver are changed, and read back.
 //! 3. The GPU queue gets the weights, and `assigned.json` the assignments.
-//! 4. `state.json` is written. This is the commit point, and a failure up to here is undone on the
-//!    node and in the queue. `assigned.json` is not put back.
+//! 4. `state.json` is written. This is the commit point, and a failure up to here is undone.
 //! 5. The ledger, the pods' classes and the journal are tidied. A failure there undoes nothing.
+//!
+//! A request that does not need the disk takes a failed write as a warning. If even its state can
+//! be stored nowhere, the node stays changed, since that is what the request was for.
 
 use super::node::{Node, Observed};
 use super::outcome::{BetweenStates, Change, Outcome};
 use super::plan::Plan;
 use super::preparation::Preparation;
-use super::request::{Disruption, Request};
+use super::request::Request;
+use super::signals::BlockedSignals;
 use super::{execute, transition, undo};
 use crate::gpu;
 use crate::gpu::ledger::Ledger;
@@ -23,32 +26,48 @@ use crate::store::clock::Now;
 use crate::store::{Boot, Journal, State, Store};
 use crate::workload::{members, reasons};
 use anyhow::{Context, Error, Result, bail};
-use nix::sys::signal::{SigSet, SigmaskHow, Signal};
 use tracing::{debug, info};
 
 /// A veth that goes while we read looks as if it were there and unmarked, so one look is too few.
 const READ_BACK_RETRIES: usize = 2;
 
-pub fn change(store: &Store, request: Request, allowed: &[Disruption]) -> Result<Outcome> {
-    let _lock = store.lock()?;
-    let mut preparation = Preparation::new(store, &request, allowed)?;
-    transition::check_not_pending(&preparation.stored, &request, Now::read())?;
+/// A change that was made and will not be undone.
+pub struct Committed {
+    pub outcome: Outcome,
+    /// What keeps the node between states all the same.
+    pub unfinished: Option<BetweenStates>,
+}
+
+impl Committed {
+    pub fn into_result(self) -> Result<Outcome> {
+        match self.unfinished {
+            Some(unfinished) => Err(unfinished.into()),
+            None => Ok(self.outcome),
+        }
+    }
+}
+
+/// The caller has held the lock since before `preparation` was made.
+pub fn commit(store: &Store, request: &Request, mut preparation: Preparation) -> Result<Committed> {
+    transition::check_not_pending(&preparation.stored, request, Now::read())?;
     preparation.check_refusals()?;
-    let mut outcome = preparation.outcome();
-    forget_auto_rollback(store, &request, &preparation)?;
     check_privileges(&preparation)?;
+    preparation.node.progress = Some(store.progress());
 
     let _signals = BlockedSignals::new()?;
     let mut commit = Commit {
         store,
+        request,
+        outcome: preparation.outcome(),
         boot: preparation.stored.boot.clone(),
+        generation: preparation.stored.state.generation,
         preparation,
     };
-    if outcome.changed {
-        commit.write_journal(&request, &outcome)?;
+    if commit.outcome.changed {
+        commit.write_journal()?;
     }
-    let awaiting_reset = match commit.make_and_store(&mut outcome) {
-        Ok(awaiting_reset) => awaiting_reset,
+    let unfinished = match commit.make_and_store() {
+        Ok(unfinished) => unfinished,
         Err(failure) => {
             let clsacts = &commit.boot.clsacts;
             return Err(undo::after_failure(
@@ -59,26 +78,12 @@ pub fn change(store: &Store, request: Request, allowed: &[Disruption]) -> Result
             ));
         }
     };
-    commit.publish_classes(&mut outcome);
+    commit.publish_classes();
     commit.clear_journal();
-    if !awaiting_reset.is_empty() {
-        return Err(needs_reset(&awaiting_reset));
-    }
-    Ok(outcome)
-}
-
-/// An apply that stores nothing else must still clear this record, so that the next `confirm` is
-/// taken to be for that apply.
-fn forget_auto_rollback(store: &Store, request: &Request, preparation: &Preparation) -> Result<()> {
-    let state = &preparation.stored.state;
-    if request.is_apply() && preparation.transition.next.is_none() && state.auto_rollback.is_some()
-    {
-        store.save_state(&State {
-            auto_rollback: None,
-            ..state.clone()
-        })?;
-    }
-    Ok(())
+    Ok(Committed {
+        outcome: commit.outcome,
+        unfinished,
+    })
 }
 
 /// A preview leaves out what it cannot see. A change must not.
@@ -101,58 +106,98 @@ fn check_privileges(preparation: &Preparation) -> Result<()> {
 /// A change that is under way.
 struct Commit<'a> {
     store: &'a Store,
+    request: &'a Request,
     preparation: Preparation,
+    outcome: Outcome,
     /// `boot.json` as it is now, with this change's journal.
     boot: Boot,
+    /// The generation of the stored state, which rises at the commit point.
+    generation: u64,
 }
 
 impl Commit<'_> {
-    fn write_journal(&mut self, request: &Request, outcome: &Outcome) -> Result<()> {
+    fn write_journal(&mut self) -> Result<()> {
         let stored = &self.preparation.stored;
         info!(
-            request = request.name(),
+            request = self.request.name(),
             movement = ?self.preparation.transition.movement,
             generation = stored.state.generation,
-            changes = outcome.changes.len(),
+            changes = self.outcome.changes.len(),
             "starting a change"
         );
-        for obstacle in &outcome.obstacles {
+        for obstacle in &self.outcome.obstacles {
             info!(obstacle, "leaving out a part that cannot be had");
         }
-        self.boot.journal = Some(Journal {
-            pid: std::process::id(),
-            generation: stored.state.generation,
-            steps: outcome.changes.iter().map(Change::to_string).collect(),
-            // A repair that replaces an interrupted change's journal must not hide that change.
-            only_repairs: request.is_unattended() && !stored.has_interrupted_change(),
-        });
+        if self.journal_to_keep().is_none() {
+            self.boot.journal = Some(Journal {
+                pid: std::process::id(),
+                generation: stored.state.generation,
+                steps: self.outcome.changes.iter().map(Change::to_string).collect(),
+                // A repair that replaces an interrupted change's journal must not hide that change.
+                only_repairs: self.request.is_unattended() && !stored.has_interrupted_change(),
+                began_at: stored.interrupted_change().and_then(|old| old.began_at),
+            });
+        }
         self.boot
             .clsacts
             .extend(self.preparation.proposal.plan.new_clsacts());
-        self.store.save_boot(&self.boot)
+        match self.store.save_boot(&self.boot) {
+            // Only an apply changes what the stored state does not name, and so could be lost.
+            Err(error) if !self.request.is_apply() => {
+                self.outcome.add_trouble(format!("{error:#}"));
+                Ok(())
+            }
+            saved => saved,
+        }
     }
 
-    /// Does all that a failure undoes. Returns the steps at which GPUs wait for a reset.
-    fn make_and_store(&mut self, outcome: &mut Outcome) -> Result<Vec<GpuStep>> {
-        let awaiting_reset = self.change_node(&mut outcome.changes)?;
+    /// The journal of an interrupted change to the GPUs, if this change does not look at them.
+    fn journal_to_keep(&self) -> Option<&Journal> {
+        let journal = self.preparation.stored.interrupted_change()?;
+        let skips_gpus = matches!(self.request, Request::Weights(_) | Request::Assign(..));
+        (skips_gpus && journal.touches_gpus()).then_some(journal)
+    }
+
+    /// Turns a failed write into a warning, unless the request needs the disk.
+    fn tolerate(&mut self, written: Result<()>) -> Result<()> {
+        match written {
+            Err(error) if !self.request.needs_the_disk() => {
+                self.outcome.add_trouble(format!("{error:#}"));
+                Ok(())
+            }
+            written => written,
+        }
+    }
+
+    /// Does all that a failure undoes. Returns what keeps the node between states, if anything.
+    fn make_and_store(&mut self) -> Result<Option<BetweenStates>> {
+        let awaiting_reset = self.change_node()?;
         let gpus = self.read_back()?;
-        queue::publish(self.store, self.preparation.transition.policy.as_ref())?;
-        if let Some(state) = self.store_files()? {
-            outcome.pending = state.pending.map(|pending| pending.report(&self.boot));
+        let published = queue::publish(self.store, self.preparation.transition.policy.as_ref());
+        self.tolerate(published)?;
+        self.store_other_files()?;
+        match self.store_state() {
+            Ok(()) => {}
+            Err(error) if self.request.needs_the_disk() => return Err(error),
+            Err(error) => return Ok(Some(not_stored(&error))),
         }
         // The change is made and stored. A ledger that keeps too much is harmless.
         _ = amend_ledger(self.store, &mut self.preparation.node, |ledger| {
             ledger.settle(&gpus)
         });
-        Ok(awaiting_reset)
+        if !awaiting_reset.is_empty() {
+            return Ok(Some(needs_reset(&awaiting_reset)));
+        }
+        Ok(self.gpus_left_behind())
     }
 
-    /// Executes the plan. Steps that could not be foreseen are added to `changes`.
-    fn change_node(&mut self, changes: &mut Vec<Change>) -> Result<Vec<GpuStep>> {
-        let generation = self.preparation.stored.state.generation;
+    /// Executes the plan. Steps that could not be foreseen are added to the outcome.
+    fn change_node(&mut self) -> Result<Vec<GpuStep>> {
+        let Preparation { node, proposal, .. } = &mut self.preparation;
+        let recorded = expect(self.store, node, &proposal.plan, self.generation);
+        self.tolerate(recorded)?;
         let proposal = &mut self.preparation.proposal;
-        let node = &mut self.preparation.node;
-        let awaiting_reset = record_and_execute(self.store, node, &proposal.plan, generation)?;
+        let awaiting_reset = execute::until_failure(&mut self.preparation.node, &proposal.plan)?;
         // Those GPUs cannot reach their goals yet, so reading back must not expect them to.
         for step in &awaiting_reset {
             proposal.wanted.gpu.goals.remove(&step.uuid);
@@ -162,8 +207,15 @@ impl Commit<'_> {
         let mut gpus = proposal.plan.gpu.layout_changes.iter();
         if gpus.any(|gpu| gpu.actions.contains(&GpuAction::PlanAgain)) {
             let (rest, _) = self.plan_again()?;
-            record_and_execute(self.store, &mut self.preparation.node, &rest, generation)?;
-            changes.extend(rest.changes());
+            let recorded = expect(
+                self.store,
+                &mut self.preparation.node,
+                &rest,
+                self.generation,
+            );
+            self.tolerate(recorded)?;
+            execute::until_failure(&mut self.preparation.node, &rest)?;
+            self.outcome.changes.extend(rest.changes());
         }
         Ok(awaiting_reset)
     }
@@ -209,40 +261,85 @@ impl Commit<'_> {
         Ok((plan, seen))
     }
 
-    /// Returns the state that was stored, unless the stored one stays.
-    fn store_files(&self) -> Result<Option<State>> {
-        let stored = &self.preparation.stored;
-        let transition = &self.preparation.transition;
-        if stored.state_is_damaged {
-            self.store.back_up_damaged_state()?;
+    fn store_other_files(&mut self) -> Result<()> {
+        if self.preparation.stored.state_is_damaged {
+            self.tolerate(self.store.back_up_damaged_state())?;
         }
-        if transition.assigned != stored.assigned {
-            self.store.save_assigned(&transition.assigned)?;
+        let assigned = &self.preparation.transition.assigned;
+        if *assigned != self.preparation.stored.assigned {
+            self.tolerate(self.store.save_assigned(assigned))?;
         }
-        if let Some(change) = &transition.assignment_change {
+        if let Some(change) = &self.preparation.transition.assignment_change {
             info!(%change, "stored an assignment");
         }
+        Ok(())
+    }
 
+    fn store_state(&mut self) -> Result<()> {
+        let stored = &self.preparation.stored;
+        let transition = &self.preparation.transition;
         let obstacles = &self.preparation.proposal.obstacles;
-        let Some(state) = transition.state_to_store(stored, obstacles, Now::read()) else {
-            return Ok(None);
+        let next = transition.state_to_store(stored, obstacles, Now::read());
+        let Some(state) = next.or_else(|| self.state_without_auto_rollback()) else {
+            self.store.retire_stand_in();
+            return Ok(());
         };
-        self.store.save_state(&state)?;
+        if self.request.needs_the_disk() {
+            self.store.save_state(&state)?;
+        } else if let Some(warning) = self.store.save_state_somewhere(&state)? {
+            self.outcome.add_trouble(warning);
+        }
         info!(
             change = transition.next.as_ref().map(|next| next.change.to_string()),
             generation = state.generation,
             pending = state.pending.is_some(),
             "stored the next state"
         );
-        Ok(Some(state))
+        if self.request.is_apply() {
+            self.store.forget_timer_troubles();
+        }
+        self.generation = state.generation;
+        self.outcome.pending = state.pending.map(|pending| pending.report(&self.boot));
+        Ok(())
     }
 
-    fn publish_classes(&self, outcome: &mut Outcome) {
+    /// An apply that stores nothing else must still clear this record, so that the next `confirm`
+    /// is taken to be for that apply.
+    fn state_without_auto_rollback(&self) -> Option<State> {
+        let state = &self.preparation.stored.state;
+        if !self.request.is_apply() || state.auto_rollback.is_none() {
+            return None;
+        }
+        Some(State {
+            auto_rollback: None,
+            ..state.clone()
+        })
+    }
+
+    /// A `rollback` goes on without a driver that fails, but that may be only half of it.
+    fn gpus_left_behind(&self) -> Option<BetweenStates> {
+        let transition = &self.preparation.transition;
+        let failure = self.preparation.snapshot.seen.gpu.failure()?;
+        let [old, new] = [&transition.old_policy, &transition.policy].map(|policy| {
+            let entries = policy.iter().flat_map(|policy| &policy.gpus);
+            let with_layouts: Vec<_> = entries.filter(|entry| entry.mig.is_some()).collect();
+            with_layouts
+        });
+        if !matches!(self.request, Request::Rollback) || new.is_empty() || old == new {
+            return None;
+        }
+        Some(BetweenStates(format!(
+            "all is rolled back but the GPUs' layouts: {failure}. \
+             Run `gpuwfq restore` once the driver works"
+        )))
+    }
+
+    fn publish_classes(&mut self) {
         self.log_marked_cgroups();
         let policy = self.preparation.transition.policy.as_ref();
         let workloads = &self.preparation.snapshot.workloads;
         if let Err(error) = members::publish(self.store, policy, workloads) {
-            outcome
+            self.outcome
                 .warnings
                 .push(format!("`run` cannot learn its pod's class: {error:#}"));
         }
@@ -272,9 +369,13 @@ impl Commit<'_> {
     fn clear_journal(&self) {
         let net = &self.preparation.proposal.wanted.net;
         let mut boot = self.boot.clone();
-        boot.journal = None;
-        boot.clsacts
-            .retain(|index| net.hooked.contains(index) || net.redirects.contains(index));
+        boot.journal = self
+            .journal_to_keep()
+            .map(|journal| journal.carried_to(self.generation));
+        if self.preparation.snapshot.includes_network {
+            boot.clsacts
+                .retain(|index| net.hooked.contains(index) || net.redirects.contains(index));
+        }
         if boot != self.boot {
             // The change is made and stored. A journal that stays behind costs a warning at most.
             _ = self.store.save_boot(&boot);
@@ -283,14 +384,8 @@ impl Commit<'_> {
 }
 
 /// The ledger is written first, so that an instance is known to be ours whenever we die.
-fn record_and_execute(
-    store: &Store,
-    node: &mut Node,
-    plan: &Plan,
-    generation: u64,
-) -> Result<Vec<GpuStep>> {
-    amend_ledger(store, node, |ledger| ledger.expect(&plan.gpu, generation))?;
-    execute::until_failure(node, plan)
+fn expect(store: &Store, node: &mut Node, plan: &Plan, generation: u64) -> Result<()> {
+    amend_ledger(store, node, |ledger| ledger.expect(&plan.gpu, generation))
 }
 
 fn amend_ledger(store: &Store, node: &mut Node, amend: impl FnOnce(&mut Ledger)) -> Result<()> {
@@ -302,7 +397,14 @@ fn amend_ledger(store: &Store, node: &mut Node, amend: impl FnOnce(&mut Ledger))
     Ok(())
 }
 
-fn needs_reset(awaiting_reset: &[GpuStep]) -> Error {
+fn not_stored(error: &Error) -> BetweenStates {
+    BetweenStates(format!(
+        "the node is changed, but that is on record nowhere: {error:#}. \
+         Run this command again once it can be, or the agent and `restore` may undo it"
+    ))
+}
+
+fn needs_reset(awaiting_reset: &[GpuStep]) -> BetweenStates {
     let mut message = String::new();
     let mut indices = Vec::new();
     for GpuStep { index, uuid, .. } in awaiting_reset {
@@ -314,29 +416,5 @@ fn needs_reset(awaiting_reset: &[GpuStep]) -> Error {
          `nvidia-smi --gpu-reset -i {}`, or reboot. Then run this command again",
         indices.join(",")
     );
-    BetweenStates(message).into()
-}
-
-/// While this lives, Ctrl-C and a dropped SSH connection wait for the change to end.
-struct BlockedSignals {
-    earlier_mask: SigSet,
-}
-
-impl BlockedSignals {
-    fn new() -> Result<Self> {
-        let signals = [
-            Signal::SIGINT,
-            Signal::SIGTERM,
-            Signal::SIGHUP,
-            Signal::SIGQUIT,
-        ];
-        let earlier_mask = SigSet::from_iter(signals).thread_swap_mask(SigmaskHow::SIG_BLOCK)?;
-        Ok(Self { earlier_mask })
-    }
-}
-
-impl Drop for BlockedSignals {
-    fn drop(&mut self) {
-        _ = self.earlier_mask.thread_set_mask();
-    }
+    BetweenStates(message)
 }

@@ -68,6 +68,7 @@ impl<'a> Executor<'a> {
         }
         // The log comes first, so that a step which hangs is the last line.
         info!(step = %change, "executing a step");
+        self.node.note_progress();
         let result = match step {
             Step::Net(step) => net::execute::execute(&mut self.node.netlink, step),
             Step::Marker(step) => self.run_marker_step(step),
@@ -87,10 +88,10 @@ impl<'a> Executor<'a> {
     }
 
     fn run_gpu_step(&mut self, step: &gpu::plan::Step) -> Result<()> {
-        let Some(Ok(nvml)) = &self.node.nvml else {
+        let Some(Ok(driver)) = &self.node.driver else {
             bail!("NVML is not loaded");
         };
-        if gpu::execute::execute(nvml, step)? == StepOutcome::UntilReset {
+        if driver.execute(step)? == StepOutcome::UntilReset {
             self.awaiting_reset.push(step.clone());
         }
         Ok(())

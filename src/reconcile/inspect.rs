@@ -61,6 +61,7 @@ impl Inspection {
             snapshot,
             proposal,
             queue_drift,
+            ..
         } = preparation;
         let assigned_differs = transition.assigned != stored.assigned;
         Ok(Self {

@@ -11,12 +11,15 @@
 //!
 //! [`preview`] and [`Inspection`] stop there. `commit` goes on: it writes the journal, executes the
 //! steps, reads the node back and stores the next state. If any of that fails, `undo` plans back to
-//! the snapshot. `timers` rolls back an apply that nobody confirms.
+//! the snapshot, and `attempts` may try again without the part that failed. `rollback_timer` rolls
+//! back an apply that nobody confirms.
 //!
-//! - One lock covers a change from its first read to its last write.
+//! - One lock covers a change from its first read to its last write. Only the rollback timer ever
+//!   goes without it, when its holder hangs.
 //! - The stored state changes last, so it never describes a change that was not made.
 //! - A failure leaves the node as it was, or else is a [`BetweenStates`] that says what is left.
 
+mod attempts;
 mod commit;
 mod execute;
 mod inspect;
@@ -27,6 +30,8 @@ pub mod plan;
 mod preparation;
 mod proposal;
 mod request;
+pub mod rollback_timer;
+mod signals;
 mod snapshot;
 #[cfg(test)]
 mod tests;
@@ -37,7 +42,7 @@ mod undo;
 pub mod want;
 pub mod weights;
 
-pub use commit::change;
+pub use attempts::change;
 pub use inspect::{Inspection, preview};
 pub use node::may_use_ebpf;
 pub use outcome::{BetweenStates, Change, Outcome};

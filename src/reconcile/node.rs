@@ -5,13 +5,14 @@
 
 use super::transition::Scope;
 use crate::gpu::ledger::Ledger;
-use crate::gpu::{self, nvml};
+use crate::gpu::{self, driver::Driver};
 use crate::marker::program::Program;
 use crate::marker::{self, Attached, Hook, Slot, tcx};
 use crate::net::netlink::Netlink;
 use crate::net::observe::{FilterRole, HookFilter};
 use crate::net::{self, execute::PROGRAM_PLACE};
 use crate::policy::Direction::{Egress, Ingress};
+use crate::store::Progress;
 use anyhow::{Context, Result};
 use std::collections::BTreeMap;
 use std::collections::btree_map::Entry;
@@ -31,30 +32,42 @@ pub struct Observed {
 pub struct Node {
     pub netlink: Netlink,
     /// This is `None` when the GPUs are out of scope.
-    pub nvml: Option<Result<nvml_wrapper::Nvml>>,
+    pub driver: Option<Result<Driver>>,
     /// The working copy, which says whose each MIG instance is. A commit keeps it up to date.
     pub ledger: Ledger,
-    scope: Scope,
+    /// This is set while a change holds the lock.
+    pub progress: Option<Progress>,
+    pub scope: Scope,
 }
 
 impl Node {
     pub fn open(scope: Scope, ledger: Ledger) -> Result<Self> {
         Ok(Self {
             netlink: Netlink::open()?,
-            nvml: scope.gpus.then(nvml::open),
+            driver: scope.gpus.then(Driver::open),
             ledger,
+            progress: None,
             scope,
         })
     }
 
+    /// Shows the rollback timer that the change does not hang.
+    pub fn note_progress(&self) {
+        if let Some(progress) = &self.progress {
+            progress.note();
+        }
+    }
+
     pub fn observe(&mut self) -> Result<Observed> {
+        self.note_progress();
         let mut seen = Observed::default();
         if self.scope.network {
             seen.net = net::observe::observe(&mut self.netlink)?;
             observe_marker(&mut seen).context("read the eBPF programs")?;
         }
-        seen.gpu = match &self.nvml {
-            Some(Ok(nvml)) => gpu::observe::observe(nvml)
+        seen.gpu = match &self.driver {
+            Some(Ok(driver)) => driver
+                .observe()
                 .unwrap_or_else(|error| gpu::Observed::without_driver(&error)),
             Some(Err(error)) => gpu::Observed::without_driver(error),
             None => gpu::Observed::default(),

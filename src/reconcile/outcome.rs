@@ -16,6 +16,18 @@ pub struct Outcome {
     /// Why a best-effort change left something out. These are among the warnings too.
     #[serde(skip)]
     pub obstacles: Vec<String>,
+    /// Faults of the disk or the driver that the change got past. These are among the warnings too.
+    #[serde(skip)]
+    pub troubles: Vec<String>,
+}
+
+impl Outcome {
+    pub fn add_trouble(&mut self, trouble: String) {
+        if !self.troubles.contains(&trouble) {
+            self.warnings.push(trouble.clone());
+            self.troubles.push(trouble);
+        }
+    }
 }
 
 /// One change, in words.
@@ -54,3 +66,15 @@ impl fmt::Display for BetweenStates {
 }
 
 impl std::error::Error for BetweenStates {}
+
+/// The error of a change that failed for this reason, and was wholly undone.
+#[derive(Debug)]
+pub struct Undone(pub String);
+
+impl fmt::Display for Undone {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}. The node is as it was", self.0)
+    }
+}
+
+impl std::error::Error for Undone {}

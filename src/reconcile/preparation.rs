@@ -6,7 +6,7 @@ use super::load::Stored;
 use super::node::Node;
 use super::outcome::{Change, Outcome};
 use super::proposal::Proposal;
-use super::request::{Disruption, Request};
+use super::request::{Disruption, Part, Request};
 use super::snapshot::Snapshot;
 use super::transition::Transition;
 use crate::gpu::picture::Picture;
@@ -27,13 +27,32 @@ pub struct Preparation {
     pub proposal: Proposal,
     /// The GPU queue lacks the weights of a state that stays, as it does after a reboot.
     pub queue_drift: Option<Change>,
+    /// A part was left out that the request would otherwise have looked at.
+    pub had_left_out_part: bool,
 }
 
 impl Preparation {
     pub fn new(store: &Store, request: &Request, allowed: &[Disruption]) -> Result<Self> {
+        Self::leaving_out(store, request, allowed, None)
+    }
+
+    /// With `left_out`, that part of the node is neither looked at nor changed.
+    pub fn leaving_out(
+        store: &Store,
+        request: &Request,
+        allowed: &[Disruption],
+        left_out: Option<Part>,
+    ) -> Result<Self> {
         let stored = Stored::load(store, request)?;
 
-        let transition = Transition::decide(&stored, request, Now::read())?;
+        let mut transition = Transition::decide(&stored, request, Now::read())?;
+        if stored.ledger_is_unreadable {
+            transition.leave_out(Part::Gpus);
+        }
+        let mut had_left_out_part = false;
+        if let Some(part) = left_out {
+            had_left_out_part = transition.leave_out(part);
+        }
         let policy = transition.policy.as_ref();
         debug!(
             request = request.name(),
@@ -65,6 +84,7 @@ impl Preparation {
             snapshot,
             proposal,
             queue_drift,
+            had_left_out_part,
         })
     }
 
@@ -89,6 +109,9 @@ impl Preparation {
         }
         let mut warnings = proposal.obstacles.clone();
         warnings.extend_from_slice(&proposal.wanted.warnings);
+        warnings.extend_from_slice(&self.stored.unreadable);
+        let mut troubles = self.stored.unreadable.clone();
+        troubles.extend(self.snapshot.seen.gpu.failure().map(String::from));
         let pending = self.stored.state.pending.as_ref();
         Outcome {
             changed: !changes.is_empty(),
@@ -103,6 +126,7 @@ impl Preparation {
                 .collect(),
             pending: pending.map(|pending| pending.report(&self.stored.boot)),
             obstacles: proposal.obstacles.clone(),
+            troubles,
         }
     }
 

@@ -29,7 +29,8 @@ impl Proposal {
         wanted.warnings.extend(stored.warnings());
         release::add_goals(&mut wanted, &transition.release, &stored.ledger, seen);
         let mut obstacles = Vec::new();
-        if request.is_unattended() {
+        // Whoever asks for a way back should get the network's, even if the driver hangs.
+        if request.is_best_effort() || (matches!(request, Request::Rollback) && seen.gpu.broken) {
             obstacles = best_effort::narrow(&mut wanted, seen);
         }
 

@@ -1,7 +1,8 @@
 //! What a command asks of the node.
 //!
 //! A request is *attended* if someone is there to read a refusal and clear its cause, and then it
-//! is done whole or not at all. An unattended one is best effort: it does what can be done.
+//! is done whole or not at all. An unattended one is best effort: it does what can be done. So is
+//! a change of weights, since the GPUs' shares should not wait for a NIC.
 
 use super::weights::Edit;
 use crate::policy::workloads::Assignment;
@@ -24,8 +25,6 @@ pub enum Request {
     /// The agent and the rollback timer repair drift with this. It also rolls back a pending apply
     /// whose deadline has passed, and then it looks at the GPUs even without `gpus`.
     Repair { gpus: bool },
-    /// The rollback timer's last resort, for when the GPUs make a repair fail. It skips them.
-    RepairWithoutGpus,
     /// `restore`, which goes to the last confirmed policy.
     Restore,
     /// `assign`, which replaces or removes one cgroup's assignment.
@@ -44,11 +43,31 @@ impl Request {
     pub(super) fn is_unattended(&self) -> bool {
         matches!(
             self,
-            Request::Repair { .. }
-                | Request::RepairWithoutGpus
-                | Request::Restore
-                | Request::Assign(..)
+            Request::Repair { .. } | Request::Restore | Request::Assign(..)
         )
+    }
+
+    pub(super) fn is_best_effort(&self) -> bool {
+        self.is_unattended() || matches!(self, Request::Weights(_))
+    }
+
+    /// Whether it brings something new, which is refused if it cannot be stored. A request that
+    /// only goes back, to an earlier policy or weight or to none, goes on without the disk.
+    pub(super) fn needs_the_disk(&self) -> bool {
+        match self {
+            Request::Apply(..) | Request::Assign(..) => true,
+            Request::Weights(edits) => !edits.is_empty(),
+            _ => false,
+        }
+    }
+
+    /// The part that a second attempt leaves out, if the first fails.
+    pub(super) fn expendable_part(&self) -> Option<Part> {
+        match self {
+            Request::Weights(_) => Some(Part::Network),
+            Request::Repair { gpus: false } | Request::Restore => Some(Part::Gpus),
+            _ => None,
+        }
     }
 
     pub(super) fn confirm_within(&self) -> Option<Duration> {
@@ -67,11 +86,17 @@ impl Request {
             Request::Weights(_) => "weights",
             Request::Inspect { .. } => "inspect",
             Request::Repair { .. } => "repair",
-            Request::RepairWithoutGpus => "repair without the GPUs",
             Request::Restore => "restore",
             Request::Assign(..) => "assign",
         }
     }
+}
+
+/// A part of the node that can be left out of a change.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Part {
+    Network,
+    Gpus,
 }
 
 /// A kind of change that cannot be undone, and so needs `--disruptive`.

@@ -23,6 +23,7 @@ pub struct Snapshot {
     pub missing_links: Vec<String>,
     /// The GPUs were in scope. If they were not, `seen` has none.
     pub includes_gpus: bool,
+    pub includes_network: bool,
     /// Some link may use fq_codel, and the kernel has it.
     pub fq_codel: bool,
 }
@@ -37,7 +38,8 @@ impl Snapshot {
             workloads,
             links: Vec::new(),
             missing_links: Vec::new(),
-            includes_gpus: node.nvml.is_some(),
+            includes_gpus: node.scope.gpus,
+            includes_network: node.scope.network,
             fq_codel: false,
         };
         if let Some(policy) = policy {

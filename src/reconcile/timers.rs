@@ -1,27 +1,34 @@
-//! The two ends of a pending apply: `confirm`, and the timer that rolls back without it.
+//! The two ends of a pending apply: `confirm`, and the rollback that comes without it.
 //!
-//! The timer is a process of its own, which sets to work when the applying command has finished or
-//! died. It holds no deadline itself, and reads the stored one. Both ends decide under the store's
-//! lock, so an apply is confirmed or rolled back, and never both.
+//! Both decide under the store's lock, so an apply is confirmed or rolled back, and never both.
+//! `rollback_timer` is what waits for the deadline, and the agent stands in for it.
 
-use super::commit::change;
+use super::attempts;
+use super::inspect::Inspection;
+use super::outcome::Outcome;
 use super::request::Request;
 use super::transition;
-use crate::store::Store;
-use anyhow::Result;
-use std::thread::sleep;
-use std::time::Duration;
+use crate::store::clock::Now;
+use crate::store::{Store, boot_id};
+use anyhow::{Result, ensure};
 use tracing::info;
-
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-const RETRY_INTERVAL: Duration = Duration::from_secs(5);
 
 /// Returns whether there was an apply to confirm.
 pub fn confirm(store: &Store) -> Result<bool> {
     let _lock = store.lock()?;
-    let Some(confirmed) = transition::confirm(&store.state()?)? else {
+    let state = store.state()?;
+    let Some(confirmed) = transition::confirm(&state)? else {
         return Ok(false);
     };
+    // The network goes back before that is stored, and storing it may have failed.
+    if state.is_overdue(&boot_id()?, Now::read()) {
+        let inspection = Inspection::new(store, Request::Inspect { gpus: false }, &[])?;
+        ensure!(
+            inspection.plan.steps.is_empty(),
+            "too late: the last apply was not confirmed in time, and the network no longer obeys \
+             it; run `gpuwfq restore`, and then apply it again"
+        );
+    }
     store.save_state(&confirmed)?;
     info!(
         generation = confirmed.generation,
@@ -30,54 +37,11 @@ pub fn confirm(store: &Store) -> Result<bool> {
     Ok(true)
 }
 
-/// Returns once nothing is pending.
-pub fn run_rollback_timer(store: &Store) -> Result<()> {
-    // Half of a change can cut a node off as well as all of it.
-    if has_unfinished_change(store) {
-        info!("repairing the node, since a change did not finish");
-        try_to_repair(store);
+/// Returns `None` unless an apply is overdue.
+pub fn roll_back_if_overdue(store: &Store) -> Result<Option<Outcome>> {
+    if !store.state()?.is_overdue(&boot_id()?, Now::read()) {
+        return Ok(None);
     }
-    while let Some(pending) = store.state()?.pending {
-        let time_left = pending.time_left(&store.boot()?);
-        if !time_left.is_zero() {
-            sleep(time_left.min(POLL_INTERVAL));
-            continue;
-        }
-        info!("rolling back, since the apply was not confirmed in time");
-        if !try_to_repair(store) {
-            sleep(RETRY_INTERVAL);
-        }
-    }
-    Ok(())
-}
-
-fn has_unfinished_change(store: &Store) -> bool {
-    let Ok(state) = store.state() else {
-        return false;
-    };
-    store
-        .boot()
-        .is_ok_and(|boot| boot.unfinished(&state).is_some())
-}
-
-/// Tries twice, and then without the GPUs, since getting the network back matters most. Returns
-/// whether an attempt worked.
-fn try_to_repair(store: &Store) -> bool {
-    let attempts = [
-        Request::Repair { gpus: false },
-        Request::Repair { gpus: false },
-        Request::RepairWithoutGpus,
-    ];
-    for request in attempts {
-        let name = request.name();
-        match change(store, request, &[]) {
-            Ok(_) => return true,
-            Err(error) => info!(
-                request = name,
-                error = format!("{error:#}"),
-                "an attempt failed"
-            ),
-        }
-    }
-    false
+    let _lock = store.lock()?;
+    attempts::rescue(store).map(Some)
 }

@@ -11,7 +11,7 @@
 
 use super::load::Stored;
 use super::outcome::Change;
-use super::request::Request;
+use super::request::{Part, Request};
 use super::weights;
 use crate::policy::Policy;
 use crate::policy::workloads::Assignment;
@@ -98,7 +98,7 @@ impl Transition {
         let movement = choose_move(stored, request, old, now);
         let (policy, moved_state) = match (movement, request) {
             (Move::RollBack(cause), _) => {
-                let next = roll_back(state, request, cause, old, now)?;
+                let next = roll_back(state, cause, now)?;
                 (next.policy()?, Some(next))
             }
             (Move::Advance, Request::Apply(source, policy, _)) => (
@@ -111,7 +111,7 @@ impl Transition {
             (Move::Stay, _) => (parsed?, None),
         };
 
-        let overrides = next_overrides(state, request, movement, policy.as_ref(), now);
+        let overrides = next_overrides(stored, request, movement, policy.as_ref(), now);
         let next = match moved_state {
             Some(moved) => {
                 let change = describe_policy_change(old, policy.as_ref());
@@ -144,6 +144,17 @@ impl Transition {
             release,
             scope,
         })
+    }
+
+    /// Takes a part out of scope, and returns whether it was in.
+    pub fn leave_out(&mut self, part: Part) -> bool {
+        match part {
+            Part::Network => std::mem::take(&mut self.scope.network),
+            Part::Gpus => {
+                self.release = Release::None;
+                std::mem::take(&mut self.scope.gpus)
+            }
+        }
     }
 
     /// The state to store once the node has been changed, which was at `now`. A deadline runs from
@@ -204,45 +215,32 @@ fn parse_stored_policy(state: &State, request: &Request) -> Result<Option<Policy
 fn choose_move(stored: &Stored, request: &Request, old: Option<&Policy>, now: Now) -> Move {
     let state = &stored.state;
     let pending = state.pending.as_ref();
-    let is_overdue =
-        pending.is_some_and(|pending| pending.time_left_at(stored.boot.id(), now).is_zero());
+    let is_overdue = state.is_overdue(stored.boot.id(), now);
     match request {
         Request::Apply(_, policy, _) if old != Some(policy) => Move::Advance,
         Request::Remove if state.current.is_some() || stored.state_is_damaged => Move::Advance,
         Request::Rollback if !stored.has_interrupted_change() => Move::RollBack(Cause::Requested),
         Request::Restore if pending.is_some() => Move::RollBack(Cause::Unconfirmed),
-        Request::Repair { .. } | Request::RepairWithoutGpus if is_overdue => {
-            Move::RollBack(Cause::Unconfirmed)
-        }
+        Request::Repair { .. } if is_overdue => Move::RollBack(Cause::Unconfirmed),
         _ => Move::Stay,
     }
 }
 
-fn roll_back(
-    state: &State,
-    request: &Request,
-    cause: Cause,
-    old: Option<&Policy>,
-    now: Now,
-) -> Result<State> {
+fn roll_back(state: &State, cause: Cause, now: Now) -> Result<State> {
     let mut next = state
         .rolled_back()
         .context("roll back: no earlier policy is on record")?;
     if cause == Cause::Unconfirmed {
-        let mut problems = Vec::new();
-        if matches!(request, Request::RepairWithoutGpus) && has_gpu_entries(old) {
-            problems.push("the GPUs could not be put back".into());
-        }
         next.auto_rollback = Some(AutoRollback {
             at: now.unix_millis,
-            problems,
+            problems: Vec::new(),
         });
     }
     Ok(next)
 }
 
 fn next_overrides(
-    state: &State,
+    stored: &Stored,
     request: &Request,
     movement: Move,
     policy: Option<&Policy>,
@@ -252,19 +250,15 @@ fn next_overrides(
         Request::Weights(edits) => edits.as_slice(),
         _ => &[],
     };
+    let update = |old| weights::update(old, policy, edits, stored.boot.id(), now);
     let mut overrides = Overrides::new();
     // The weights that a pending apply dropped come back with their policy. Later ones win.
     if let Move::RollBack(_) = movement
-        && let Some(pending) = &state.pending
+        && let Some(pending) = &stored.state.pending
     {
-        overrides = weights::update(&pending.overrides, policy, edits, now.unix_millis);
+        overrides = update(&pending.overrides);
     }
-    overrides.extend(weights::update(
-        &state.overrides,
-        policy,
-        edits,
-        now.unix_millis,
-    ));
+    overrides.extend(update(&stored.state.overrides));
     overrides
 }
 
@@ -332,9 +326,6 @@ fn choose_release(
     movement: Move,
     old: Option<&Policy>,
 ) -> Release {
-    if matches!(request, Request::RepairWithoutGpus) {
-        return Release::None;
-    }
     if let Move::RollBack(_) = movement {
         let goes_back_to_no_policy = stored.state.history.last() == Some(&None);
         if goes_back_to_no_policy {
@@ -345,9 +336,9 @@ fn choose_release(
     match request {
         Request::Remove => Release::All,
         Request::Rollback | Request::Repair { .. } | Request::Restore
-            if stored.has_interrupted_change() =>
+            if let Some(journal) = stored.interrupted_change() =>
         {
-            Release::FirstTouchedAt(stored.state.generation)
+            Release::FirstTouchedAt(journal.first_generation())
         }
         _ => Release::None,
     }
@@ -375,7 +366,7 @@ fn needs_gpus(
     let undoes_something = movement != Move::Stay || stored.has_interrupted_change();
     match request {
         Request::Inspect { gpus } => *gpus,
-        Request::Weights(_) | Request::Assign(..) | Request::RepairWithoutGpus => false,
+        Request::Weights(_) | Request::Assign(..) => false,
         Request::Repair { gpus: false } if !undoes_something => false,
         _ => {
             let may_release = *release != Release::None && !stored.ledger.gpus.is_empty();

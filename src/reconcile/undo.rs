@@ -12,7 +12,7 @@
 //!   ledger stay as the change wrote them, so that `apply` or `restore` can finish the work.
 
 use super::node::Observed;
-use super::outcome::BetweenStates;
+use super::outcome::{BetweenStates, Undone};
 use super::plan::Plan;
 use super::preparation::Preparation;
 use super::want::Wanted;
@@ -21,7 +21,7 @@ use crate::gpu::goal::Goal;
 use crate::net::observe::Root;
 use crate::queue;
 use crate::store::{State, Store};
-use anyhow::{Error, Result, anyhow};
+use anyhow::{Error, Result};
 use std::collections::BTreeSet;
 use tracing::{info, info_span};
 
@@ -121,7 +121,7 @@ pub fn after_failure(
     if problems.is_empty() {
         _ = store.save_boot(&preparation.stored.boot);
         info!("the change is undone");
-        return anyhow!("{failure:#}. The node is as it was");
+        return Undone(format!("{failure:#}")).into();
     }
     info!(?problems, "the change is not wholly undone");
     let problems = problems.join("\n  ");
@@ -149,6 +149,12 @@ fn put_back(
     let undo = Undo::new(&snapshot.seen, &proposal.plan, our_clsacts);
     let written_ledger = std::mem::replace(&mut node.ledger, stored.ledger.clone());
 
+    if let Some(Ok(driver)) = &mut node.driver
+        && !undo.wanted.gpu.goals.is_empty()
+    {
+        driver.restart();
+    }
+
     let mut problems = Vec::new();
     let mut seen = node.observe()?;
     if let Some(plan) = undo.plan(&seen) {
@@ -160,6 +166,12 @@ fn put_back(
 
     if transition.next.is_some()
         && let Err(error) = publish_stored_weights(store, &stored.state)
+    {
+        problems.push(format!("{error:#}"));
+    }
+    if transition.assignment_change.is_some()
+        && store.assigned()? != stored.assigned
+        && let Err(error) = store.save_assigned(&stored.assigned)
     {
         problems.push(format!("{error:#}"));
     }

@@ -9,7 +9,7 @@
 
 use crate::policy::units::Weight;
 use crate::policy::{Class, Policy};
-use crate::store::clock::format_time;
+use crate::store::clock::{Now, format_time};
 use crate::store::overrides::{Override, Overrides};
 use std::ops::RangeInclusive;
 use std::time::Duration;
@@ -27,15 +27,21 @@ pub struct Edit {
     pub lasts: Option<Duration>,
 }
 
-/// The overrides that hold under `policy` after the edits. `now` is in Unix milliseconds.
-pub fn update(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: u64) -> Overrides {
+/// The overrides that hold under `policy` after the edits.
+pub fn update(
+    stored: &Overrides,
+    policy: Option<&Policy>,
+    edits: &[Edit],
+    boot_id: &str,
+    now: Now,
+) -> Overrides {
     let mut overrides = Overrides::new();
     for class in policy.iter().flat_map(|policy| &policy.classes) {
-        let mut current = in_force(stored, class, now);
+        let mut current = in_force(stored, class, boot_id, now);
         let is_timed = current.as_ref().is_some_and(|old| old.until.is_some());
         let applies = |edit: &&Edit| edit.class == class.name && !(is_timed && edit.by == TUNE);
         if let Some(last_edit) = edits.iter().rfind(applies) {
-            current = after_edit(current, last_edit, class.written_weight.get(), now);
+            current = after_edit(current, last_edit, class.written_weight.get(), boot_id, now);
         }
         if let Some(current) = current {
             overrides.insert(class.name.clone(), current);
@@ -45,9 +51,9 @@ pub fn update(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], now: 
 }
 
 /// The class's stored override, or its fallback once it has expired, if that is still valid.
-fn in_force(stored: &Overrides, class: &Class, now: u64) -> Option<Override> {
+fn in_force(stored: &Overrides, class: &Class, boot_id: &str, now: Now) -> Option<Override> {
     let mut current = stored.get(&class.name)?.clone();
-    if current.until.is_some_and(|until| until <= now) {
+    if current.time_left(boot_id, now) == Some(Duration::ZERO) {
         current = *current.fallback?;
     }
     let is_valid = current.written_weight == class.written_weight.get()
@@ -59,19 +65,21 @@ fn after_edit(
     old: Option<Override>,
     edit: &Edit,
     written_weight: u64,
-    now: u64,
+    boot_id: &str,
+    now: Now,
 ) -> Option<Override> {
     let weight = edit.weight?;
     let mut new = Override {
         weight,
         written_weight,
         by: edit.by.clone(),
-        at: now,
+        at: now.unix_millis,
         until: None,
+        deadline: None,
         fallback: None,
     };
     if let Some(time) = edit.lasts {
-        new.until = Some(now + time.as_millis() as u64);
+        new.expire_after(time, boot_id, now);
         new.fallback = match old {
             Some(old) if old.until.is_some() => old.fallback,
             untimed => untimed.map(Box::new),

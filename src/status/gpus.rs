@@ -5,7 +5,7 @@
 //! class may not use.
 
 use super::report::{Gpu, Instance, Mig, Process, Status};
-use crate::gpu::meter::{self, Reading};
+use crate::gpu::meter::Reading;
 use crate::gpu::partition::{self, Partition};
 use crate::gpu::{self, goal};
 use crate::policy::gpus::{self, SHARED};
@@ -17,7 +17,8 @@ use crate::workload::Directory;
 
 /// Adds nothing on a node with no driver.
 pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitions: &[Partition]) {
-    let Some(Ok(nvml)) = &inspection.node.nvml else {
+    status.gpu_driver_failure = inspection.seen.gpu.failure().map(String::from);
+    let Some(Ok(driver)) = &inspection.node.driver else {
         return;
     };
     let gpus = &inspection.seen.gpu.gpus;
@@ -30,6 +31,13 @@ pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitio
         class.cuda_visible_devices = Some(devices.join(","));
     }
 
+    let readings = driver.measure(gpus).unwrap_or_else(|error| {
+        let warning = format!("{error:#}");
+        if !status.warnings.contains(&warning) {
+            status.warnings.push(warning);
+        }
+        gpus.iter().map(|_| Reading::default()).collect()
+    });
     let mut reporter = Reporter {
         policy: inspection.policy.as_ref(),
         directory: Directory::read(store),
@@ -37,7 +45,7 @@ pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitio
         shares: &status.gpu_shares,
         warnings: &mut status.warnings,
     };
-    for (gpu, reading) in gpus.iter().zip(meter::measure(nvml, gpus)) {
+    for (gpu, reading) in gpus.iter().zip(readings) {
         status.gpus.push(reporter.gpu(gpu, reading));
     }
 }

@@ -48,6 +48,7 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
     add_drift(&mut status, &inspection);
     add_agent(&mut status, store, policy);
     add_applied_policy(&mut status, &inspection);
+    add_troubles(&mut status, store);
     add_evictions(&mut status, store);
     for what in inspection.unseen() {
         status.warnings.push(format!(
@@ -145,6 +146,16 @@ fn add_applied_policy(status: &mut Status, inspection: &Inspection) {
     }
     if let Some(rollback) = &state.auto_rollback {
         status.warnings.push(rollback.to_string());
+    }
+}
+
+fn add_troubles(status: &mut Status, store: &Store) {
+    status.warnings.extend(store.state_folder_warning());
+    for trouble in store.timer_troubles().unwrap_or_default().troubles {
+        if !status.warnings.contains(&trouble) {
+            let warning = format!("the rollback timer met trouble: {trouble}");
+            status.warnings.push(warning);
+        }
     }
 }
 

@@ -32,6 +32,8 @@ pub struct Status {
     pub classes: IndexMap<String, Class>,
     pub marker: Option<Marker>,
     pub links: Vec<Link>,
+    /// Why a driver that is installed cannot be used. `gpus` is then empty.
+    pub gpu_driver_failure: Option<String>,
     pub gpus: Vec<Gpu>,
     pub gpu_shares: Vec<Shares>,
     /// Processes whose GPU memory `preempt --evict` took, whether or not the policy still has
@@ -59,6 +61,7 @@ impl Status {
             classes: IndexMap::new(),
             marker: None,
             links: Vec::new(),
+            gpu_driver_failure: None,
             gpus: Vec::new(),
             gpu_shares: Vec::new(),
             evicted: Vec::new(),

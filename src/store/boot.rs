@@ -37,6 +37,30 @@ pub struct Journal {
     /// The change only repaired drift, so `rollback` has nothing of it to undo.
     #[serde(rename = "mends", default)]
     pub only_repairs: bool,
+    /// The generation that it really began from, if changes of weights have raised `generation`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub began_at: Option<u64>,
+}
+
+impl Journal {
+    pub fn first_generation(&self) -> u64 {
+        self.began_at.unwrap_or(self.generation)
+    }
+
+    pub fn touches_gpus(&self) -> bool {
+        self.steps
+            .iter()
+            .any(|step| step.starts_with("GPU ") && !step.starts_with("GPU queue"))
+    }
+
+    /// The journal of the same unfinished change, once the state has reached `generation`.
+    pub fn carried_to(&self, generation: u64) -> Self {
+        Self {
+            generation,
+            began_at: Some(self.first_generation()),
+            ..self.clone()
+        }
+    }
 }
 
 impl Boot {

@@ -1,14 +1,15 @@
 //! JSON files that carry their format's version and are replaced atomically.
 //!
 //! A write goes to a draft beside the file, which is then renamed over it. So a reader sees the old
-//! contents or the new, and never a part of either.
+//! contents or the new, and never a part of either. A *spare* is a draft whose disk space was taken
+//! beforehand, for a write that must succeed on a full disk.
 
 use anyhow::{Context, Error, Result, anyhow, bail};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::fmt;
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, ErrorKind, Write};
+use std::io::{self, ErrorKind, Read, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 use tracing::debug;
@@ -16,6 +17,11 @@ use tracing::debug;
 /// Most files have this mode, so that `status` and `run` work without root.
 pub const WORLD_READABLE: u32 = 0o644;
 pub const OWNER_ONLY: u32 = 0o600;
+
+/// This holds eleven policies of the largest size, with room for their escapes.
+const MAX_BYTES: u64 = 128 << 20;
+/// A spare is this much larger than its file, which a rollback's record never comes near.
+const SPARE_MARGIN: u64 = 32 << 10;
 
 /// Where and how one file is stored.
 pub struct Format {
@@ -54,9 +60,21 @@ impl fmt::Display for Damaged {
 
 impl std::error::Error for Damaged {}
 
+/// The error for a file that another release wrote, which must be left alone.
+#[derive(Debug)]
+pub struct OtherVersion(String);
+
+impl fmt::Display for OtherVersion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.0)
+    }
+}
+
+impl std::error::Error for OtherVersion {}
+
 /// Returns `None` if there is no such file.
 pub fn read<T: DeserializeOwned>(path: &Path, format: &Format) -> Result<Option<T>> {
-    let bytes = match fs::read(path) {
+    let bytes = match read_bytes(path) {
         Ok(bytes) => bytes,
         Err(error) if error.kind() == ErrorKind::NotFound => return Ok(None),
         Err(error) => return Err(error).context(format!("read {}", path.display())),
@@ -70,52 +88,116 @@ pub fn read<T: DeserializeOwned>(path: &Path, format: &Format) -> Result<Option<
     // The version is read alone first, since the rest of a newer file may not parse.
     let header: Versioned<()> = serde_json::from_slice(&bytes).map_err(damaged)?;
     if header.version != format.version {
-        bail!(
+        bail!(OtherVersion(format!(
             "{} has format {} and this gpuwfq reads {}; upgrade gpuwfq",
             path.display(),
             header.version,
             format.version
-        );
+        )));
     }
     let body = serde_json::from_slice(&bytes).map_err(damaged)?;
     Ok(Some(body))
 }
 
+fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+    // Without the flag, opening a named pipe would wait for a writer.
+    let mut options = OpenOptions::new();
+    let mut file = options
+        .read(true)
+        .custom_flags(libc::O_NONBLOCK)
+        .open(path)?;
+    let metadata = file.metadata()?;
+    if !metadata.is_file() {
+        return Err(io::Error::other("it is not a regular file"));
+    }
+    if metadata.len() > MAX_BYTES {
+        let limit = MAX_BYTES >> 20;
+        return Err(io::Error::other(format!(
+            "it is larger than the limit of {limit} MiB"
+        )));
+    }
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    Ok(bytes)
+}
+
+pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
+    fs::write(to, read_bytes(from)?)
+}
+
 pub fn write(path: &Path, format: &Format, body: &impl Serialize) -> Result<()> {
-    let dir = path.parent().unwrap_or(path);
     let draft = path.with_extension("new");
-    let written = make_dir(dir)
-        .and_then(|()| write_draft(&draft, format, body))
-        .and_then(|()| fs::rename(&draft, path));
+    let written = make_dir(path.parent().unwrap_or(path))
+        .and_then(|()| create_draft(&draft, format))
+        .and_then(|file| fill_and_rename(file, &draft, path, format, body));
     if let Err(error) = written {
         _ = fs::remove_file(&draft);
         return Err(write_error(path, error));
     }
-    if format.folder == Folder::State {
-        // The rename has happened, so failing here would undo a change that is on record.
-        _ = File::open(dir).and_then(|dir| dir.sync_all());
-    }
-    debug!(path = %path.display(), version = format.version, "wrote a file");
     Ok(())
 }
 
-fn write_draft(draft: &Path, format: &Format, body: &impl Serialize) -> io::Result<()> {
+/// Uses up the spare. It takes no new space, unless the file system copies on write.
+pub fn write_over_spare(path: &Path, format: &Format, body: &impl Serialize) -> Result<()> {
+    let spare = path.with_extension("spare");
+    let mut options = OpenOptions::new();
+    options
+        .write(true)
+        .custom_flags(libc::O_NOFOLLOW)
+        .open(&spare)
+        .and_then(|file| fill_and_rename(file, &spare, path, format, body))
+        .map_err(|error| write_error(path, error))
+}
+
+/// Makes sure that the file has a spare that is large enough.
+pub fn keep_spare(path: &Path, format: &Format) -> io::Result<()> {
+    let spare = path.with_extension("spare");
+    let size = fs::metadata(path)?.len();
+    if fs::metadata(&spare).is_ok_and(|found| found.len() >= size + SPARE_MARGIN / 2) {
+        return Ok(());
+    }
+    let file = create_draft(&spare, format)?;
+    // A disk that is nearly full may still have room for less.
+    let allocate = |bytes: u64| nix::fcntl::posix_fallocate(&file, 0, bytes as libc::off_t);
+    allocate(size + SPARE_MARGIN).or_else(|_| allocate(size))?;
+    Ok(())
+}
+
+fn create_draft(draft: &Path, format: &Format) -> io::Result<File> {
     // The draft is made afresh, so that a link left in its place is not followed.
     _ = fs::remove_file(draft);
-    let mut file = OpenOptions::new()
+    let file = OpenOptions::new()
         .write(true)
         .create_new(true)
         .mode(format.mode)
         .open(draft)?;
     file.set_permissions(Permissions::from_mode(format.mode))?;
+    Ok(file)
+}
+
+fn fill_and_rename(
+    mut file: File,
+    draft: &Path,
+    path: &Path,
+    format: &Format,
+    body: &impl Serialize,
+) -> io::Result<()> {
     let document = Versioned {
         version: format.version,
         body,
     };
-    file.write_all(&serde_json::to_vec_pretty(&document)?)?;
+    let bytes = serde_json::to_vec_pretty(&document)?;
+    file.write_all(&bytes)?;
+    file.set_len(bytes.len() as u64)?;
     if format.folder == Folder::State {
         file.sync_all()?;
     }
+    fs::rename(draft, path)?;
+    if format.folder == Folder::State {
+        // The rename has happened, so failing here would undo a change that is on record.
+        _ = File::open(path.parent().unwrap_or(path)).and_then(|dir| dir.sync_all());
+    }
+    debug!(path = %path.display(), version = format.version, "wrote a file");
     Ok(())
 }
 
@@ -131,6 +213,7 @@ pub fn make_dir(dir: &Path) -> io::Result<()> {
 pub fn write_error(path: &Path, error: io::Error) -> Error {
     let remedy = match error.kind() {
         ErrorKind::PermissionDenied => "; run as root, or set GPUWFQ_STATE_DIR and GPUWFQ_RUN_DIR",
+        ErrorKind::StorageFull | ErrorKind::QuotaExceeded => "; free some space there",
         _ => "",
     };
     anyhow!("write {}: {error}{remedy}", path.display())

@@ -76,7 +76,7 @@ fn dir_from_env(variable: &str, default: &str) -> PathBuf {
     }
 }
 
-pub(super) fn boot_id() -> Result<String> {
+pub fn boot_id() -> Result<String> {
     let text =
         std::fs::read_to_string("/proc/sys/kernel/random/boot_id").context("read the boot id")?;
     Ok(text.trim().into())

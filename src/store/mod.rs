@@ -24,12 +24,16 @@ mod pods;
 pub mod preemptions;
 pub mod process;
 pub mod state;
+mod state_file;
 #[cfg(test)]
 mod tests;
+pub mod troubles;
 pub mod tuned;
 
 pub use assigned::ASSIGNED_FILE;
 pub use boot::{Boot, Journal};
-pub use files::{Damaged, make_dir};
-pub use folders::Store;
-pub use state::{STATE_FILE, State};
+pub use files::{Damaged, OtherVersion, make_dir};
+pub use folders::{Store, boot_id};
+pub use lock::Progress;
+pub use state::State;
+pub use state_file::STATE_FILE;

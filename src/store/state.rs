@@ -1,28 +1,19 @@
 //! `state.json`: the applied policy, the policies before it, and the runtime weights.
 //!
 //! Writing this file is what commits a change. Its *generation* rises with each change, which tells
-//! the journal of a finished change from that of an interrupted one.
+//! the journal of a finished change from that of an interrupted one. `state_file` reads and writes
+//! it.
 
 use super::clock::{Now, format_time};
-use super::files::{Folder, Format, WORLD_READABLE, write_error};
-use super::folders::Store;
 use super::overrides::Overrides;
 use super::pending::{AutoRollback, Pending};
 use crate::policy::{Policy, Source};
 use anyhow::{Result, bail};
 use serde::{Deserialize, Serialize};
-use tracing::info;
+use std::time::Duration;
 
-pub const STATE_FILE: &str = "state.json";
 /// `rollback` can go back this many policies.
 const MAX_HISTORY: usize = 10;
-
-const FORMAT: Format = Format {
-    name: STATE_FILE,
-    version: 1,
-    folder: Folder::State,
-    mode: WORLD_READABLE,
-};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct State {
@@ -91,6 +82,20 @@ impl State {
         })
     }
 
+    /// The time until the first timed weight ends, if there is one.
+    pub fn next_weight_expiry(&self, boot_id: &str, now: Now) -> Option<Duration> {
+        let weights = self.overrides.values();
+        weights
+            .filter_map(|weight| weight.time_left(boot_id, now))
+            .min()
+    }
+
+    /// Whether an apply is pending, and its time to be confirmed has run out.
+    pub fn is_overdue(&self, boot_id: &str, now: Now) -> bool {
+        let pending = self.pending.as_ref();
+        pending.is_some_and(|pending| pending.time_left_at(boot_id, now).is_zero())
+    }
+
     /// Whether the last change rolled this text back.
     pub fn has_rejected(&self, source: &Source) -> bool {
         self.rejected == Some(hash(source))
@@ -99,23 +104,4 @@ impl State {
 
 fn hash(source: &Source) -> String {
     format!("{:016x}", crate::sched::key(source.text.as_bytes()))
-}
-
-impl Store {
-    pub fn state(&self) -> Result<State> {
-        Ok(self.read(&FORMAT)?.unwrap_or_default())
-    }
-
-    pub fn save_state(&self, state: &State) -> Result<()> {
-        self.write(&FORMAT, state)
-    }
-
-    /// Copies a damaged file aside before it is replaced, since it may hold a policy's only copy.
-    pub fn back_up_damaged_state(&self) -> Result<()> {
-        let path = self.path(&FORMAT);
-        let backup = path.with_extension("json.damaged");
-        std::fs::copy(&path, &backup).map_err(|error| write_error(&backup, error))?;
-        info!(backup = %backup.display(), "set the damaged state aside");
-        Ok(())
-    }
 }

@@ -10,7 +10,7 @@ use crate::reconcile::weights::{self, Edit};
 use crate::reconcile::{self, Outcome, Request};
 use crate::store::clock;
 use crate::store::tuned::{self, Decision, Tuned};
-use crate::store::{Damaged, Store};
+use crate::store::{Damaged, Store, boot_id};
 use anyhow::{Context, Result, ensure};
 use serde::Serialize;
 use std::path::Path;
@@ -61,7 +61,13 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
         is_configured(&policy),
         "no class has `tune` keys in the policy"
     );
-    let overrides = weights::update(&state.overrides, Some(&policy), &[], now);
+    let overrides = weights::update(
+        &state.overrides,
+        Some(&policy),
+        &[],
+        &boot_id()?,
+        clock::Now::read(),
+    );
     let policy = weights::impose(&overrides, policy);
     let mut warnings = Vec::new();
     let mut memory = load_memory(store, &mut warnings)?;
@@ -116,6 +122,8 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
     {
         warnings.push(format!("this step is not on record: {error:#}"));
     }
+    warnings.extend_from_slice(&report.outcome.obstacles);
+    warnings.extend_from_slice(&report.outcome.troubles);
     report.outcome.warnings = warnings;
     Ok(report)
 }

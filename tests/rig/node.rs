@@ -15,6 +15,7 @@ use tempfile::TempDir;
 
 /// The address of the node's client.
 pub const CLIENT: &str = "10.42.0.2";
+const NVML_TIMEOUT: &str = "GPUWFQ_NVML_TIMEOUT";
 const NOBODY: u32 = 65534;
 
 pub struct Node {
@@ -48,6 +49,8 @@ impl Node {
             ("GPUWFQ_RUN_DIR", dir.path().join("run")),
             // No test may find this machine's own MPS daemon.
             ("CUDA_MPS_PIPE_DIRECTORY", dir.path().join("mps")),
+            // A busy machine must not pass for a driver that hangs.
+            (NVML_TIMEOUT, "3m".into()),
         ];
         Self {
             ns,
@@ -55,6 +58,13 @@ impl Node {
             dir,
             env,
         }
+    }
+
+    /// Sets how long a hang lasts before gpuwfq gives up on it. While that is short, a slow step
+    /// may pass for a hang too.
+    pub fn set_time_limit(&mut self, limit: &str) {
+        self.env.retain(|(name, _)| *name != NVML_TIMEOUT);
+        self.env.push((NVML_TIMEOUT, limit.into()));
     }
 
     pub fn file(&self, name: &str) -> PathBuf {

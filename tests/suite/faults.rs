@@ -4,21 +4,27 @@
 use crate::rig::packets::{Tap, udp};
 use crate::rig::{BINARY, CLIENT, DSCP_ONLY, EXAMPLE, Namespace, Node, Ran, edit};
 use std::collections::HashMap;
+use std::process::Command;
 
 const CALLS: &str = "trace=sendto,bpf,rename,renameat,fsync";
 
 /// Runs a command under strace, with its log in the node's folder.
 pub fn traced(node: &Node, injection: Option<&str>, arguments: &str, input: &str) -> Ran {
+    Ran::from(&mut under_strace(node, injection, arguments), input)
+}
+
+pub fn under_strace(node: &Node, injection: Option<&str>, arguments: &str) -> Command {
     let mut strace = node.command("strace");
     strace
         .args(["-e", CALLS, "-o"])
         .arg(node.dir.path().join("trace"));
     strace.args(injection.map(|injection| format!("--inject={injection}")));
-    Ran::from(strace.arg(BINARY).args(arguments.split(' ')), input)
+    strace.arg(BINARY).args(arguments.split(' '));
+    strace
 }
 
 /// Each call in the last trace that changed something, with its rank among calls of its name.
-fn writes(node: &Node) -> Vec<(String, usize)> {
+pub fn writes(node: &Node) -> Vec<(String, usize)> {
     let trace = std::fs::read_to_string(node.dir.path().join("trace")).unwrap();
     let mut counts = HashMap::new();
     let changes_something = |line: &str| match line.split('(').next() {

@@ -40,6 +40,7 @@ mod run_files;
 mod server;
 mod shaping;
 mod shim;
+mod sick;
 mod simulate;
 mod status;
 mod tune;

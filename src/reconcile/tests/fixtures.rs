@@ -123,6 +123,7 @@ impl World {
             generation: self.stored.state.generation,
             steps: Vec::new(),
             only_repairs: false,
+            began_at: None,
         });
         self
     }

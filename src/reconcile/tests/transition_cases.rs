@@ -2,7 +2,7 @@
 
 use super::fixtures::*;
 use crate::policy::workloads::Assignment;
-use crate::reconcile::request::Request;
+use crate::reconcile::request::{Part, Request};
 use crate::reconcile::transition::{self, Cause, Move, Release};
 use crate::store::State;
 use std::time::Duration;
@@ -81,10 +81,8 @@ fn each_request_moves_along_the_history_and_says_so() {
         (pending(), Request::Restore, UNCONFIRMED, &[100, 10], lowered),
         (two().after(MINUTE), REPAIR, Move::Stay, &[200, 10], ""),
         (pending().after(MINUTE - INSTANT), REPAIR, Move::Stay, &[200, 10], ""),
-        (pending(), Request::RepairWithoutGpus, Move::Stay, &[200, 10], ""),
         (pending().rebooted(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
         (overdue(), REPAIR, UNCONFIRMED, &[100, 10], lowered),
-        (overdue(), Request::RepairWithoutGpus, UNCONFIRMED, &[100, 10], lowered),
         (overdue(), Request::Inspect { gpus: false }, Move::Stay, &[200, 10], ""),
         (overdue(), Request::Weights(Vec::new()), Move::Stay, &[200, 10], ""),
 
@@ -180,7 +178,6 @@ fn gpus_are_released_and_looked_at_only_when_they_must_be() {
         (laid_out(), Request::Rollback, by_policy(), true),
         (unreadable().with_a_gpu_in_the_ledger(), Request::Rollback, Release::None, false),
         (unconfirmed(), REPAIR, by_policy(), true),
-        (unconfirmed(), Request::RepairWithoutGpus, Release::None, false),
         (interrupted(), Request::Rollback, Release::FirstTouchedAt(1), true),
         (interrupted(), Request::Restore, Release::FirstTouchedAt(1), true),
         (interrupted(), REPAIR, Release::FirstTouchedAt(1), true),
@@ -199,6 +196,50 @@ fn gpus_are_released_and_looked_at_only_when_they_must_be() {
         let transition = world.decide(&request).unwrap();
         assert_eq!(transition.release, release, "row {row}");
         assert_eq!(transition.scope.gpus, looks, "row {row}");
+    }
+}
+
+#[test]
+fn a_part_that_is_left_out_is_neither_looked_at_nor_released() {
+    let both = format!("{LINK}{GPU}");
+    let world = one()
+        .then(apply(100, &both))
+        .then(apply_pending(200, &both));
+    let world = world.with_a_gpu_in_the_ledger().after(MINUTE);
+    let mut transition = world.decide(&REPAIR).unwrap();
+    assert_ne!(transition.release, Release::None);
+
+    assert!(transition.leave_out(Part::Gpus));
+    assert!(transition.scope.network && !transition.scope.gpus);
+    assert_eq!(transition.release, Release::None);
+    assert!(!transition.leave_out(Part::Gpus));
+    assert!(transition.leave_out(Part::Network) && !transition.scope.network);
+}
+
+#[test]
+fn a_timed_weight_lasts_as_long_whatever_the_date_does() {
+    const DAY: i64 = 86_400_000;
+    // Each row has the minutes that pass, the jump of the date, whether the node then reboots and
+    // runs for how many minutes, and whether a weight that was set for ten minutes still holds.
+    let cases = [
+        (9, -DAY, None, true),
+        (10, -DAY, None, false),
+        (9, DAY, None, true),
+        (10, DAY, None, false),
+        (5, 0, Some(4), true),
+        (5, 0, Some(5), false),
+        (5, -DAY, Some(9), true),
+        (5, -DAY, Some(10), false),
+    ];
+    for (row, (minutes, jump, uptime, holds)) in cases.into_iter().enumerate() {
+        let mut world = one().then(set_weight("a", 7, Some(10 * MINUTE)));
+        world = world.after(minutes * MINUTE);
+        world.now.unix_millis = world.now.unix_millis.saturating_add_signed(jump);
+        if let Some(minutes) = uptime {
+            world = world.rebooted().after(minutes * MINUTE);
+        }
+        let weight = weights_of(&world.decide(&REPAIR).unwrap())[0];
+        assert_eq!(weight == 7, holds, "row {row}");
     }
 }
 
@@ -247,17 +288,7 @@ fn an_automatic_rollback_records_what_it_left_out() {
             .auto_rollback
             .map(|rollback| rollback.problems.join("; "))
     };
-    let with_gpus = one().then(apply_pending(100, GPU)).after(MINUTE);
-    let gpus_too = "the GPUs could not be put back; no eth0";
-    assert_eq!(
-        problems(&with_gpus, Request::RepairWithoutGpus).unwrap(),
-        gpus_too
-    );
-    assert_eq!(problems(&with_gpus, REPAIR).unwrap(), "no eth0");
-    assert_eq!(
-        problems(&overdue(), Request::RepairWithoutGpus).unwrap(),
-        "no eth0"
-    );
+    assert_eq!(problems(&overdue(), REPAIR).unwrap(), "no eth0");
     assert_eq!(problems(&overdue(), Request::Rollback), None);
 
     // The record outlasts a change of weights, and gains nothing from it. An apply ends it.

@@ -28,7 +28,6 @@ fn any_request() -> impl Strategy<Value = Request> {
         Request::Restore,
         Request::Repair { gpus: false },
         Request::Repair { gpus: true },
-        Request::RepairWithoutGpus,
         Request::Inspect { gpus: true },
         set_weight("a", 7, None),
         set_weight("a", 8, Some(MINUTE)),

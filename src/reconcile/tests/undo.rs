@@ -89,6 +89,7 @@ impl Setup {
             links: Vec::new(),
             missing_links: Vec::new(),
             includes_gpus: true,
+            includes_network: true,
             fq_codel: true,
         };
         snapshot.select_links(&policy);

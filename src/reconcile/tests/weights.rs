@@ -1,10 +1,21 @@
 //! Setting, resetting and expiring runtime weights. Class `a` has the written weight 100.
 
 use super::fixtures::{edit, policy, seeded};
-use crate::reconcile::weights::{Edit, TUNE, describe, impose, update};
+use crate::policy::Policy;
+use crate::reconcile::weights::{self, Edit, TUNE, describe, impose};
+use crate::store::clock::Now;
 use crate::store::overrides::Overrides;
 use proptest::prelude::*;
 use std::time::Duration;
+
+/// Both clocks show `millis`.
+fn update(stored: &Overrides, policy: Option<&Policy>, edits: &[Edit], millis: u64) -> Overrides {
+    let now = Now {
+        unix_millis: millis,
+        monotonic_nanos: millis * 1_000_000,
+    };
+    weights::update(stored, policy, edits, "boot", now)
+}
 
 fn set(weight: u64) -> Edit {
     edit("a", Some(weight), None)

@@ -31,7 +31,7 @@ pub(super) fn want(policy: Option<&Policy>, snapshot: &Snapshot, allowed: &[Disr
     if snapshot.includes_gpus {
         (wanted.gpu.goals, wanted.refusals) = goal::goals(policy, &snapshot.seen.gpu);
     }
-    if !policy.links.is_empty() {
+    if snapshot.includes_network && !policy.links.is_empty() {
         add_network(&mut wanted, policy, snapshot, allowed);
     }
     wanted

@@ -59,6 +59,11 @@ fn node(exposition: &mut Exposition, status: &Status) {
     rows.gauge("drift", "1 if the node differs from its policy.", |node| {
         node.drift
     });
+    rows.gauge(
+        "gpu_driver_failing",
+        "1 if NVML is installed, and hangs, crashes or does not start.",
+        |node| node.gpu_driver_failure.is_some(),
+    );
     rows.gauge("warnings", "Warnings in status.", |node| {
         node.warnings.len()
     });

@@ -35,8 +35,12 @@ pub fn call(name: &str, body: impl FnOnce(&mut State) -> Result<(), Code>) -> Co
     };
     state.calls.push(name.into());
     match injected_failure(state, name) {
-        // SAFETY: it takes no pointer.
-        Some(KILL) => return unsafe { libc::raise(libc::SIGKILL) } as Code,
+        Some(HANG) => hang(),
+        Some(CRASH) => kill(std::process::id()),
+        Some(KILL) => {
+            kill(std::os::unix::process::parent_id());
+            kill(std::process::id());
+        }
         Some(code) => return code,
         None => {}
     }
@@ -46,6 +50,17 @@ pub fn call(name: &str, body: impl FnOnce(&mut State) -> Result<(), Code>) -> Co
         save(state);
     }
     result.err().unwrap_or(SUCCESS)
+}
+
+fn hang() {
+    loop {
+        std::thread::park();
+    }
+}
+
+fn kill(pid: u32) {
+    // SAFETY: it takes no pointer.
+    unsafe { libc::kill(pid as i32, libc::SIGKILL) };
 }
 
 fn injected_failure(state: &State, name: &str) -> Option<Code> {
@@ -100,6 +115,9 @@ pub extern "C" fn nvmlShutdown() -> Code {
     let Some(Session { state, users }) = session.as_mut() else {
         return UNINITIALIZED;
     };
+    if state.failing.get("nvmlShutdown") == Some(&HANG) {
+        hang();
+    }
     *users -= 1;
     if *users == 0 {
         save(state);

@@ -22,7 +22,9 @@ pub const INSUFFICIENT_RESOURCES: Code = 23;
 pub const VERSION_MISMATCH: Code = 25;
 #[allow(dead_code, reason = "tests inject it")]
 pub const UNKNOWN: Code = 999;
-/// This one is not NVML's: the calling process dies on the spot.
+/// These are not NVML's. The call never returns; its process dies; its parent dies too.
+pub const HANG: Code = 9997;
+pub const CRASH: Code = 9998;
 pub const KILL: Code = 9999;
 
 /// The slices of each compute profile, by its id.
