@@ -52,6 +52,9 @@ _gpuwfq() {
             gpuwfq,metrics)
                 cmd="gpuwfq__subcmd__metrics"
                 ;;
+            gpuwfq,nvml-worker)
+                cmd="gpuwfq__subcmd__nvml__subcmd__worker"
+                ;;
             gpuwfq,plan)
                 cmd="gpuwfq__subcmd__plan"
                 ;;
@@ -141,6 +144,9 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help,metrics)
                 cmd="gpuwfq__subcmd__help__subcmd__metrics"
+                ;;
+            gpuwfq__subcmd__help,nvml-worker)
+                cmd="gpuwfq__subcmd__help__subcmd__nvml__subcmd__worker"
                 ;;
             gpuwfq__subcmd__help,plan)
                 cmd="gpuwfq__subcmd__help__subcmd__plan"
@@ -248,7 +254,7 @@ _gpuwfq() {
 
     case "${cmd}" in
         gpuwfq)
-            opts="-v -h -V --json --verbose --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help"
+            opts="-v -h -V --json --verbose --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -544,7 +550,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__help)
-            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction launch submit simulate bench import help"
+            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -754,6 +760,20 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__help__subcmd__metrics)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__nvml__subcmd__worker)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
@@ -1139,6 +1159,20 @@ _gpuwfq() {
                     fi
                     return 0
                     ;;
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__nvml__subcmd__worker)
+            opts="-v -h --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
                 *)
                     COMPREPLY=()
                     ;;

@@ -77,6 +77,9 @@ pub fn examine(checks: &mut Checks, store: &Store, policy: Option<&Policy>) {
     if let Err(error) = store.state().and_then(|state| state.policy()) {
         checks.fail("state", format!("{error:#}"), "apply a policy");
     }
+    if let Some(warning) = store.state_folder_warning() {
+        checks.warn("state", warning, "mend the disk, and run `gpuwfq restore`");
+    }
 }
 
 fn kernel(checks: &mut Checks) {

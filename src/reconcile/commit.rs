@@ -17,7 +17,7 @@ use super::plan::Plan;
 use super::preparation::Preparation;
 use super::request::Request;
 use super::signals::BlockedSignals;
-use super::{execute, transition, undo};
+use super::{execute, transition, undo, unfinished};
 use crate::gpu;
 use crate::gpu::ledger::Ledger;
 use crate::gpu::plan::{Action as GpuAction, Step as GpuStep};
@@ -25,7 +25,7 @@ use crate::queue;
 use crate::store::clock::Now;
 use crate::store::{Boot, Journal, State, Store};
 use crate::workload::{members, reasons};
-use anyhow::{Context, Error, Result, bail};
+use anyhow::{Context, Result, bail};
 use tracing::{debug, info};
 
 /// A veth that goes while we read looks as if it were there and unmarked, so one look is too few.
@@ -179,16 +179,19 @@ impl Commit<'_> {
         match self.store_state() {
             Ok(()) => {}
             Err(error) if self.request.needs_the_disk() => return Err(error),
-            Err(error) => return Ok(Some(not_stored(&error))),
+            Err(error) => return Ok(Some(unfinished::not_stored(&error))),
         }
         // The change is made and stored. A ledger that keeps too much is harmless.
         _ = amend_ledger(self.store, &mut self.preparation.node, |ledger| {
             ledger.settle(&gpus)
         });
         if !awaiting_reset.is_empty() {
-            return Ok(Some(needs_reset(&awaiting_reset)));
+            return Ok(Some(unfinished::needs_reset(&awaiting_reset)));
         }
-        Ok(self.gpus_left_behind())
+        Ok(unfinished::layouts_left_behind(
+            self.request,
+            &self.preparation,
+        ))
     }
 
     /// Executes the plan. Steps that could not be foreseen are added to the outcome.
@@ -316,24 +319,6 @@ impl Commit<'_> {
         })
     }
 
-    /// A `rollback` goes on without a driver that fails, but that may be only half of it.
-    fn gpus_left_behind(&self) -> Option<BetweenStates> {
-        let transition = &self.preparation.transition;
-        let failure = self.preparation.snapshot.seen.gpu.failure()?;
-        let [old, new] = [&transition.old_policy, &transition.policy].map(|policy| {
-            let entries = policy.iter().flat_map(|policy| &policy.gpus);
-            let with_layouts: Vec<_> = entries.filter(|entry| entry.mig.is_some()).collect();
-            with_layouts
-        });
-        if !matches!(self.request, Request::Rollback) || new.is_empty() || old == new {
-            return None;
-        }
-        Some(BetweenStates(format!(
-            "all is rolled back but the GPUs' layouts: {failure}. \
-             Run `gpuwfq restore` once the driver works"
-        )))
-    }
-
     fn publish_classes(&mut self) {
         self.log_marked_cgroups();
         let policy = self.preparation.transition.policy.as_ref();
@@ -395,26 +380,4 @@ fn amend_ledger(store: &Store, node: &mut Node, amend: impl FnOnce(&mut Ledger))
         store.save_ledger(&node.ledger)?;
     }
     Ok(())
-}
-
-fn not_stored(error: &Error) -> BetweenStates {
-    BetweenStates(format!(
-        "the node is changed, but that is on record nowhere: {error:#}. \
-         Run this command again once it can be, or the agent and `restore` may undo it"
-    ))
-}
-
-fn needs_reset(awaiting_reset: &[GpuStep]) -> BetweenStates {
-    let mut message = String::new();
-    let mut indices = Vec::new();
-    for GpuStep { index, uuid, .. } in awaiting_reset {
-        message += &format!("GPU {index} ({uuid}) needs a reset before its MIG mode changes. ");
-        indices.push(index.to_string());
-    }
-    message += &format!(
-        "All else is done. Stop what holds the GPU open, such as DCGM, and run \
-         `nvidia-smi --gpu-reset -i {}`, or reboot. Then run this command again",
-        indices.join(",")
-    );
-    BetweenStates(message)
 }

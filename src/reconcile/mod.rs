@@ -39,6 +39,7 @@ pub mod timers;
 mod transition;
 pub mod trial;
 mod undo;
+mod unfinished;
 pub mod want;
 pub mod weights;
 

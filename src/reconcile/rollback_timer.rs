@@ -207,8 +207,7 @@ impl Timer<'_> {
             && self.state.generation > 0
         {
             _ = self.store.back_up_damaged_state();
-            self.store
-                .save_stand_in(&self.state, unreadable.cause.clone())?;
+            self.store.save_stand_in(&self.state, &unreadable.cause)?;
         }
         Ok(())
     }

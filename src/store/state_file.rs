@@ -38,15 +38,6 @@ struct StandIn {
     cause: String,
 }
 
-impl StandIn {
-    fn warning(&self) -> String {
-        format!(
-            "the state is kept only in the run folder, so a reboot would undo the last change: {}",
-            self.cause
-        )
-    }
-}
-
 impl Store {
     pub fn state(&self) -> Result<State> {
         match self.read_state_files() {
@@ -87,26 +78,33 @@ impl Store {
                 "the state was saved in the space kept for it: {cause}"
             )));
         }
-        let warning = self.save_stand_in(state, cause.clone()).context(cause)?;
-        Ok(Some(warning))
+        self.save_stand_in(state, &cause).context(cause.clone())?;
+        Ok(Some(format!(
+            "the state was saved in the run folder, which ends with this boot: {cause}"
+        )))
     }
 
-    /// Has `state` stand in for `state.json`, and returns the warning that says so.
-    pub fn save_stand_in(&self, state: &State, cause: String) -> Result<String> {
+    pub fn save_stand_in(&self, state: &State, cause: &str) -> Result<()> {
         let stand_in = StandIn {
             state: state.clone(),
-            cause,
+            cause: cause.into(),
         };
         self.write_stamped(&STAND_IN_FORMAT, &stand_in)?;
-        info!(cause = stand_in.cause, "kept the state in the run folder");
-        Ok(stand_in.warning())
+        info!(cause, "kept the state in the run folder");
+        Ok(())
+    }
+
+    fn stand_in(&self) -> Option<StandIn> {
+        // There is rarely one, and looking is quicker than reading `state.json` too.
+        if !self.path(&STAND_IN_FORMAT).exists() {
+            return None;
+        }
+        self.read_state_files().0
     }
 
     /// Moves a stand-in to `state.json`, if the disk allows that now.
     pub fn retire_stand_in(&self) {
-        if self.path(&STAND_IN_FORMAT).exists()
-            && let (Some(stand_in), _) = self.read_state_files()
-        {
+        if let Some(stand_in) = self.stand_in() {
             _ = self.save_state(&stand_in.state);
         }
     }
@@ -119,10 +117,12 @@ impl Store {
 
     /// Says what is wrong with the state folder, if anything.
     pub fn state_folder_warning(&self) -> Option<String> {
-        if self.path(&STAND_IN_FORMAT).exists()
-            && let (Some(stand_in), _) = self.read_state_files()
-        {
-            return Some(stand_in.warning());
+        if let Some(stand_in) = self.stand_in() {
+            return Some(format!(
+                "the state is kept only in the run folder, so a reboot would undo the last \
+                 change: {}",
+                stand_in.cause
+            ));
         }
         let disk = statvfs(&self.state_dir).ok()?;
         // A file system that has no limit reports a total of 0.

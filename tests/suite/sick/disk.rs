@@ -2,6 +2,7 @@
 
 use super::{has_rate, link_at, make_pending};
 use crate::faults::traced;
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::disk::Disk;
 use crate::rig::timer::{kill_timers, move_deadline, stored_state, timers};
 use crate::rig::{BINARY, Node, Running, until};
@@ -189,4 +190,27 @@ fn a_failed_apply_keeps_the_record_of_a_rollback() {
     }
     node.apply(&link_at(100));
     node.run("confirm", "").exits(0);
+}
+
+#[test]
+fn a_stand_in_and_the_timers_troubles_of_format_1_open_whole() {
+    let node = Node::new();
+    node.apply(WEIGHTS);
+    let boot_id = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap();
+    for (name, sample) in [
+        (
+            "run/unsaved.json",
+            include_str!("../../formats/unsaved-1.json"),
+        ),
+        ("run/timer.json", include_str!("../../formats/timer-1.json")),
+    ] {
+        node.write(name, &sample.replace("BOOT", boot_id.trim()));
+    }
+    node.run("status", "")
+        .exits(0)
+        .says("would undo the last change: write state.json: Read-only file system")
+        .says("met trouble: NVML hangs")
+        .says("was rolled back at 2026-03-02");
+    // The weight's date is long past, so only its deadline in this boot can keep it.
+    assert_eq!(node.status()["weights"]["a"]["current"], 7);
 }
