@@ -13,6 +13,7 @@ const DRIVER: &str = "libcuda-gpuwfq.so.1";
 fn main() {
     println!("cargo::rerun-if-changed=src/shim");
     println!("cargo::rerun-if-changed=src/sched");
+    println!("cargo::rerun-if-changed=src/printable.rs");
     println!("cargo::rustc-env=GPUWFQ_DRIVER={DRIVER}");
     let out = PathBuf::from(from_cargo("OUT_DIR"));
 

@@ -12,6 +12,7 @@ mod launcher;
 mod marker;
 mod net;
 mod policy;
+mod printable;
 mod queue;
 mod reconcile;
 mod run;

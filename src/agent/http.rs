@@ -166,7 +166,7 @@ impl Server {
 
         let mut text = format!("{state}\n");
         for problem in &report.problems {
-            text += &format!("{problem}\n");
+            text += &format!("{}\n", crate::printable::line(problem));
         }
         if passes {
             Page::new(StatusCode::OK, text)

@@ -115,7 +115,7 @@ fn print_event(event: &Event, format: Format, out: Output) {
     match format {
         Format::Json => log_event(event),
         Format::Text if out.json => {}
-        Format::Text => output::note(&describe(event)),
+        Format::Text => describe(event).lines().for_each(output::note),
     }
 }
 
@@ -123,8 +123,8 @@ fn describe(event: &Event) -> String {
     match event {
         Event::Listening { address } => format!("Listening on http://{address}"),
         Event::Changed { changes } => output::change_list(changes).trim_end().into(),
-        Event::Warning { message } => format!("warning: {message}"),
-        Event::Cleared { message } => format!("no longer: {message}"),
+        Event::Warning { message } => format!("warning: {}", output::line(message)),
+        Event::Cleared { message } => format!("no longer: {}", output::line(message)),
     }
 }
 

@@ -92,7 +92,7 @@ pub fn apply(args: &ApplyArgs, out: Output) -> Result<()> {
 pub fn restore(allowed: &[Disruption], out: Output) -> Result<()> {
     let outcome = change_node(Request::Restore, allowed)?;
     if !outcome.obstacles.is_empty() {
-        let obstacles = outcome.obstacles.join("\n  ");
+        let obstacles = crate::printable::list(&outcome.obstacles);
         let remedy = "The agent does the rest once it can, as does `restore`";
         bail!(BetweenStates(format!(
             "the policy is restored but for this:\n  {obstacles}\n{remedy}"
@@ -125,14 +125,9 @@ fn change_node(request: Request, allowed: &[Disruption]) -> Result<Outcome> {
     Ok(outcome)
 }
 
-/// A failure to print is only a warning, since exit code 1 would say that the node is as it was.
 fn print_outcome(outcome: &Outcome, out: Output) {
     output::warn(&outcome.warnings);
-    if let Err(error) = out.finish(outcome, || summary(outcome, "made")) {
-        output::note(&format!(
-            "warning: the change was made, but printing it failed: {error}"
-        ));
-    }
+    out.announce(outcome, || summary(outcome, "made"));
 }
 
 /// Lists the changes, and ends as in "3 changes made" or "3 changes to make".

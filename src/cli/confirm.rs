@@ -32,5 +32,6 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
         text = "Confirmed.";
     }
     let report = json!({ "changed": changed, "changes": changes, "warnings": [] });
-    out.finish(&report, || text.into())
+    out.announce(&report, || text.into());
+    Ok(())
 }

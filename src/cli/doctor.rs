@@ -1,7 +1,7 @@
 //! `doctor`: prints each check of the node, and fails if any of them did.
 
 use super::exit;
-use super::output::Output;
+use super::output::{self, Output};
 use crate::doctor::{self, Check, Verdict};
 use crate::policy::Source;
 use crate::store::Store;
@@ -57,9 +57,9 @@ fn details(checks: &[Check], verdict: Verdict) -> Vec<&str> {
 
 fn describe(check: &Check) -> String {
     let verdict = format!("{:?}", check.status).to_lowercase();
-    let mut lines = format!("{verdict:6}{:14}{}\n", check.name, check.detail);
+    let mut lines = vec![format!("{verdict:6}{:14}{}", check.name, check.detail)];
     if let Some(remedy) = &check.remedy {
-        lines += &format!("{:20}remedy: {remedy}\n", "");
+        lines.push(format!("{:20}remedy: {remedy}", ""));
     }
-    lines
+    output::join_lines(&lines) + "\n"
 }

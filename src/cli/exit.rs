@@ -52,11 +52,17 @@ pub fn print_failure_document(out: Output, error: &anyhow::Error) {
 pub fn report_failure(out: Output, error: &anyhow::Error) -> u8 {
     print_failure_document(out, error);
     let message = format!("{error:#}");
-    if error.is::<Invalid>() {
-        // Each line is a problem of its own.
-        for line in message.lines() {
-            output::note(&format!("error: {line}"));
+    if let Some(invalid) = error.downcast_ref::<Invalid>() {
+        // What the error was wrapped in goes before the first problem.
+        let problems = invalid.to_string();
+        let mut context = message.strip_suffix(&problems).unwrap_or_default();
+        for problem in &invalid.0 {
+            output::note(&format!("error: {context}{problem}"));
+            context = "";
         }
+    } else if error.is::<BetweenStates>() {
+        // It lists what is left to do, and each item was made one line when it was listed.
+        format!("error: {message}").lines().for_each(output::note);
     } else {
         output::note(&format!("error: {message}"));
     }

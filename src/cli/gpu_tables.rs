@@ -148,7 +148,7 @@ fn ungoverned(gpus: &[Gpu]) -> Option<String> {
     if names.is_empty() {
         return None;
     }
-    let names = names.join(", ");
+    let names = output::line(&names.join(", "));
     Some(format!("Ungoverned, outside the fair queue: {names}"))
 }
 
@@ -171,7 +171,7 @@ pub fn mps(report: &Mps) -> String {
             client.gpu, client.pid
         ));
     }
-    lines.join("\n")
+    output::join_lines(&lines)
 }
 
 pub fn shares(devices: &[Shares]) -> Option<String> {

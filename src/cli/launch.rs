@@ -65,14 +65,15 @@ pub fn launch(args: &LaunchArgs, out: Output) -> Result<u8> {
         None => Router::for_node(Store::from_env())?,
     };
     if !args.serve {
+        router.check_queue()?;
         let reports = submit::run(Server::InProcess(&router), &args.jobs);
         return print_reports(&reports, out);
     }
     let path = socket_path(&args.socket);
     let listener = router::listen(&path, args.group.as_deref())?;
-    out.finish(&json!({ "listening": path }), || {
-        format!("Listening on {}", path.display())
-    })?;
+    out.announce(&json!({ "listening": path.to_string_lossy() }), || {
+        output::line(&format!("Listening on {}", path.display()))
+    });
     router.serve(&listener);
     Ok(exit::DONE)
 }
@@ -97,11 +98,9 @@ fn print_reports(reports: &[Report], out: Output) -> Result<u8> {
     }
     let any_reached_a_device = reports.iter().any(|report| report.device.is_some());
     if out.json || any_reached_a_device {
-        out.finish(&document, || job_table(reports))?;
+        out.announce(&document, || job_table(reports));
     }
-    for failure in &failures {
-        output::note(&format!("error: {failure}"));
-    }
+    reports.iter().for_each(print_failure);
 
     if reports.iter().all(|report| report.invalid) {
         Ok(exit::BAD_USAGE)
@@ -109,6 +108,20 @@ fn print_reports(reports: &[Report], out: Output) -> Result<u8> {
         Ok(exit::DONE)
     } else {
         Ok(exit::FAILED)
+    }
+}
+
+/// Once a job has reached a device, its error may end in a compiler's log. That keeps its lines,
+/// behind a margin by which none can pass for ours.
+fn print_failure(report: &Report) {
+    let Some(error) = &report.error else { return };
+    let (summary, log) = match error.split_once('\n') {
+        Some(parts) if report.device.is_some() => parts,
+        _ => (error.as_str(), ""),
+    };
+    output::note(&format!("error: job {}: {summary}", report.name));
+    for line in log.lines() {
+        output::note(&format!("  | {line}"));
     }
 }
 

@@ -36,6 +36,7 @@ const MODULES: &[&str] = &[
     "marker",
     "net",
     "policy",
+    "printable",
     "queue",
     "reconcile",
     "run",
@@ -212,7 +213,7 @@ struct RecordWriter;
 impl Write for RecordWriter {
     fn write(&mut self, record: &[u8]) -> io::Result<usize> {
         let text = String::from_utf8_lossy(record);
-        output::note(&text.trim_end().replace('\n', "\\n"));
+        output::note(text.trim_end());
         Ok(record.len())
     }
 

@@ -25,9 +25,10 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     if let Some(path) = &args.textfile {
         replace_file(path, &text).with_context(|| format!("write {}", path.display()))?;
         info!(path = %path.display(), "wrote the metrics");
-        if !out.json {
-            return Ok(());
+        if out.json {
+            out.announce(&json!({ "metrics": text }), String::new);
         }
+        return Ok(());
     }
     out.finish(&json!({ "metrics": text }), || text.trim_end().into())
 }

@@ -27,6 +27,7 @@ mod run;
 mod slices;
 mod status;
 mod status_tables;
+mod stdout;
 mod timers;
 mod tune;
 mod validate;
@@ -37,6 +38,7 @@ use command::{Cli, Command};
 use output::Output;
 use serde_json::json;
 use std::ffi::OsString;
+use std::io::ErrorKind;
 use std::process::ExitCode;
 
 pub fn main() -> ExitCode {
@@ -62,7 +64,7 @@ pub fn main() -> ExitCode {
 fn refuse_arguments(error: &clap::Error) -> ExitCode {
     // clap returns `--help` and `--version` as errors too.
     if !error.use_stderr() {
-        error.exit();
+        return print_help(error);
     }
     let arguments: Vec<OsString> = std::env::args_os().skip(1).collect();
     let mut our_arguments = arguments.iter().take_while(|argument| *argument != "--");
@@ -70,7 +72,7 @@ fn refuse_arguments(error: &clap::Error) -> ExitCode {
         let document = json!({ "error": { "message": error.to_string().trim() } });
         _ = Output { json: true }.document(&document);
     }
-    _ = error.print();
+    print_refusal(error);
 
     let command = arguments.iter().find(|argument| !is_global_flag(argument));
     if command.is_some_and(|command| command == "run") {
@@ -78,6 +80,33 @@ fn refuse_arguments(error: &clap::Error) -> ExitCode {
         run::OWN_FAILURE.into()
     } else {
         exit::BAD_USAGE.into()
+    }
+}
+
+fn print_help(help: &clap::Error) -> ExitCode {
+    match stdout::check_writable().and_then(|()| help.print()) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => {
+            output::note(&format!("error: write to standard output: {error}"));
+            exit::FAILED.into()
+        }
+        _ => exit::DONE.into(),
+    }
+}
+
+/// clap repeats a bad argument as it is. So if any would steer the terminal, the message is the one
+/// for a printable copy of them.
+fn print_refusal(error: &clap::Error) {
+    let given: Vec<String> = std::env::args_os()
+        .map(|argument| argument.to_string_lossy().into_owned())
+        .collect();
+    let printable: Vec<String> = given.iter().map(|text| output::line(text)).collect();
+    if printable == given {
+        _ = error.print();
+        return;
+    }
+    match Cli::try_parse_from(printable) {
+        Err(error) if error.use_stderr() => _ = error.print(),
+        _ => output::note(error.to_string().trim()),
     }
 }
 

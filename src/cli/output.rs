@@ -1,15 +1,19 @@
 //! Everything that reaches a terminal or a pipe.
 //!
-//! Results go to standard output, through [`Output`]. Messages go to standard error. Names come
-//! from policies, the kernel and other people's programs, so no text is printed before the
-//! characters that could steer a terminal are replaced.
+//! Results go to standard output, through [`Output`]. Messages go to standard error. All of it goes
+//! through `printable`. A message, a table's cell and a change are each one line, whatever they
+//! hold. A command that lays out lines of its own puts each through [`line`].
 
+use super::stdout;
 use crate::policy::units::BitRate;
+use crate::printable;
 use crate::reconcile::Change;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use comfy_table::{CellAlignment, Table, presets};
 use serde::Serialize;
-use std::io::{self, Write};
+use std::io;
+
+pub use crate::printable::{line, note};
 
 /// The `schema` field of every JSON document.
 const SCHEMA: u32 = 1;
@@ -25,15 +29,26 @@ impl Output {
         if self.json {
             self.document(report)
         } else {
-            writeln!(io::stdout(), "{}", printable(&text()))
+            stdout::write_line(&printable::lines(&text()))
         }
     }
 
-    /// Prints a command's last report. A reader that has left by then is no failure.
+    /// Prints the report that is a command's only product. A reader that has left, as `head` does,
+    /// is no failure.
     pub fn finish(self, report: &impl Serialize, text: impl FnOnce() -> String) -> Result<()> {
         match self.report(report, text) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            other => Ok(other?),
+            other => other.context("write to standard output"),
+        }
+    }
+
+    /// Prints the report of what a command has done. A failure to print is only a warning, since
+    /// exit code 1 would say that the node is as it was.
+    pub fn announce(self, report: &impl Serialize, text: impl FnOnce() -> String) {
+        if let Err(error) = self.finish(report, text) {
+            note(&format!(
+                "warning: the command took effect, but its report is lost: {error:#}"
+            ));
         }
     }
 
@@ -45,18 +60,26 @@ impl Output {
             #[serde(flatten)]
             body: T,
         }
-        let line = serde_json::to_string(&Document {
+        let json = serde_json::to_string(&Document {
             schema: SCHEMA,
             body,
         })?;
-        writeln!(io::stdout(), "{line}")
+        stdout::write_line(&escape_json(&json))
     }
 }
 
-/// Prints a message on standard error. It is one write, so another process's cannot split it.
-pub fn note(message: &str) {
-    let line = printable(message) + "\n";
-    _ = io::stderr().write_all(line.as_bytes());
+/// serde_json escapes only the ASCII controls. The others can stand only inside a string, where an
+/// escape means the same.
+fn escape_json(json: &str) -> String {
+    let mut escaped = String::with_capacity(json.len());
+    for character in json.chars() {
+        if printable::steers(character) {
+            escaped += &format!("\\u{:04x}", u32::from(character));
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
 pub fn warn(warnings: &[String]) {
@@ -65,17 +88,10 @@ pub fn warn(warnings: &[String]) {
     }
 }
 
-fn printable(text: &str) -> String {
-    text.replace(steers_terminal, "\u{fffd}")
-}
-
-fn steers_terminal(character: char) -> bool {
-    match character {
-        '\n' => false,
-        // These change the direction of the text.
-        '\u{202a}'..='\u{202e}' | '\u{2066}'..='\u{2069}' => true,
-        _ => character.is_control(),
-    }
+/// Joins lines, each of which stays one line.
+pub fn join_lines(lines: &[String]) -> String {
+    let lines: Vec<String> = lines.iter().map(|text| line(text)).collect();
+    lines.join("\n")
 }
 
 /// Draws a table. The first `text_columns` align left, and the figures after them right.
@@ -88,11 +104,15 @@ pub fn table(
     table
         .load_style(presets::UTF8_FULL_CONDENSED)
         .set_header(header)
-        .add_rows(rows);
+        .add_rows(rows.into_iter().map(printable_cells));
     for column in table.column_iter_mut().skip(text_columns) {
         column.set_cell_alignment(CellAlignment::Right);
     }
     table.to_string()
+}
+
+fn printable_cells(row: Vec<String>) -> Vec<String> {
+    row.iter().map(|cell| line(cell)).collect()
 }
 
 /// Lists changes, one to a line, in the order that they are made.
@@ -106,7 +126,11 @@ pub fn change_list(changes: &[Change]) -> String {
             "remove" => '-',
             _ => '~',
         };
-        list += &format!("{sign} {:width$}  {}\n", change.target, change.detail);
+        list += &line(&format!(
+            "{sign} {:width$}  {}",
+            change.target, change.detail
+        ));
+        list.push('\n');
     }
     list
 }

@@ -16,7 +16,7 @@ use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
 use crate::store::process::Program;
-use anyhow::{Result, anyhow, bail};
+use anyhow::{Context, Result, anyhow, bail};
 use nix::sys::signal::Signal;
 use serde::Serialize;
 use std::time::{Duration, Instant};
@@ -101,13 +101,15 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
         None => release(&store, args, &mut report)?,
     }
     output::warn(&report.warnings);
-    out.finish(&report, || render(&report, time))
+    out.announce(&report, || render(&report, time));
+    Ok(())
 }
 
 fn check_holdable(store: &Store, class: &str) -> Result<()> {
-    arguments::check_class(&arguments::applied_policy(store)?, class)?;
+    let applied = store.client_policy()?.context("no policy is applied")?;
+    arguments::check_class(&applied.policy, class)?;
     let _lock = store.lock()?;
-    queue::check_usable(store, class)
+    queue::check_published(store, class)
 }
 
 fn hold(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Result<()> {
@@ -221,7 +223,7 @@ fn signal_and_wait(store: &Store, args: &Args, report: &mut Report) {
 }
 
 fn render(report: &Report, time: Option<Duration>) -> String {
-    let class = &report.class;
+    let class = output::line(&report.class);
     let Some(time) = time else {
         return match report.restored.len() {
             0 if report.changed => format!("Class {class} is released."),

@@ -2,10 +2,12 @@
 //!
 //! The exit code is then the program's, so our own failures use the codes that `env` does.
 
-use super::exit;
 use super::output::{self, Output};
+use super::{exit, stdout};
 use crate::gpu::probe;
+use crate::printable;
 use crate::run::{self, Setting, programs};
+use crate::sched::WARNED_VARIABLE;
 use crate::store::Store;
 use anyhow::{Result, anyhow, bail};
 use clap::ValueHint;
@@ -58,7 +60,7 @@ pub fn run(args: &Args, out: Output) -> u8 {
 
 fn try_run(args: &Args, out: Output) -> Result<u8> {
     if args.probe {
-        println!("{}", probe::answer()?);
+        stdout::write_line(&probe::answer()?)?;
         return Ok(exit::DONE);
     }
     let mut setting = run::prepare(&Store::from_env(), args.class.as_deref(), args.instance)?;
@@ -72,6 +74,9 @@ fn try_run(args: &Args, out: Output) -> Result<u8> {
     output::warn(&setting.warnings);
 
     let Some((program, arguments)) = args.program.split_first() else {
+        if !out.json {
+            check_printable(&setting)?;
+        }
         out.finish(&setting, || variable_lines(&setting, args))?;
         return Ok(exit::DONE);
     };
@@ -94,7 +99,22 @@ fn exec(program: &OsStr, arguments: &[OsString], setting: Setting) -> io::Error 
     {
         command.env(programs::STARTED_VARIABLE, start_time);
     }
+    if setting.ungoverned.is_some() {
+        command.env(WARNED_VARIABLE, "1");
+    } else {
+        command.env_remove(WARNED_VARIABLE);
+    }
     command.exec()
+}
+
+/// Whoever reads the lines would take a line break in a value for the start of another variable.
+fn check_printable(setting: &Setting) -> Result<()> {
+    for (name, value) in &setting.environment {
+        if value.contains(printable::steers) {
+            bail!("print {name}: {value:?} has a control character; take it out, or use --json");
+        }
+    }
+    Ok(())
 }
 
 fn variable_lines(setting: &Setting, args: &Args) -> String {

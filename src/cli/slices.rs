@@ -3,6 +3,7 @@
 //! A GPU's memory is divided into slices, and each gets a column. A block is a GPU instance, and
 //! spans its slices with two lines: its profile, and the classes that own its devices.
 
+use super::output;
 use crate::gpu::picture::{Block, Picture};
 
 /// The width of the labels at the left, in characters.
@@ -29,7 +30,7 @@ pub fn draw(pictures: &[Picture], view: View) -> String {
     let mut text = String::new();
     for group in groups {
         for line in draw_group(&group, view) {
-            text += line.trim_end();
+            text += &output::line(line.trim_end());
             text += "\n";
         }
     }

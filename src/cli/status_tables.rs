@@ -9,7 +9,7 @@ pub fn render(status: &Status) -> String {
     let mut sections = Vec::new();
     if let Some(policy) = &status.policy {
         let heading = format!("Policy {}, applied {}", policy.name, policy.applied_at);
-        sections.push(heading);
+        sections.push(output::line(&heading));
         sections.push(class_table(status));
     } else {
         sections.push("No policy is applied. Start with `gpuwfq plan POLICY`.".into());
@@ -47,7 +47,7 @@ pub fn render(status: &Status) -> String {
         sections.push("Drift: none".into());
     }
     for warning in &status.warnings {
-        sections.push(format!("Warning: {warning}"));
+        sections.push(format!("Warning: {}", output::line(warning)));
     }
     sections.join("\n")
 }
@@ -86,7 +86,7 @@ fn runtime_weight(class: &str, weights: &Weights) -> Option<String> {
     if let Some(until) = &weights.until {
         line += &format!(", until {until}");
     }
-    Some(line)
+    Some(output::line(&line))
 }
 
 fn member_table(status: &Status) -> Option<String> {
@@ -145,7 +145,7 @@ fn link_table(status: &Status, link: &Link) -> String {
     });
     format!(
         "{} {}: {}, {} leaves\n{}",
-        link.interface,
+        output::line(&link.interface),
         link.direction,
         BitRate(link.rate_bps),
         link.leaf,

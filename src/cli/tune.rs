@@ -42,7 +42,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
 
     let mut lines = Vec::new();
     if args.dry_run {
-        lines.extend(report.decisions.iter().map(explain));
+        lines.extend(report.decisions.iter().flat_map(explain));
         lines.extend_from_slice(&report.skipped);
     } else {
         for decision in &report.decisions {
@@ -54,7 +54,11 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     if lines.is_empty() && !out.json {
         return Ok(());
     }
-    out.finish(&report, || lines.join("\n"))
+    if args.dry_run {
+        return out.finish(&report, || output::join_lines(&lines));
+    }
+    out.announce(&report, || output::join_lines(&lines));
+    Ok(())
 }
 
 fn history_table(history: &[Decision]) -> String {
@@ -77,7 +81,7 @@ fn summary(decision: &Decision) -> String {
     )
 }
 
-fn explain(decision: &Decision) -> String {
+fn explain(decision: &Decision) -> Vec<String> {
     let Decision {
         latency,
         error,
@@ -89,7 +93,7 @@ fn explain(decision: &Decision) -> String {
     let latency = or_dash(latency.map(|seconds| format!("{:.1} ms", seconds * 1e3)));
     // The terms add up to the logarithm of the change.
     let percent = 100.0 * (proportional + integral + derivative).exp_m1();
-    let lines = [
+    vec![
         format!("{} (dry run)", summary(decision)),
         format!("  smoothed latency  {latency}"),
         format!("  error             {error:+.3}  how far outside the dead band, as a logarithm"),
@@ -97,6 +101,5 @@ fn explain(decision: &Decision) -> String {
         format!("  integral          {integral:+.3}  for the error"),
         format!("  derivative        {derivative:+.3}  for the change in that change"),
         format!("  together          {percent:+.1}%, before max_step, min_weight and max_weight"),
-    ];
-    lines.join("\n")
+    ]
 }

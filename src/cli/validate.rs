@@ -54,7 +54,7 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
                     `plan` checks them on the node, and `--gpu-model` here.";
         sections.push(hint.into());
     }
-    sections.push(format!("{} is valid.", source.name));
+    sections.push(format!("{} is valid.", output::line(&source.name)));
 
     output::warn(&warnings);
     let report = json!({

@@ -1,16 +1,20 @@
 //! The errors of an eviction. Each says what state the class is left in, and what to do next.
 
 use super::protocol::{Failure, code};
+use crate::printable;
 use crate::reconcile::BetweenStates;
 use crate::store::evictions::{Evicted, Stage};
 use anyhow::{Error, anyhow};
 
 /// The error that exits 4. `done` says what did happen.
 pub fn still_evicted(done: &str, class: &str, left: &[Evicted]) -> Error {
-    let mut message = format!("{done}, but these processes of class {class} are not running:");
+    let mut message = printable::line(&format!(
+        "{done}, but these processes of class {class} are not running:"
+    ));
     for process in left {
         let problem = process.problem.as_deref().unwrap_or("it is still evicted");
-        message += &format!("\n  {process}: {problem}");
+        message += "\n  ";
+        message += &printable::line(&format!("{process}: {problem}"));
     }
     if left.iter().any(|process| process.state != Stage::Failed) {
         message += &format!(
@@ -40,7 +44,7 @@ pub fn called_off(
     if let Some(error) = hold_failure {
         let remedy = format!("run `gpuwfq preempt {class} --release`");
         let message = format!("{failure}. The class may still be held ({error:#}); {remedy}");
-        return BetweenStates(message).into();
+        return BetweenStates(printable::line(&message)).into();
     }
     anyhow!("{failure}. The eviction was called off, and the class is as it was")
 }

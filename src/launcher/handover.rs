@@ -2,6 +2,9 @@
 //!
 //! The setup is JSON on the worker's command line. A connection is a file descriptor, passed with
 //! a `Handover` in one packet on the *router socket*, which is the worker's standard input.
+//!
+//! The worker sends back only one thing: that it is idle, and how many connections it has had. By
+//! that count the router knows whether another is on its way.
 
 use nix::sys::socket::{self, ControlMessage, ControlMessageOwned, MsgFlags};
 use serde::{Deserialize, Serialize};
@@ -74,4 +77,20 @@ pub fn receive(router: RawFd) -> Option<(UnixStream, Handover)> {
     let connection = unsafe { UnixStream::from_raw_fd(descriptor) };
     let handover = serde_json::from_slice(&packet[..length]).ok()?;
     Some((connection, handover))
+}
+
+/// Tells the router that all the connections received so far have been over for a while.
+pub fn report_idle(router: RawFd, received: u64) {
+    let flags = MsgFlags::MSG_NOSIGNAL | MsgFlags::MSG_DONTWAIT;
+    _ = socket::send(router, &received.to_ne_bytes(), flags);
+}
+
+/// Returns the count in the worker's latest report, if it has sent one since the last call.
+pub fn idle_after(worker: RawFd) -> Option<u64> {
+    let mut latest = None;
+    let mut packet = [0; size_of::<u64>()];
+    while socket::recv(worker, &mut packet, MsgFlags::MSG_DONTWAIT) == Ok(packet.len()) {
+        latest = Some(u64::from_ne_bytes(packet));
+    }
+    latest
 }

@@ -9,6 +9,7 @@ use super::supervisor::{Supervisor, WorkerKey};
 use super::sync::lock;
 use crate::gpu::visible::{self, Choice};
 use crate::policy::Policy;
+use crate::printable;
 use crate::queue;
 use crate::sched::{board, control};
 use crate::store::Store;
@@ -37,6 +38,24 @@ pub struct Router {
     mode: Mode,
     device_cache: Mutex<Option<DeviceCache>>,
     supervisor: Supervisor,
+    policy_warning: LastWarning,
+    queue_warning: LastWarning,
+}
+
+/// Keeps a warning from being repeated at each connection.
+#[derive(Default)]
+struct LastWarning(Mutex<Option<String>>);
+
+impl LastWarning {
+    fn say_if_new(&self, warning: Option<String>) {
+        let mut last = lock(&self.0);
+        if let Some(warning) = &warning
+            && last.as_ref() != Some(warning)
+        {
+            printable::note(&format!("warning: {warning}"));
+        }
+        *last = warning;
+    }
 }
 
 enum PolicySource {
@@ -106,16 +125,29 @@ impl Router {
             mode: setup.mode,
             device_cache: Mutex::default(),
             supervisor: Supervisor::new(setup),
+            policy_warning: LastWarning::default(),
+            queue_warning: LastWarning::default(),
         }
     }
 
     fn policy(&self) -> Result<Policy> {
         match &self.source {
             PolicySource::Private { policy, .. } => Ok(Policy::clone(policy)),
-            PolicySource::Node(store) => store
-                .state()?
-                .policy()?
-                .context("no policy is applied; run `gpuwfq apply`, or give one with --policy"),
+            PolicySource::Node(store) => {
+                let applied = store.client_policy()?.context(
+                    "no policy is applied; run `gpuwfq apply`, or give one with --policy",
+                )?;
+                self.policy_warning.say_if_new(applied.warning);
+                Ok(applied.policy)
+            }
+        }
+    }
+
+    /// Fails unless jobs would share the queue with the node's other programs.
+    pub fn check_queue(&self) -> Result<()> {
+        match &self.source {
+            PolicySource::Private { .. } => Ok(()),
+            PolicySource::Node(store) => queue::check_queue(store),
         }
     }
 
@@ -133,6 +165,7 @@ impl Router {
             for _ in 0..ACCEPT_THREADS {
                 scope.spawn(|| self.accept_forever(listener));
             }
+            self.supervisor.keep_ending_idle_workers();
         });
     }
 
@@ -164,6 +197,12 @@ impl Router {
             None => (policy.default_class, "it is the default class"),
         };
         let placement = self.place(&policy, class, hello.instance)?;
+        // Any user can truncate the queue file, and that must not stop a server.
+        let trouble = self.check_queue().err();
+        self.queue_warning.say_if_new(
+            trouble
+                .map(|error| format!("{error:#}, so jobs do not take turns with other programs")),
+        );
 
         let name_of = |class: usize| policy.classes[class].name.clone();
         let handover = Handover {
@@ -225,7 +264,7 @@ impl Router {
         let cache = cache.get_or_insert_with(|| DeviceCache::read(policy));
         let choice = &mut cache.by_class[class];
         if let Some(warning) = choice.warning.take() {
-            eprintln!("warning: {warning}");
+            printable::note(&format!("warning: {warning}"));
         }
         choice.clone()
     }

@@ -1,8 +1,9 @@
 //! Starts the worker processes, and replaces those that have ended.
 //!
 //! A worker starts with the first connection for its device, and ends at a fault or when its
-//! router socket closes. There is at most one for each `WorkerKey`. It inherits the router's
-//! standard error and `GPUWFQ_LOG`, so both write one log.
+//! router socket closes. We close that once it is idle, since its context takes memory and keeps
+//! the GPU's MIG layout from changing. There is at most one for each `WorkerKey`. It inherits the
+//! router's standard error and `GPUWFQ_LOG`, so both write one log.
 
 use super::handover::{self, Handover, Setup};
 use super::sync::lock;
@@ -15,7 +16,10 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
+use std::time::Duration;
 use tracing::info;
+
+const IDLE_POLL: Duration = Duration::from_millis(250);
 
 /// Says which worker a connection belongs to.
 #[derive(PartialEq, Eq, Hash)]
@@ -37,6 +41,8 @@ pub struct Supervisor {
 struct Worker {
     socket: OwnedFd,
     process: WaitOnDrop,
+    /// How many connections it has been sent.
+    sent: u64,
 }
 
 struct WaitOnDrop(Child);
@@ -50,8 +56,14 @@ impl Drop for WaitOnDrop {
 }
 
 impl Worker {
-    fn send(&self, connection: &UnixStream, handover: &[u8]) -> nix::Result<()> {
-        handover::send(self.socket.as_raw_fd(), connection, handover)
+    fn send(&mut self, connection: &UnixStream, handover: &[u8]) -> nix::Result<()> {
+        handover::send(self.socket.as_raw_fd(), connection, handover)?;
+        self.sent += 1;
+        Ok(())
+    }
+
+    fn is_idle(&self) -> bool {
+        handover::idle_after(self.socket.as_raw_fd()) == Some(self.sent)
     }
 
     fn is_running(&mut self) -> bool {
@@ -76,7 +88,7 @@ impl Supervisor {
     ) -> Result<()> {
         let handover = serde_json::to_vec(handover)?;
         let mut workers = lock(&self.workers);
-        if let Some(worker) = workers.get(&key)
+        if let Some(worker) = workers.get_mut(&key)
             && worker.send(connection, &handover).is_ok()
         {
             return Ok(());
@@ -89,6 +101,14 @@ impl Supervisor {
         worker
             .send(connection, &handover)
             .context("reach the worker")
+    }
+
+    /// No connection is handed over meanwhile, so none is lost with its worker.
+    pub fn keep_ending_idle_workers(&self) -> ! {
+        loop {
+            std::thread::sleep(IDLE_POLL);
+            lock(&self.workers).retain(|_, worker| worker.is_running() && !worker.is_idle());
+        }
     }
 
     fn start(&self, key: &WorkerKey) -> Result<Worker> {
@@ -126,6 +146,7 @@ impl Supervisor {
         Ok(Worker {
             socket: router_end,
             process: WaitOnDrop(process),
+            sent: 0,
         })
     }
 }

@@ -68,7 +68,8 @@ fn entry(value: &Value<'_>, classes: &[&str]) -> Option<Entry> {
         exclude: exclude?,
         optional,
         reserve: reserve?,
-        mig: mig?,
+        // A bad layout has been reported. A client that reads past that still needs `reserve`.
+        mig: mig.flatten(),
         place: table.get("devices").unwrap_or(value).place(),
     })
 }

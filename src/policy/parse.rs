@@ -76,6 +76,20 @@ pub fn policy(file: &str, text: &str) -> Result<Policy, Invalid> {
     Ok(policy)
 }
 
+/// Returns the policy without the keys and values that are unknown, and the keys that it left out.
+pub fn known_part(file: &str, text: &str) -> Result<(Policy, Vec<String>), Invalid> {
+    let any_version = |root: Value<'_>| {
+        let top = root.table(TOP_KEYS)?;
+        _ = check_version(&top);
+        top_level(&top)
+    };
+    let reader = Reader::new(file, text, unknown_key_remedy);
+    let (policy, problems) = reader.read_past_problems(any_version)?;
+    let mut keys: Vec<String> = problems.into_iter().map(|problem| problem.key).collect();
+    keys.dedup();
+    Ok((policy, keys))
+}
+
 /// Offers the nearest key, unless this one is right and only stands in the wrong table.
 fn unknown_key_remedy(key: &str, known: &[&str]) -> String {
     if TOP_KEYS.contains(&key) {
@@ -90,6 +104,10 @@ fn unknown_key_remedy(key: &str, known: &[&str]) -> String {
 fn document(root: Value<'_>) -> Option<Policy> {
     let top = root.table(TOP_KEYS)?;
     check_version(&top)?;
+    top_level(&top)
+}
+
+fn top_level(top: &Table<'_>) -> Option<Policy> {
     let link_values = top.read_or_default("link", link_values)?;
     let class_values = top.read_or_default("class", class_values)?;
 
@@ -122,6 +140,10 @@ fn document(root: Value<'_>) -> Option<Policy> {
         .get("kubernetes")
         .and_then(|value| pods::claims(value, &names));
     let gpus = top.get("gpu").map(|value| gpu_keys::entries(value, &names));
+    // The indices above count `names`.
+    if classes.len() != names.len() {
+        return None;
+    }
     Some(Policy {
         classes,
         default_class: default_class?,
@@ -191,11 +213,12 @@ fn class(name: &str, value: &Value<'_>, needs_dscp: bool, earlier: &[Class]) -> 
     let groups = table.get("groups").map(|value| value.list(access::account));
     let rules = table.get("match").and_then(|value| rules(value, earlier));
 
-    let weight = weight?;
     let has_slo = table.get("latency_slo").is_some();
     let tune = table
         .get("tune")
-        .and_then(|value| tuning::tuning(value, weight, has_slo));
+        .and_then(|value| tuning::tuning(value, weight?, has_slo));
+    // A bad weight has been reported. `known_part` still needs the class, but not its weight.
+    let weight = weight.or(Weight::new(1).ok())?;
     Some(Class {
         name: name.to_owned(),
         weight,

@@ -38,6 +38,17 @@ impl<'t> Reader<'t> {
 
     /// Runs `read` on the document. It may return `None` only after reporting why.
     pub fn read<T>(self, read: impl FnOnce(Value<'_>) -> Option<T>) -> Result<T, Invalid> {
+        match self.read_past_problems(read)? {
+            (result, problems) if problems.is_empty() => Ok(result),
+            (_, problems) => Err(Invalid(problems)),
+        }
+    }
+
+    /// As [`Self::read`], but problems make it fail only if `read` returns `None`.
+    pub fn read_past_problems<T>(
+        self,
+        read: impl FnOnce(Value<'_>) -> Option<T>,
+    ) -> Result<(T, Vec<Problem>), Invalid> {
         let table = DeTable::parse(self.text).map_err(|error| self.syntax_error(&error))?;
         let document = Spanned::new(0..0, DeValue::Table(table.into_inner()));
         let result = read(Value {
@@ -48,8 +59,8 @@ impl<'t> Reader<'t> {
         let mut problems = self.problems.take();
         problems.sort_by_key(|problem| problem.line);
         match result {
-            Some(result) if problems.is_empty() => Ok(result),
-            _ => Err(Invalid(problems)),
+            Some(result) => Ok((result, problems)),
+            None => Err(Invalid(problems)),
         }
     }
 

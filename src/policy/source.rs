@@ -59,6 +59,13 @@ impl Source {
     pub fn parse(&self) -> Result<Policy, Invalid> {
         parse::policy(&self.name, self.text.trim_start_matches('\u{feff}'))
     }
+
+    /// Parses what this release knows of a policy that a later one accepted. Also returns the keys
+    /// that it passed over. A list of `users` or `groups` keeps only the accounts that it can read,
+    /// so it admits nobody more.
+    pub fn parse_known(&self) -> Result<(Policy, Vec<String>), Invalid> {
+        parse::known_part(&self.name, self.text.trim_start_matches('\u{feff}'))
+    }
 }
 
 fn is_stdin(path: &Path) -> bool {

@@ -1,19 +1,21 @@
 //! Makes the control file and the queue file, and publishes a policy's classes in them.
 //!
-//! Running programs have both files mapped. So a file of the right size is never replaced, and both
-//! outlast `remove`, emptied of classes, so that those programs see the next policy.
+//! Running programs have both files mapped, and containers have them mounted one by one. So a file
+//! is mended in place and never replaced. Both outlast `remove`, emptied of classes, so that those
+//! programs see the next policy.
 
+use super::room;
 use crate::policy::units::Memory;
 use crate::policy::{GpuGate, Policy};
 use crate::sched::board::{self, Table};
 use crate::sched::control::{self, Class, Control, Limit};
 use crate::sched::key;
-use crate::sched::shared::Mapped;
+use crate::sched::shared::{self, Mapped};
 use crate::store::Store;
 use anyhow::{Context, Result};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use std::collections::BTreeSet;
-use std::fs::{self, File, Permissions};
+use std::fs::{self, File, Metadata, Permissions};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
@@ -55,11 +57,21 @@ fn control_rows(policy: Option<&Policy>) -> Vec<Class> {
     rows
 }
 
-fn is_file_of_size(path: &Path, size: u64) -> bool {
-    fs::symlink_metadata(path).is_ok_and(|found| found.is_file() && found.len() == size)
+/// Whether the file has the right size, and lets in more than its owner.
+fn is_sound(path: &Path, size: u64, mode: u32) -> bool {
+    let Ok(found) = fs::symlink_metadata(path) else {
+        return false;
+    };
+    found.is_file() && found.len() == size && admits_group(&found, mode)
 }
 
-/// Whether [`publish`] has anything to do.
+/// An operator may keep a file to one group, so what others may do is not looked at.
+fn admits_group(found: &Metadata, mode: u32) -> bool {
+    let wanted = mode & libc::S_IRWXG;
+    found.permissions().mode() & wanted == wanted
+}
+
+/// Whether [`publish`] has anything to write.
 pub fn is_stale(store: &Store, policy: Option<&Policy>) -> bool {
     let published: BTreeSet<Class> = match Mapped::<Control>::open(&control_path(store), false) {
         Ok(control) => control.classes().collect(),
@@ -68,31 +80,78 @@ pub fn is_stale(store: &Store, policy: Option<&Policy>) -> bool {
     if published != control_rows(policy).into_iter().collect() {
         return true;
     }
-    policy.is_some() && !is_file_of_size(&queue_path(store), QUEUE_SIZE)
+    let are_sound = is_sound(&control_path(store), CONTROL_SIZE, CONTROL_MODE)
+        && is_sound(&queue_path(store), QUEUE_SIZE, QUEUE_MODE);
+    policy.is_some() && !are_sound
 }
 
-/// Fails unless a client of that class, run by this user, could take part.
-pub fn check_usable(store: &Store, class: &str) -> Result<()> {
-    let needs_apply = |path: &Path| format!("{} needs `gpuwfq apply`", path.display());
+fn needs_apply(path: &Path) -> String {
+    format!("{} needs `gpuwfq apply`", path.display())
+}
+
+/// Fails unless the class is in the control file, which is all that a hold or a limit needs.
+pub fn check_published(store: &Store, class: &str) -> Result<()> {
     let path = control_path(store);
     let control = Mapped::<Control>::open(&path, false).with_context(|| needs_apply(&path))?;
     control
         .row_of(key(class.as_bytes()))
         .with_context(|| needs_apply(&path))?;
-    let path = queue_path(store);
-    Mapped::<Table>::open(&path, true).with_context(|| needs_apply(&path))?;
     Ok(())
 }
 
+/// Fails unless this user's clients could join the queue, and stay there if its folder fills.
+pub fn check_queue(store: &Store) -> Result<()> {
+    let (queue, rows) = open_queue(store, true)?;
+    room::reserve(&queue, rows).with_context(|| no_room(store))
+}
+
+/// Says why clients cannot share the queue, if they cannot. It writes nothing.
+pub fn trouble(store: &Store) -> Option<String> {
+    let checked = open_queue(store, false)
+        .and_then(|(queue, rows)| room::check(&queue, rows).with_context(|| no_room(store)));
+    let error = checked.err()?;
+    Some(format!("GPU programs may run ungoverned: {error:#}"))
+}
+
+fn no_room(store: &Store) -> String {
+    format!("{} has no room", queue_path(store).display())
+}
+
+/// Returns the queue file, and how many rows of the control file are in use.
+fn open_queue(store: &Store, writable: bool) -> Result<(File, usize)> {
+    let path = control_path(store);
+    let control = Mapped::<Control>::open(&path, false).with_context(|| needs_apply(&path))?;
+    let path = queue_path(store);
+    let queue = shared::open_for::<Table>(&path, writable).with_context(|| needs_apply(&path))?;
+    Ok((queue, control.rows_in_use()))
+}
+
+/// A queue file that finds no room is no failure here, since the rest of a policy works without it.
+/// [`trouble`] tells of that.
 pub fn publish(store: &Store, policy: Option<&Policy>) -> Result<()> {
-    if !is_stale(store, policy) {
-        return Ok(());
+    if is_stale(store, policy) {
+        write_files(store, policy)?;
     }
+    if policy.is_some()
+        && let Ok((queue, rows)) = open_queue(store, true)
+        && room::shortfall(&queue, rows).is_ok_and(|bytes| bytes > 0)
+        && let Err(error) = room::reserve(&queue, rows)
+    {
+        debug!(%error, "found no room for the GPU queue");
+    }
+    Ok(())
+}
+
+fn write_files(store: &Store, policy: Option<&Policy>) -> Result<()> {
     let writing = |path: &Path| format!("write {}", path.display());
     let control = control_path(store);
-    let queue = queue_path(store);
-    ensure_file(&control, CONTROL_SIZE, CONTROL_MODE).with_context(|| writing(&control))?;
-    ensure_file(&queue, QUEUE_SIZE, QUEUE_MODE).with_context(|| writing(&queue))?;
+    ensure_file(&control, CONTROL_SIZE, CONTROL_MODE)
+        .and_then(|file| room::allocate(&file, 0..size_of::<Control>()))
+        .with_context(|| writing(&control))?;
+    if policy.is_some() {
+        let queue = queue_path(store);
+        ensure_file(&queue, QUEUE_SIZE, QUEUE_MODE).with_context(|| writing(&queue))?;
+    }
 
     let mapped = Mapped::<Control>::open(&control, true).with_context(|| writing(&control))?;
     let rows = control_rows(policy);
@@ -111,11 +170,24 @@ pub fn publish(store: &Store, policy: Option<&Policy>) -> Result<()> {
     Ok(())
 }
 
-/// Puts a file of zeroes at `path`, unless a file of that size is there.
-fn ensure_file(path: &Path, size: u64, mode: u32) -> io::Result<()> {
-    if is_file_of_size(path, size) {
-        return Ok(());
+/// Mends the file at `path` in place, or puts a file of zeroes there if there is none.
+fn ensure_file(path: &Path, size: u64, mode: u32) -> io::Result<File> {
+    let found = match fs::symlink_metadata(path) {
+        Ok(found) if found.is_file() => found,
+        _ => return make_file(path, size, mode),
+    };
+    let file = File::options().write(true).open(path)?;
+    if found.len() != size {
+        file.set_len(size)?;
+        info!(path = %path.display(), found = found.len(), size, "mended a file's size");
     }
+    if !admits_group(&found, mode) {
+        file.set_permissions(Permissions::from_mode(mode))?;
+    }
+    Ok(file)
+}
+
+fn make_file(path: &Path, size: u64, mode: u32) -> io::Result<File> {
     let draft = path.with_extension("new");
     _ = fs::remove_file(&draft);
     let file = File::create_new(&draft)?;
@@ -123,7 +195,7 @@ fn ensure_file(path: &Path, size: u64, mode: u32) -> io::Result<()> {
     file.set_permissions(Permissions::from_mode(mode))?;
     fs::rename(&draft, path)?;
     debug!(path = %path.display(), size, "made a file of the GPU queue");
-    Ok(())
+    Ok(file)
 }
 
 /// Makes a control file and a queue file, in that order, that end with this process.

@@ -1,9 +1,10 @@
 //! Holds a class off the GPUs, for `preempt`.
 //!
 //! A *hold* is a deadline in the class's row of the control file. Clients launch nothing until it
-//! passes, so a hold ends by itself and needs no timer.
+//! passes, so a hold ends by itself and needs no timer. The deadline is on the monotonic clock, so
+//! setting the time of day does not move it.
 
-use super::files::{check_usable, control_path};
+use super::files::{check_published, control_path};
 use crate::sched::control::Control;
 use crate::sched::key;
 use crate::sched::shared::{Mapped, now};
@@ -16,7 +17,7 @@ use tracing::info;
 /// Holds the class for `time` from now, or releases it. Returns what was left of the hold before.
 pub fn set(store: &Store, class: &str, time: Option<Duration>) -> Result<Option<Duration>> {
     let _lock = store.lock()?;
-    check_usable(store, class)?;
+    check_published(store, class)?;
     let control =
         Mapped::<Control>::open(&control_path(store), true).context("open the control file")?;
     let row = control

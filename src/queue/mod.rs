@@ -4,9 +4,11 @@
 //! The *queue file* carries the clients' claims and accounts, and every user writes it. Both are
 //! shared memory, whose layout and scheduling are in `sched`.
 
+pub mod clients;
 mod files;
 pub mod holds;
 pub mod long_work;
+mod room;
 pub mod shares;
 
-pub use files::{check_usable, is_stale, path_of, private, publish};
+pub use files::{check_published, check_queue, is_stale, path_of, private, publish, trouble};

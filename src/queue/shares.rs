@@ -4,6 +4,7 @@
 //! made, so a share is measured between two readings. Any user can write the file, so no figure in
 //! it is trusted to be in range.
 
+use super::clients::Client;
 use super::files::{control_path, queue_path};
 use crate::gpu::partition::Partition;
 use crate::policy::Policy;
@@ -37,9 +38,8 @@ pub struct Share {
     pub delay_p99_ms: Option<f64>,
     /// Its longest kernel or graph lately, which is how long it can keep any other class waiting.
     pub longest_ms: Option<f64>,
-    /// The process ids of its clients, each in the client's own PID namespace.
     #[serde(skip)]
-    pub pids: Vec<u64>,
+    pub clients: Vec<Client>,
     /// All the GPU time that the board has charged to the class.
     #[serde(skip)]
     used: Option<Nanos>,
@@ -145,7 +145,7 @@ fn class_shares(
         if device.classes.contains(&index) {
             share.promised = class.weight.get() as f64 / total_weight as f64;
         }
-        let has_used_it = share.used.is_some_and(|used| used > 0) || !share.pids.is_empty();
+        let has_used_it = share.used.is_some_and(|used| used > 0) || !share.clients.is_empty();
         if share.promised > 0.0 || has_used_it {
             shares.insert(class.name.clone(), share);
         }
@@ -163,11 +163,11 @@ fn measure(share: &Share, class: &str, before: &Shares, now: Nanos) -> Option<f6
 
 fn read_account(board: &Board, row: usize, now: Nanos) -> Share {
     let mut queue_depth: u64 = 0;
-    let mut pids = Vec::new();
+    let mut clients = Vec::new();
     for (_, slot) in board.live(now, board::PRESENCE) {
         if slot.row.load(Relaxed) == row as u64 {
             queue_depth = queue_depth.saturating_add(slot.depth.load(Relaxed));
-            pids.push(slot.pid.load(Relaxed));
+            clients.push(Client::in_slot(slot));
         }
     }
     let account = &board.accounts[row];
@@ -177,7 +177,7 @@ fn read_account(board: &Board, row: usize, now: Nanos) -> Share {
         delay_p50_ms: account.delays.percentile(now, 50).map(millis),
         delay_p99_ms: account.delays.percentile(now, 99).map(millis),
         longest_ms: account.longest_lately(now).map(millis),
-        pids,
+        clients,
         used: Some(account.used.load(Relaxed)),
         ..Share::default()
     }

@@ -240,6 +240,10 @@ impl Commit<'_> {
     fn publish_classes(&self, outcome: &mut Outcome) {
         self.log_marked_cgroups();
         let policy = self.preparation.transition.policy.as_ref();
+        self.store.publish_client_policy();
+        if policy.is_some() {
+            outcome.warnings.extend(queue::trouble(self.store));
+        }
         let workloads = &self.preparation.snapshot.workloads;
         if let Err(error) = members::publish(self.store, policy, workloads) {
             outcome

@@ -124,10 +124,11 @@ pub fn after_failure(
         return anyhow!("{failure:#}. The node is as it was");
     }
     info!(?problems, "the change is not wholly undone");
-    let problems = problems.join("\n  ");
+    let failure = crate::printable::line(&format!("{failure:#}"));
+    let problems = crate::printable::list(&problems);
     let remedy = "Run `gpuwfq apply` again to finish, or `gpuwfq restore` to go back";
     BetweenStates(format!(
-        "{failure:#}. Undoing was incomplete:\n  {problems}\n{remedy}"
+        "{failure}. Undoing was incomplete:\n  {problems}\n{remedy}"
     ))
     .into()
 }

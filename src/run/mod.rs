@@ -20,6 +20,7 @@ use crate::policy::Policy;
 use crate::queue;
 use crate::sched::CLASS_VARIABLE;
 use crate::store::Store;
+use crate::store::client_policy::ClientPolicy;
 use anyhow::{Context, Result};
 use tracing::{debug, info};
 
@@ -27,7 +28,8 @@ use tracing::{debug, info};
 pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> Result<Setting> {
     let mut setting = Setting::default();
     match applied_policy(store) {
-        Ok(policy) => {
+        Ok(ClientPolicy { policy, warning }) => {
+            setting.warnings.extend(warning);
             let index = class::choose(&mut setting, store, &policy, class)?;
             let name = &policy.classes[index].name;
             setting.class = Some(name.clone());
@@ -44,8 +46,8 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
     Ok(setting)
 }
 
-fn applied_policy(store: &Store) -> Result<Policy> {
-    store.state()?.policy()?.context("no policy is applied")
+fn applied_policy(store: &Store) -> Result<ClientPolicy> {
+    store.client_policy()?.context("no policy is applied")
 }
 
 /// Gives the program its class's devices and, under MPS, its limits on them.
@@ -98,9 +100,12 @@ fn place(
     Ok(())
 }
 
-/// Sets the variables that load the shim and tell it its class. An error sets none of them.
+/// Sets the variables that load the shim and tell it its class.
+///
+/// If only the queue file is at fault, they are set in spite of the error. The program then has its
+/// memory limit and can be held, and it joins the queue once the file is mended.
 fn govern(setting: &mut Setting, store: &Store, class: &str) -> Result<()> {
-    queue::check_usable(store, class)?;
+    queue::check_published(store, class)?;
     let folder = shim::install(&store.state_dir)?;
     let run_dir = std::path::absolute(&store.run_dir)?;
     let run_dir = run_dir
@@ -114,7 +119,7 @@ fn govern(setting: &mut Setting, store: &Store, class: &str) -> Result<()> {
     let library = format!("{folder}/{}", shim::NAME);
     prepend(setting, "LD_PRELOAD", &library, &[':', ' ']);
     prepend(setting, "LD_LIBRARY_PATH", &folder, &[':']);
-    Ok(())
+    queue::check_queue(store)
 }
 
 /// Puts `first` in front of the caller's list, and takes out the shim of any outer `run`.

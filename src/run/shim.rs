@@ -24,6 +24,15 @@ pub const FOLDER_PREFIX: &str = "gpuwfq-shim-";
 /// The dynamic loader splits or expands its lists of paths at these.
 const LOADER_SYNTAX: [char; 5] = [':', ' ', ';', '$', '\n'];
 
+/// Without any one of these, the shim would let every launch through.
+const NEEDED_SYMBOLS: [&CStr; 5] = [
+    c"cuCtxGetCurrent",
+    c"cuCtxGetDevice",
+    c"cuDeviceGetUuid_v2",
+    c"cuDeviceTotalMem_v2",
+    c"cuStreamIsCapturing",
+];
+
 /// Installs the shim in the first place that will do, and returns its folder.
 pub fn install(state_dir: &Path) -> Result<String> {
     let driver = find_driver()?;
@@ -71,7 +80,8 @@ fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
 
     let folder = parent.join(name);
     if !folder.exists() {
-        let draft = parent.join(format!("{name}.{}", std::process::id()));
+        // Containers that share the folder may all have one process id.
+        let draft = parent.join(format!("{name}.{:016x}", fastrand::u64(..)));
         if let Err(error) = write_folder(&draft, &folder, driver) {
             _ = fs::remove_dir_all(&draft);
             // If it exists now, another `run` was quicker.
@@ -142,6 +152,13 @@ fn find_driver() -> Result<PathBuf> {
     let Some(path) = file_that_defines(library, c"cuInit") else {
         bail!("{NAME} is not NVIDIA's driver");
     };
+    for symbol in NEEDED_SYMBOLS {
+        ensure!(
+            file_that_defines(library, symbol).is_some(),
+            "the driver lacks {}, which the shim needs; upgrade it",
+            symbol.to_string_lossy()
+        );
+    }
     // An upgrade removes the versioned file, and a preload whose dependency has gone kills every
     // program. So the link beside the file is better, where there is one.
     let file = fs::canonicalize(path)?;

@@ -12,6 +12,8 @@ use super::delays::Delays;
 use super::fair::{self, LONGEST, MAX_CLASSES};
 use super::shared::Plain;
 use super::{MILLISECOND, Nanos, SECOND, key};
+use std::mem::offset_of;
+use std::ops::Range;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The number is the layout's version. Another layout takes another name.
@@ -54,6 +56,7 @@ pub struct Board {
 
 #[repr(C, align(128))]
 pub struct Slot {
+    /// Its upper half is the tag of `owner::thread_name`.
     pub owner: AtomicU64,
     pub beat: AtomicU64,
     pub row: AtomicU64,
@@ -104,6 +107,13 @@ pub fn within(time: &AtomicU64, now: Nanos, age: Nanos) -> bool {
 }
 
 impl Table {
+    /// The bytes that clients touch while the classes are in the control file's first `rows`.
+    pub fn parts_in_use(rows: usize) -> impl Iterator<Item = Range<usize>> {
+        let length = offset_of!(Board, accounts) + rows * size_of::<Account>();
+        let starts = (0..BOARDS).map(|board| board * size_of::<Board>());
+        starts.map(move |start| start..start + length)
+    }
+
     pub fn join(&self, uuid: &Uuid, now: Nanos) -> Option<&Board> {
         let wanted = key(uuid);
         let known = self

@@ -98,6 +98,12 @@ impl Control {
         (0..MAX_CLASSES).filter_map(|row| self.class(row))
     }
 
+    /// The number of rows up to the last that has a class.
+    pub fn rows_in_use(&self) -> usize {
+        let last = self.rows.iter().rposition(|row| row.key.load(Relaxed) != 0);
+        last.map_or(0, |row| row + 1)
+    }
+
     pub fn row_of(&self, key: u64) -> Option<usize> {
         self.rows
             .iter()

@@ -10,9 +10,11 @@ pub mod control;
 pub mod cost;
 pub mod delays;
 pub mod fair;
+pub mod files;
 pub mod gate;
 mod grace;
 pub mod jobs;
+pub mod owner;
 pub mod pieces;
 pub mod seat;
 pub mod shared;
@@ -27,6 +29,8 @@ pub const SECOND: Nanos = 1_000_000_000;
 
 /// By which `run` tells the shim a program's class.
 pub const CLASS_VARIABLE: &str = "GPUWFQ_CLASS";
+/// By which `run` tells the shim that it has already warned that the program starts ungoverned.
+pub const WARNED_VARIABLE: &str = "GPUWFQ_WARNED";
 
 /// FNV-1a, which unlike std's hashers is the same in every build. Never 0, which marks a free
 /// place.

@@ -34,6 +34,8 @@ pub struct Seat<'a> {
     class: u64,
     /// Unique among the device's clients.
     owner: u64,
+    /// Kept, since asking is a system call.
+    pid: u64,
     place: Option<Place<'a>>,
     /// Whether we were active when we last showed our activity.
     active: bool,
@@ -71,6 +73,7 @@ impl<'a> Seat<'a> {
             device_key: key(&device),
             class,
             owner,
+            pid: std::process::id().into(),
             place: None,
             active: false,
             last_active: 0,
@@ -231,6 +234,7 @@ impl<'a> Seat<'a> {
         }
         // Each time, so that garbage in our slot does not last.
         slot.row.store(place.row as u64, Relaxed);
+        slot.pid.store(self.pid, Relaxed);
         slot.ringer.store(self.owner, Relaxed);
         if place.board.taken.load(Relaxed) >> place.index & 1 == 0 {
             place.board.taken.fetch_or(1 << place.index, Relaxed);
@@ -278,7 +282,6 @@ impl<'a> Seat<'a> {
         slot.owner.store(self.owner, Relaxed);
         slot.depth.store(0, Relaxed);
         slot.memory.store(0, Relaxed);
-        slot.pid.store(std::process::id().into(), Relaxed);
         Some(Place {
             board,
             index,

@@ -2,7 +2,7 @@
 
 use super::{Nanos, truncation};
 use std::ffi::{c_int, c_void};
-use std::fs::OpenOptions;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::AsRawFd;
 use std::path::Path;
@@ -15,7 +15,7 @@ pub unsafe trait Plain: Sync + Sized {}
 // As on Linux for x86-64 and AArch64.
 const READ: c_int = 1;
 const WRITE: c_int = 2;
-const SHARED: c_int = 1;
+const SHARED_FIXED: c_int = 0x11;
 const SHARED_ANONYMOUS: c_int = 0x21;
 const PRIVATE_ANONYMOUS: c_int = 0x22;
 const CLOCK_MONOTONIC: c_int = 1;
@@ -40,41 +40,73 @@ pub fn now() -> Nanos {
     time[0] as u64 * super::SECOND + time[1] as u64
 }
 
+/// Opens a file that must be as long as a `T`.
+pub fn open_for<T>(path: &Path, writable: bool) -> io::Result<File> {
+    let file = File::options().read(true).write(writable).open(path)?;
+    if file.metadata()?.len() != size_of::<T>() as u64 {
+        return Err(io::Error::new(
+            io::ErrorKind::InvalidData,
+            "it has the wrong size",
+        ));
+    }
+    Ok(file)
+}
+
 pub struct Mapped<T: Plain>(*mut T);
+
+// SAFETY: the mapping belongs to the process, and `Plain` values may be shared between threads.
+unsafe impl<T: Plain> Send for Mapped<T> {}
 
 impl<T: Plain> Mapped<T> {
     /// Zeroed, and this process's alone.
     pub fn private() -> io::Result<Self> {
-        Self::map(READ | WRITE, PRIVATE_ANONYMOUS, -1)
+        Self::anonymous(PRIVATE_ANONYMOUS)
     }
 
     /// Zeroed, and never copied on write after a fork, which would part it from a pinned page.
     #[allow(dead_code, reason = "only the shim pins memory")]
     pub fn pinnable() -> io::Result<Self> {
-        Self::map(READ | WRITE, SHARED_ANONYMOUS, -1)
+        Self::anonymous(SHARED_ANONYMOUS)
     }
 
-    /// Without `writable`, the value must only be read.
-    pub fn open(path: &Path, writable: bool) -> io::Result<Self> {
-        let file = OpenOptions::new().read(true).write(writable).open(path)?;
-        if file.metadata()?.len() != size_of::<T>() as u64 {
-            return Err(io::Error::new(
-                io::ErrorKind::InvalidData,
-                "it has the wrong size",
-            ));
-        }
-        let mapped = Self::map(
-            if writable { READ | WRITE } else { READ },
-            SHARED,
-            file.as_raw_fd(),
-        )?;
+    /// Zeroed and this process's alone, until [`Self::replace_with`] puts a file there.
+    pub fn guarded() -> io::Result<Self> {
+        let mapped = Self::private()?;
         truncation::guard(mapped.0 as usize, size_of::<T>());
         Ok(mapped)
     }
 
-    fn map(protection: c_int, flags: c_int, fd: c_int) -> io::Result<Self> {
+    /// Without `writable`, the value must only be read.
+    #[allow(dead_code, reason = "the shim follows its files")]
+    pub fn open(path: &Path, writable: bool) -> io::Result<Self> {
+        let mapped = Self::guarded()?;
+        mapped.replace_with(path, writable)?;
+        Ok(mapped)
+    }
+
+    /// Maps a file in place of what is here, at one stroke, and returns what file that is.
+    pub fn replace_with(&self, path: &Path, writable: bool) -> io::Result<Metadata> {
+        let file = open_for::<T>(path, writable)?;
+        let metadata = file.metadata()?;
+        let protection = if writable { READ | WRITE } else { READ };
+        let length = size_of::<T>();
+        let fd = file.as_raw_fd();
+        // SAFETY: it replaces only our own mapping, and `Plain` allows any contents.
+        let at = unsafe { mmap(self.0.cast(), length, protection, SHARED_FIXED, fd, 0) };
+        if at as isize == -1 {
+            return Err(io::Error::last_os_error());
+        }
+        Ok(metadata)
+    }
+
+    /// Whether a page of the file could not be had since the last call, so that this became zeroes.
+    pub fn take_loss(&self) -> bool {
+        truncation::take_loss(self.0 as usize)
+    }
+
+    fn anonymous(flags: c_int) -> io::Result<Self> {
         // SAFETY: the kernel chooses a place, so nothing is overwritten.
-        let at = unsafe { mmap(null_mut(), size_of::<T>(), protection, flags, fd, 0) };
+        let at = unsafe { mmap(null_mut(), size_of::<T>(), READ | WRITE, flags, -1, 0) };
         if at as isize == -1 {
             Err(io::Error::last_os_error())
         } else {
@@ -82,6 +114,7 @@ impl<T: Plain> Mapped<T> {
         }
     }
 
+    #[allow(dead_code, reason = "only the shim and the tests keep memory for good")]
     pub fn leak(self) -> &'static T {
         // SAFETY: it is never unmapped now.
         unsafe { &*std::mem::ManuallyDrop::new(self).0 }

@@ -1,12 +1,13 @@
 //! Keeps a process alive when a shared file is truncated under it.
 //!
-//! Whoever may write a file may truncate it, and then a touch of its mapping raises SIGBUS. The
-//! handler here puts zeroed memory in the mapping's place, and passes any other SIGBUS on.
+//! Whoever may write a file may truncate it, and then a touch of its mapping raises SIGBUS. So does
+//! a touch of a hole in a full file system. The handler here puts zeroed memory in the mapping's
+//! place, notes the loss, and passes any other SIGBUS on.
 
 use std::ffi::{c_int, c_void};
 use std::ptr::{null, null_mut};
 use std::sync::OnceLock;
-use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::SeqCst};
 
 // As on Linux for x86-64 and AArch64.
 const READ_WRITE: c_int = 3;
@@ -52,12 +53,14 @@ unsafe extern "C" {
 struct Range {
     start: AtomicUsize,
     length: AtomicUsize,
+    lost: AtomicBool,
 }
 
 static GUARDED: [Range; 8] = [const {
     Range {
         start: AtomicUsize::new(0),
         length: AtomicUsize::new(0),
+        lost: AtomicBool::new(false),
     }
 }; 8];
 static EARLIER_ACTION: OnceLock<Action> = OnceLock::new();
@@ -71,6 +74,7 @@ pub fn guard(start: usize, length: usize) {
             .is_ok()
         {
             range.length.store(length, SeqCst);
+            range.lost.store(false, SeqCst);
             break;
         }
     }
@@ -93,6 +97,14 @@ pub fn forget(start: usize) {
     }
 }
 
+/// Returns whether the mapping has become zeroes since the last call.
+pub fn take_loss(start: usize) -> bool {
+    let range = GUARDED
+        .iter()
+        .find(|range| range.start.load(SeqCst) == start);
+    range.is_some_and(|range| range.lost.swap(false, SeqCst))
+}
+
 /// Returns whether the address was in a guarded mapping, which is now zeroes.
 fn replace_mapping(address: usize) -> bool {
     for range in &GUARDED {
@@ -110,6 +122,7 @@ fn replace_mapping(address: usize) -> bool {
                     0,
                 )
             };
+            range.lost.store(true, SeqCst);
             return at as isize != -1;
         }
     }

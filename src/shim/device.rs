@@ -26,8 +26,9 @@ use std::time::Duration;
 const READER_PATIENCE: Nanos = 2 * SECOND;
 /// How long a new server waits for what its neighbours queued before they knew of it.
 const BACKLOG_PATIENCE: Nanos = 250 * MILLISECOND;
-/// Pools give memory back by themselves, so they are counted again this often.
-const POOL_PERIOD: Nanos = 100 * MILLISECOND;
+/// Pools give memory back by themselves, and the shared files may be mended or replaced. So both are
+/// looked at again this often.
+const CHORE_PERIOD: Nanos = 100 * MILLISECOND;
 
 pub struct Device {
     pub ordinal: i32,
@@ -334,13 +335,14 @@ impl Device {
     }
 
     /// The reader thread.
-    pub fn keep_reading(&self) {
-        let mut pools_counted = 0;
+    pub fn keep_reading(&self, follow_files: impl Fn()) {
+        let mut chores_done = 0;
         while let Some(sleep) = self.tend() {
             sleep.take();
-            if now() > pools_counted + POOL_PERIOD {
+            if now() > chores_done + CHORE_PERIOD {
+                follow_files();
                 self.tend_pools();
-                pools_counted = now();
+                chores_done = now();
             }
             self.read_marks(true);
         }

@@ -23,6 +23,8 @@ mod launch;
 mod limit;
 mod log;
 mod memory;
+#[path = "../printable.rs"]
+mod printable;
 mod process;
 mod real;
 #[path = "../sched/mod.rs"]

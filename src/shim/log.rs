@@ -3,7 +3,7 @@
 //! It has no logging library, since it is loaded into other people's programs. It reads gpuwfq's
 //! `GPUWFQ_LOG` just far enough to know whether it was asked to say what it does.
 
-use std::io::Write;
+use crate::printable;
 use std::sync::LazyLock;
 
 static ASKED: LazyLock<bool> = LazyLock::new(|| {
@@ -20,17 +20,12 @@ fn asks_for_shim(directive: &str) -> bool {
     }
 }
 
-/// One write, so that the lines of several processes do not mix.
-fn write_line(line: String) {
-    _ = std::io::stderr().write_all((line + "\n").as_bytes());
-}
-
 pub fn warn(message: &str) {
-    write_line(format!("gpuwfq: warning: {message}"));
+    printable::note(&format!("gpuwfq: warning: {message}"));
 }
 
 pub fn note(message: std::fmt::Arguments) {
     if *ASKED {
-        write_line(format!("gpuwfq: shim[{}]: {message}", std::process::id()));
+        printable::note(&format!("gpuwfq: shim[{}]: {message}", std::process::id()));
     }
 }

@@ -3,11 +3,11 @@
 use crate::device::Device;
 use crate::log::{self, warn};
 use crate::real;
-use crate::sched::board::{self, Table};
-use crate::sched::control::{self, Control, Limit};
+use crate::sched::control::{self, Limit};
+use crate::sched::files::Files;
 use crate::sched::seat::Seat;
-use crate::sched::shared::{Mapped, now};
-use crate::sched::{CLASS_VARIABLE, key};
+use crate::sched::shared::now;
+use crate::sched::{CLASS_VARIABLE, WARNED_VARIABLE, board, key, owner};
 use crate::threads::start_thread;
 use std::ffi::c_int;
 use std::path::PathBuf;
@@ -24,8 +24,7 @@ unsafe extern "C" {
 }
 
 struct Process {
-    control: &'static Control,
-    table: &'static Table,
+    files: Files,
     class: u64,
     /// By CUDA's ordinal.
     devices: [OnceLock<Device>; 64],
@@ -76,25 +75,30 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
     let uuid = real::uuid(ordinal)?;
     let total_memory = real::total_memory(ordinal)?;
     let process = opened()?;
-    let mut is_new = false;
+    let mut new_owner = None;
     let device = process.devices.get(ordinal as usize)?.get_or_init(|| {
-        is_new = true;
         let owner = key(&[u64::from(std::process::id()), now()]
             .map(u64::to_ne_bytes)
             .concat());
-        Device::new(
-            ordinal,
-            total_memory,
-            Seat::new(process.control, process.table, uuid, process.class, owner),
-        )
+        new_owner = Some(owner);
+        let Files { control, table, .. } = process.files;
+        let seat = Seat::new(control, table, uuid, process.class, owner);
+        Device::new(ordinal, total_memory, seat)
     });
-    if is_new {
-        let uuid = u128::from_be_bytes(uuid);
-        log::note(format_args!(
-            "joined the queue of device {ordinal}, UUID {uuid:032x}"
-        ));
-    }
-    if is_new && !start_thread("gpuwfq", || device.keep_reading()) {
+    let Some(owner) = new_owner else {
+        return Some(device);
+    };
+    let uuid = u128::from_be_bytes(uuid);
+    log::note(format_args!(
+        "joined the queue of device {ordinal}, UUID {uuid:032x}"
+    ));
+    let follow_files = || {
+        if let Some(trouble) = process.files.follow() {
+            warn_until_mended(&trouble);
+        }
+    };
+    let read = move || device.keep_reading(follow_files);
+    if !start_thread(&owner::thread_name(owner), read) {
         warn_ungoverned("no thread can be started");
         at_exit();
     }
@@ -109,23 +113,30 @@ pub fn current_device() -> Option<&'static Device> {
 /// The class's, with no seat taken: programs ask about devices that they never use.
 pub fn memory_limit() -> Option<Limit> {
     let process = opened()?;
-    process.control.find(process.class)?.memory
+    process.files.control.find(process.class)?.memory
 }
 
 fn warn_ungoverned(why: &str) {
     warn(&format!("{why}, so this program runs ungoverned"));
 }
 
+fn warn_until_mended(trouble: &str) {
+    warn(&format!(
+        "{trouble}, so this program runs ungoverned until that is mended; see `gpuwfq status`"
+    ));
+}
+
 fn open() -> Result<Process, String> {
     let class =
         std::env::var(CLASS_VARIABLE).map_err(|_| format!("{CLASS_VARIABLE} is not set"))?;
     let folder = PathBuf::from(std::env::var_os("GPUWFQ_RUN_DIR").unwrap_or("/run/gpuwfq".into()));
-    let failed = |name: &str, error| format!("{}: {error}", folder.join(name).display());
-    let control = Mapped::<Control>::open(&folder.join(control::FILE), false)
-        .map_err(|it| failed(control::FILE, it))?;
-    let table = Mapped::<Table>::open(&folder.join(board::FILE), true)
-        .map_err(|it| failed(board::FILE, it))?;
-    if control.row_of(key(class.as_bytes())).is_none() {
+    let files = Files::new(folder.join(control::FILE), folder.join(board::FILE))
+        .map_err(|error| format!("map memory for the queue: {error}"))?;
+    if let Some(trouble) = files.follow() {
+        if std::env::var_os(WARNED_VARIABLE).is_none() {
+            warn_until_mended(&trouble);
+        }
+    } else if files.control.row_of(key(class.as_bytes())).is_none() {
         warn_ungoverned(&format!("the policy has no class {class:?} at present"));
     }
     if crate::address!(cuFuncGetName) == 0 {
@@ -139,8 +150,7 @@ fn open() -> Result<Process, String> {
     // they run after ours.
     unsafe { (pthread_atfork(None, None, after_fork), atexit(at_exit)) };
     Ok(Process {
-        control: control.leak(),
-        table: table.leak(),
+        files,
         class: key(class.as_bytes()),
         devices: [const { OnceLock::new() }; 64],
         exiting: AtomicBool::new(false),

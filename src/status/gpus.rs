@@ -10,6 +10,7 @@ use crate::gpu::partition::{self, Partition};
 use crate::gpu::{self, goal};
 use crate::policy::gpus::{self, SHARED};
 use crate::policy::{Policy, cgroups};
+use crate::queue::clients::Candidate;
 use crate::queue::shares::Shares;
 use crate::reconcile::Inspection;
 use crate::store::Store;
@@ -148,13 +149,13 @@ impl Reporter<'_> {
     /// Returns the class in which a process has joined the fair queue. A launcher's worker serves
     /// several classes, and counts as the first.
     fn class_in_queue(&self, gpu: &gpu::Gpu, pid: u32) -> Option<usize> {
-        let own_pid = pid_in_own_namespace(pid)?;
+        let process = Candidate::read(pid)?;
         let (name, _) = self
             .shares
             .iter()
             .filter(|device| device.gpu == Some(gpu.id.index))
             .flat_map(|device| &device.classes)
-            .find(|(_, share)| share.pids.contains(&own_pid))?;
+            .find(|(name, share)| share.clients.iter().any(|client| process.is(client, name)))?;
         self.policy?.class_named(name).ok()
     }
 
@@ -194,13 +195,6 @@ impl Reporter<'_> {
             mps_client: process.mps_client,
         }
     }
-}
-
-/// A client writes its pid to the queue as it knows it, which in a container is not as NVML does.
-fn pid_in_own_namespace(pid: u32) -> Option<u64> {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
-    let line = status.lines().find(|line| line.starts_with("NSpid:"))?;
-    line.rsplit('\t').next()?.parse().ok()
 }
 
 fn mig(gpu: &gpu::Gpu, mode: gpu::Mode) -> Mig {

@@ -7,7 +7,7 @@ use super::report::{AppliedPolicy, Status};
 use super::{classes, gpus, latency, links, mps, rdma};
 use crate::gpu::{host, partition};
 use crate::policy::Policy;
-use crate::queue::{holds, shares};
+use crate::queue::{self, holds, shares};
 use crate::reconcile::Inspection;
 use crate::reconcile::Request;
 use crate::store::{Store, evictions, heartbeat};
@@ -57,6 +57,10 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
 
     let mut partitions = Vec::new();
     if let Some(policy) = policy {
+        if let Some(trouble) = queue::trouble(store) {
+            status.drift = true;
+            status.warnings.push(trouble);
+        }
         partitions = partition::all(policy, &inspection.seen.gpu);
         let earlier_shares = earlier.map_or(&[][..], |earlier| &earlier.gpu_shares);
         status.gpu_shares = shares::read(store, policy, &partitions, earlier_shares);

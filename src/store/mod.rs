@@ -10,6 +10,7 @@
 
 pub mod assigned;
 pub mod boot;
+pub mod client_policy;
 pub mod clock;
 pub mod evictions;
 mod files;

@@ -97,7 +97,7 @@ impl State {
     }
 }
 
-fn hash(source: &Source) -> String {
+pub(super) fn hash(source: &Source) -> String {
     format!("{:016x}", crate::sched::key(source.text.as_bytes()))
 }
 

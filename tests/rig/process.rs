@@ -69,6 +69,21 @@ impl Running {
             Err(error) => panic!("start {command:?}: {error}"),
         }
     }
+
+    /// Returns the ids of its own children.
+    pub fn children(&self) -> Vec<u32> {
+        let parent = format!("\nPPid:\t{}\n", self.0.id());
+        let mut children = Vec::new();
+        for entry in std::fs::read_dir("/proc").unwrap().flatten() {
+            let status = std::fs::read_to_string(entry.path().join("status"));
+            if status.is_ok_and(|status| status.contains(&parent))
+                && let Ok(pid) = entry.file_name().to_string_lossy().parse()
+            {
+                children.push(pid);
+            }
+        }
+        children
+    }
 }
 
 impl Drop for Running {

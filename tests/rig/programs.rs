@@ -48,6 +48,12 @@ pub fn device_lister() -> &'static PathBuf {
     BUILT.get_or_init(|| compile("list-devices", "list_devices.c", &["-l:libcuda.so.1"]))
 }
 
+/// Compiles `NAME.c` as a library to preload, and returns its path.
+pub fn preload(name: &str) -> PathBuf {
+    let source = format!("{name}.c");
+    compile(&format!("{name}.so"), &source, &["-shared", "-fPIC"])
+}
+
 impl Node {
     /// Returns `client.c` with these arguments, under `run --strict` unless the class is empty.
     pub fn client(&self, class: &str, arguments: &str) -> Command {

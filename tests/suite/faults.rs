@@ -125,7 +125,7 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
     }
     // What follows the stored policy's rename may fail without harm, and aya tries a load twice.
     assert!(
-        failures + 3 >= writes.len(),
+        failures + 6 >= writes.len(),
         "only {failures} of {} failed",
         writes.len()
     );

@@ -320,6 +320,25 @@ fn new_weights_move_the_streams_and_the_shares_of_running_jobs() {
 }
 
 #[test]
+fn an_idle_server_gives_up_its_context_and_takes_work_again() {
+    let mut node = Node::with_gpus(&["H100-80GB", "H100-80GB"]);
+    node.add_cuda();
+    node.apply(WEIGHTS);
+    let server = node.serve("");
+    let mut silent = Client::hello(&node, "training");
+    let loaded = silent.load(megabytes(1), 10, Value::Null);
+    let in_use = server.children();
+
+    let job = node.burner("job", "training", 1, 10, "instance = 1");
+    node.run(&format!("submit {job}"), "").exits(0);
+    // The first device has been silent for longer, but a client has a job there.
+    until(|| server.children() == in_use);
+    let run = json!({ "type": "run", "id": 2, "job": loaded["job"] });
+    assert_eq!(silent.ask(run, b"")["type"], "done");
+    node.run(&format!("submit {job}"), "").exits(0);
+}
+
+#[test]
 fn jobs_outlive_a_ruined_queue_and_apply_mends_it() {
     let node = Node::with_cuda(WEIGHTS);
     let _server = node.serve("");

@@ -35,6 +35,7 @@ pub fn bench(args: &BenchArgs, out: Output) -> Result<()> {
         "results": results,
     });
     out.finish(&report, || {
-        format!("Measured on {device}: {words}.\n{}", table(&results))
+        let heading = output::line(&format!("Measured on {device}: {words}."));
+        format!("{heading}\n{}", table(&results))
     })
 }

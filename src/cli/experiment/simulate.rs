@@ -263,7 +263,10 @@ fn describe_replay(workload: &Workload, demand: Demand, replay: &Replay) -> Stri
 }
 
 fn render(report: &Report, model: Model, findings: &[String]) -> String {
-    let mut parts = vec![format!("Simulated, not measured: {}.", report.workload)];
+    let mut parts = vec![format!(
+        "Simulated, not measured: {}.",
+        output::line(&report.workload)
+    )];
     for (class, totals) in &report.traces {
         let Totals {
             kernels,

@@ -12,6 +12,7 @@
 use super::batch::{Dependency, Piece};
 use super::job::Run;
 use super::job_queue::{JobQueue, Readiness};
+use super::tag;
 use crate::sched::Nanos;
 use crate::sched::board::{Table, Uuid};
 use crate::sched::control::{Class, Control};
@@ -103,7 +104,7 @@ impl Backlog {
     /// Returns a class's queue, making it on first use.
     pub fn class_queue(&mut self, class: u64) -> &mut ClassQueue {
         self.classes.entry(class).or_insert_with(|| {
-            let id = fastrand::u64(1..);
+            let id = tag::new_owner();
             let seat = Seat::new(self.control, self.table, self.device, class, id);
             ClassQueue {
                 fair_queue: Pieces::new(seat),

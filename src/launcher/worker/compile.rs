@@ -8,7 +8,11 @@ use crate::launcher::spec::Language;
 use anyhow::{Result, bail, ensure};
 use cudarc::nvrtc::result::{self, NvrtcError};
 use cudarc::nvrtc::sys::{self, nvrtcResult};
-use std::ffi::{CString, c_char};
+use std::ffi::{CString, c_char, c_void};
+
+/// cudarc panics at a missing symbol, so those that we call are looked for first.
+const SYMBOLS: &str = "nvrtcCompileProgram nvrtcCreateProgram nvrtcDestroyProgram nvrtcGetCUBIN \
+    nvrtcGetCUBINSize nvrtcGetPTX nvrtcGetPTXSize nvrtcGetProgramLog nvrtcGetProgramLogSize";
 
 /// `capability` is the device's compute capability.
 pub fn module(language: Language, code: &[u8], capability: u32) -> Result<Module> {
@@ -23,10 +27,7 @@ fn without_byte_order_mark(text: &[u8]) -> &[u8] {
     text.strip_prefix(b"\xef\xbb\xbf").unwrap_or(text)
 }
 
-fn from_source(source: &[u8], capability: u32) -> Result<Module> {
-    let Ok(source) = CString::new(source) else {
-        bail!("its source is not text");
-    };
+fn load_nvrtc() -> Result<()> {
     // SAFETY: it only tries to load the library.
     let is_installed = unsafe { sys::is_culib_present() };
     ensure!(
@@ -34,6 +35,22 @@ fn from_source(source: &[u8], capability: u32) -> Result<Module> {
         "compiling CUDA source needs the toolkit's libnvrtc.so on the server; \
          install it, or give PTX"
     );
+    for name in SYMBOLS.split_whitespace() {
+        // SAFETY: the symbol is only looked for, and never called.
+        let symbol = unsafe { sys::culib().get::<*const c_void>(name.as_bytes()) };
+        ensure!(
+            symbol.is_ok(),
+            "the server's libnvrtc.so lacks {name}; install a newer toolkit, or give PTX"
+        );
+    }
+    Ok(())
+}
+
+fn from_source(source: &[u8], capability: u32) -> Result<Module> {
+    let Ok(source) = CString::new(source) else {
+        bail!("its source is not text");
+    };
+    load_nvrtc()?;
     let toolkit = std::env::var("CUDA_HOME").unwrap_or("/usr/local/cuda".into());
     let include = format!("-I{toolkit}/include");
     // A toolkit that is older than the GPU refuses its architecture.

@@ -5,6 +5,7 @@
 //! Classes are known by their keys.
 
 use super::cuda::{Address, Context, Pool, Stream};
+use super::tag;
 use crate::launcher::sync::lock;
 use crate::sched::board::{Table, Uuid};
 use crate::sched::control::Control;
@@ -145,7 +146,7 @@ impl Allocator {
     fn publish(&self, class: u64, bytes: u64) -> u64 {
         let mut seats = lock(&self.seats);
         let seat = seats.entry(class).or_insert_with(|| {
-            let id = fastrand::u64(1..);
+            let id = tag::new_owner();
             Seat::new(self.control, self.table, self.device, class, id)
         });
         seat.hold_memory(now(), bytes)

@@ -9,7 +9,7 @@
 //!
 //! | File | Does |
 //! |---|---|
-//! | `process` | Starts CUDA, accepts connections, and ends at a fault |
+//! | `process` | Starts CUDA, accepts connections, and ends at a fault or when idle |
 //! | `session`, `load` | Read requests, and put code and buffers on the device |
 //! | `engine` | Asks the fair queue which class may launch |
 //! | `backlog`, `job_queue` | Know which jobs are ready, and under which class |
@@ -31,6 +31,7 @@ mod outbox;
 mod process;
 mod session;
 mod streams;
+mod tag;
 mod timeline;
 mod transfer;
 

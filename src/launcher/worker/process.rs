@@ -1,7 +1,8 @@
 //! A worker's life: start CUDA, accept connections from the router, and end.
 //!
-//! It ends when the router closes its socket, or at a fault. After a fault every client is told
-//! why, those whose connections were still on their way included.
+//! It ends when the router closes its socket, as that does once we report that we are idle. It also
+//! ends at a fault. Every client is then told why, those whose connections were still on their way
+//! included.
 
 use super::cuda::Context;
 use super::engine::Engine;
@@ -10,18 +11,19 @@ use super::load::Loader;
 use super::memory::Allocator;
 use super::outbox::Outbox;
 use super::session::Session;
+use super::tag;
 use crate::launcher::handover::{self, Handover, Setup};
 use crate::launcher::protocol::{self, Response, refuse};
 use crate::launcher::sync::lock;
-use crate::sched::board::{PRESENCE, Table};
+use crate::printable;
+use crate::sched::board::PRESENCE;
 use crate::sched::control::Control;
-use crate::sched::key;
-use crate::sched::shared::Mapped;
+use crate::sched::files::Files;
+use crate::sched::{key, shared};
 use anyhow::{Context as _, Result};
 use nix::sys::socket::{self, Shutdown};
 use std::os::fd::RawFd;
 use std::os::unix::net::UnixStream;
-use std::path::Path;
 use std::sync::{Arc, Mutex, mpsc};
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
@@ -31,6 +33,8 @@ const ROUTER_SOCKET: RawFd = libc::STDIN_FILENO;
 const MAX_CONNECTIONS: usize = 512;
 /// How long clients get to read that their jobs are lost.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(2);
+/// A new worker takes a second or so to start, which a client that comes back soon is spared.
+const IDLE_TIMEOUT: Duration = Duration::from_secs(5);
 const PUBLISH_INTERVAL: Duration = Duration::from_nanos(PRESENCE / 8);
 
 #[derive(Default)]
@@ -38,6 +42,9 @@ struct Sessions {
     open: Vec<OpenSession>,
     /// Once it is set, new connections are refused with it.
     fault: Option<String>,
+    /// How many connections the router has sent.
+    received: u64,
+    idle_since: Option<Instant>,
 }
 
 struct OpenSession {
@@ -48,28 +55,21 @@ struct OpenSession {
 /// `setup` is a `Setup` in JSON. This returns only if the worker could not start.
 pub fn run(setup: &str) -> Result<()> {
     let setup: Setup = serde_json::from_str(setup)?;
-    let (loader, mut engine) = match start(&setup) {
+    let sessions = Arc::new(Mutex::new(Sessions::default()));
+    let (loader, mut engine) = match start(&setup, &sessions) {
         Ok(started) => started,
         Err(error) => {
             refuse_all(&format!("{error:#}"));
             return Ok(());
         }
     };
-    let allocator = loader.allocator.clone();
-    thread::spawn(move || {
-        loop {
-            allocator.publish_all();
-            thread::sleep(PUBLISH_INTERVAL);
-        }
-    });
-    let sessions = Arc::new(Mutex::new(Sessions::default()));
     let acceptor = thread::spawn({
         let sessions = sessions.clone();
         move || accept_all(&loader, &sessions)
     });
 
     let fault = format!("{:#}", engine.run_until_fault());
-    eprintln!("warning: {fault}");
+    printable::note(&format!("warning: {fault}"));
     lock(&sessions).fault = Some(fault.clone());
     stop_accepting();
     _ = acceptor.join();
@@ -78,14 +78,16 @@ pub fn run(setup: &str) -> Result<()> {
     exit()
 }
 
-fn start(setup: &Setup) -> Result<(Arc<Loader>, Engine)> {
-    let advice = |path: &Path| format!("open {} (run `gpuwfq apply` again)", path.display());
-    let control = Mapped::<Control>::open(&setup.control, false)
-        .with_context(|| advice(&setup.control))?
-        .leak();
-    let table = Mapped::<Table>::open(&setup.queue, true)
-        .with_context(|| advice(&setup.queue))?
-        .leak();
+fn start(setup: &Setup, sessions: &Arc<Mutex<Sessions>>) -> Result<(Arc<Loader>, Engine)> {
+    // Without the queue file our own jobs still take turns. Without this one they have no terms.
+    shared::open_for::<Control>(&setup.control, false).with_context(|| {
+        let path = setup.control.display();
+        format!("open {path} (run `gpuwfq apply` again)")
+    })?;
+    let files = Files::new(setup.control.clone(), setup.queue.clone())?;
+    // The router has warned of any trouble that is there from the start.
+    files.follow();
+    let Files { control, table, .. } = files;
     let context = Context::open(setup.ordinal)?;
     let (sender, commands) = mpsc::channel();
     let engine = Engine::new(&context, setup.mode, control, table, commands)?;
@@ -97,7 +99,27 @@ fn start(setup: &Setup) -> Result<(Arc<Loader>, Engine)> {
         mode = ?setup.mode,
         "a worker opened its device"
     );
-    Ok((Arc::new(Loader::new(context, allocator, sender)), engine))
+    let loader = Arc::new(Loader::new(context, allocator, sender));
+    let allocator = loader.allocator.clone();
+    let sessions = sessions.clone();
+    thread::Builder::new()
+        .name(tag::thread_name())
+        .spawn(move || keep_house(&files, &allocator, &sessions))?;
+    Ok((loader, engine))
+}
+
+fn keep_house(files: &Files, allocator: &Allocator, sessions: &Mutex<Sessions>) {
+    loop {
+        if let Some(trouble) = files.follow() {
+            printable::note(&format!(
+                "warning: {trouble}, so jobs do not take turns with other programs until that is \
+                 mended; see `gpuwfq status`"
+            ));
+        }
+        allocator.publish_all();
+        lock(sessions).report_if_idle();
+        thread::sleep(PUBLISH_INTERVAL);
+    }
 }
 
 /// From here on the router's sends fail, and it starts another worker. Connections that it has
@@ -130,7 +152,20 @@ fn accept_all(loader: &Arc<Loader>, sessions: &Mutex<Sessions>) {
 }
 
 impl Sessions {
+    fn report_if_idle(&mut self) {
+        self.open.retain(|session| !session.thread.is_finished());
+        if !self.open.is_empty() {
+            return;
+        }
+        let idle_since = self.idle_since.get_or_insert_with(Instant::now);
+        if idle_since.elapsed() >= IDLE_TIMEOUT {
+            handover::report_idle(ROUTER_SOCKET, self.received);
+        }
+    }
+
     fn accept(&mut self, socket: UnixStream, handover: Handover, loader: &Arc<Loader>) {
+        self.received += 1;
+        self.idle_since = None;
         self.open.retain(|session| !session.thread.is_finished());
         if let Some(fault) = &self.fault {
             refuse(&socket, fault);

@@ -19,7 +19,9 @@ pub type Labels = Vec<(&'static str, String)>;
 /// Makes one label. Pods' names and the like are other people's text, and the metrics are also
 /// printed to terminals, so control characters are replaced.
 pub fn label(name: &'static str, value: impl ToString) -> (&'static str, String) {
-    let value = value.to_string().replace(char::is_control, "\u{fffd}");
+    let value = value
+        .to_string()
+        .replace(crate::printable::steers, "\u{fffd}");
     (name, value)
 }
 

@@ -280,3 +280,24 @@ fn the_first_record_format_is_read_and_a_reused_id_is_left_alone() {
     job.run(RELEASE).exits(0);
     job.assert_untouched();
 }
+
+#[test]
+fn setting_the_clock_moves_neither_a_hold_nor_an_eviction() {
+    let mut job = Job::idle();
+    let library = crate::rig::programs::preload("shifted_clock");
+    job.node.env.push(("LD_PRELOAD", library));
+    job.node.env.push(("CLOCK_SHIFT", job.node.file("shift")));
+    job.node.write("shift", "0");
+    job.run(EVICT).exits(0);
+    for seconds in ["-86400", "86400"] {
+        job.node.write("shift", seconds);
+        let held = job.held_seconds().unwrap();
+        assert!((1800.0..=3600.0).contains(&held), "{held}");
+        assert_eq!(job.states(), "CC");
+    }
+
+    job.run("preempt training --for 500ms").exits(0);
+    job.node.write("shift", "-86400");
+    job.comes_to("RR");
+    assert_eq!(job.held_seconds(), None);
+}
