@@ -102,6 +102,6 @@ impl State {
     }
 }
 
-fn hash(source: &Source) -> String {
+pub(super) fn hash(source: &Source) -> String {
     format!("{:016x}", crate::sched::key(source.text.as_bytes()))
 }
