@@ -2,18 +2,21 @@
 //!
 //! A *verdict* is 0 for "no rule", or else a DSCP with the `MATCHED` bit. The local workload's
 //! verdict comes first, then the addresses', then the ports'. A pod's packet is classified once, on
-//! its veth, where its cgroup is still known. The program never drops a packet.
+//! its veth, where its cgroup is still known. An arriving packet is classified on its link's ifb.
+//! The program never drops a packet.
 #![no_std]
 #![no_main]
 
 #[path = "../../src/marker/abi.rs"]
 #[allow(dead_code, reason = "the loader uses the rest")]
 mod abi;
+mod note;
 mod packet;
 mod rules;
 
 use abi::{
-    ARRIVING, ARRIVING_COUNTERS, Config, DSCP_MASK, MATCHED, MAX_INTERFACES, NO_ETHERNET, POD,
+    ARRIVING, ARRIVING_COUNTERS, Config, DSCP_MASK, HTB_MAJOR, MATCHED, MAX_INTERFACES,
+    NO_ETHERNET, POD, UNREADABLE,
 };
 use aya_ebpf::bindings::BPF_F_NO_PREALLOC;
 use aya_ebpf::macros::{classifier, map};
@@ -30,9 +33,6 @@ static MARKED: PerCpuArray<u64> = PerCpuArray::with_max_entries(2 * ARRIVING_COU
 
 /// This is both TC_ACT_UNSPEC and TCX_NEXT.
 const NEXT: i32 = -1;
-/// The high byte of `tc_index` once a pod's veth has classified a packet. The low byte is then the
-/// verdict.
-const CLASSIFIED: u32 = 0x6700;
 
 #[classifier]
 pub fn gpuwfq_mark(ctx: TcContext) -> i32 {
@@ -44,24 +44,33 @@ pub fn gpuwfq_mark(ctx: TcContext) -> i32 {
 fn mark(ctx: &TcContext) -> Option<()> {
     // SAFETY: the kernel passes a valid context, which nothing else touches while we run.
     let skb = unsafe { &mut *ctx.skb.skb };
+    // HTB would take this priority for a class id, and ask no filter.
+    if skb.priority >> 16 == u32::from(HTB_MAJOR) {
+        skb.priority = 0;
+    }
     let config = CONFIG.get(0)?;
-    let role = role_of(skb.ifindex);
-    let mut packet = Packet::default();
-    if role == 0 || packet.parse(ctx, role & NO_ETHERNET != 0).is_none() {
+    let ingress_ifindex = skb.ingress_ifindex;
+    let mut role = role_of(skb.ifindex);
+    // An ifb has no role, and its packets name the link that they arrived on.
+    let arriving = role == 0;
+    if arriving {
+        role = role_of(ingress_ifindex);
+    }
+    if role & UNREADABLE != 0 || (arriving && role & ARRIVING == 0) {
         return None;
     }
+    let mut packet = Packet::default();
+    packet.parse(ctx, role & NO_ETHERNET != 0)?;
 
-    let ingress_ifindex = skb.ingress_ifindex;
-    let arriving = role & ARRIVING != 0 && ingress_ifindex == skb.ifindex;
     let workload;
     if arriving {
         workload = rules::by_pod_address(config, &packet.destination);
     } else if role & POD != 0 {
         workload = rules::by_pod_cgroup(ctx, config, &packet);
-    } else if skb.tc_index & 0xff00 == CLASSIFIED {
+    } else if let Some(verdict) = note::read(skb.tc_index) {
         // Classifying again, with the cgroup now lost, would let a pod pick its class by port.
         // Writing the verdict again reaches the outer header if an overlay has added one.
-        packet.write_dscp(ctx, skb.tc_index as u8);
+        packet.write_dscp(ctx, verdict);
         return None;
     } else if ingress_ifindex == 0 {
         workload = rules::by_cgroup(ctx, config, &packet);
@@ -88,7 +97,7 @@ fn mark(ctx: &TcContext) -> Option<()> {
         verdict = MATCHED | config.default_dscp;
     }
     if role & POD != 0 {
-        skb.tc_index = CLASSIFIED | u32::from(verdict);
+        skb.tc_index = note::write(skb.tc_index, verdict);
     }
     packet.write_dscp(ctx, verdict);
     None

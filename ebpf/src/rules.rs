@@ -171,7 +171,7 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
 }
 
 /// Walks down the blocks, one byte of the address at a time, so the longest prefix wins.
-#[inline(never)]
+#[inline(always)]
 fn by_address(config: &Config, address: &Address) -> u8 {
     let ipv6 = address.ipv6 & 1;
     let depths = u32::from(config.depths[ipv6 as usize]);

@@ -101,8 +101,11 @@ impl<'a> Reconciler<'a> {
         let store = &self.shared.store;
         let state = store.state()?;
         let boot = store.boot()?;
-        let folders = self.cgroup_folders(state.policy()?.as_ref())?;
+        let policy = state.policy()?;
+        let folders = self.cgroup_folders(policy.as_ref())?;
         self.watch(wakeups, &folders);
+        let mut links = policy.iter().flat_map(|policy| &policy.links);
+        wakeups.watch_firewall(links.any(|link| link.ingress));
         self.save_pods()?;
         let outcome = reconcile::change(store, Request::Repair { gpus: false }, &[])?;
 

@@ -3,6 +3,7 @@
 //! A wakeup only says that it is time to reconcile, and never what changed, so one that is lost or
 //! merged with another does no harm.
 
+use crate::net::firewall;
 use crate::store::{self, Store};
 use anyhow::{Context, Result};
 use netlink_sys::{Socket, SocketAddr, protocols::NETLINK_ROUTE};
@@ -47,6 +48,7 @@ pub struct Wakeups {
     /// The other end of the [`Waker`].
     threads: UnixDatagram,
     netlink: Socket,
+    firewall: Option<firewall::Watch>,
     inotify: Inotify,
     cgroup_watches: BTreeSet<WatchDescriptor>,
 }
@@ -73,6 +75,7 @@ impl Wakeups {
             signals,
             threads: receiver,
             netlink,
+            firewall: None,
             inotify,
             cgroup_watches: BTreeSet::new(),
         };
@@ -118,20 +121,31 @@ impl Wakeups {
         Ok(new_watches)
     }
 
+    /// Listening costs every writer of rules some work, so it is done only when a chain could
+    /// matter. If it fails, a chain is still noticed by the next periodic pass.
+    pub fn watch_firewall(&mut self, wanted: bool) {
+        if !wanted {
+            self.firewall = None;
+        } else if self.firewall.is_none() {
+            self.firewall = firewall::Watch::open().ok();
+        }
+    }
+
     /// Sleeps, but not through a signal.
     pub fn sleep(&self, time: Duration) -> Result<()> {
-        wait_for_input([self.signals.as_fd()], time)
+        wait_for_input(&[self.signals.as_fd()], time)
     }
 
     /// Waits for a wakeup or the deadline, and then takes all that have come.
     pub fn wait(&mut self, deadline: Instant) -> Result<Causes> {
-        let sources = [
+        let mut sources = vec![
             self.signals.as_fd(),
             self.threads.as_fd(),
             self.netlink.as_fd(),
             self.inotify.as_fd(),
         ];
-        wait_for_input(sources, deadline.saturating_duration_since(Instant::now()))?;
+        sources.extend(self.firewall.as_ref().map(AsFd::as_fd));
+        wait_for_input(&sources, deadline.saturating_duration_since(Instant::now()))?;
 
         let mut causes = Causes::default();
         while let Some(signal) = self.signals.read_signal()? {
@@ -148,6 +162,9 @@ impl Wakeups {
         while self.take_netlink_message() {
             causes.links = true;
             causes.node = true;
+        }
+        if let Some(firewall) = &self.firewall {
+            causes.node |= firewall.take_events();
         }
         while let Ok(events) = self.inotify.read_events() {
             if events.iter().any(|event| self.concerns_node(event)) {
@@ -175,11 +192,12 @@ impl Wakeups {
     }
 }
 
-fn wait_for_input<const N: usize>(sources: [BorrowedFd<'_>; N], timeout: Duration) -> Result<()> {
+fn wait_for_input(sources: &[BorrowedFd<'_>], timeout: Duration) -> Result<()> {
     // Rounding down would wake us just before the deadline, to spin until it.
     let milliseconds = timeout.as_micros().div_ceil(1000);
     let timeout = PollTimeout::try_from(milliseconds).unwrap_or(PollTimeout::MAX);
-    let mut sources = sources.map(|source| PollFd::new(source, PollFlags::POLLIN));
+    let readable = |source: &_| PollFd::new(*source, PollFlags::POLLIN);
+    let mut sources = Vec::from_iter(sources.iter().map(readable));
     match poll(&mut sources, timeout) {
         Ok(_) | Err(Errno::EINTR) => Ok(()),
         Err(error) => Err(error).context("wait for events"),

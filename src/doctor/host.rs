@@ -34,7 +34,7 @@ const FEATURES: [Feature; 4] = [
         link_keys: "leaf = 'fifo'",
         needed_by: |policy| !policy.links.is_empty(),
         failure: None,
-        remedy: "install the sch_htb and cls_u32 modules",
+        remedy: "install the sch_htb and cls_u32 modules, and before Linux 6.6 cls_bpf",
     },
     Feature {
         name: "fq_codel",

@@ -1,17 +1,18 @@
 //! Checks for what would defeat shaping.
 //!
 //! That is someone else's root qdisc, a link too fast for HTB, one shaper above another, a tunnel
-//! that hides the DSCP, and RDMA, which passes no qdisc at all.
+//! that hides the DSCP, and RDMA, which passes no qdisc at all. One more check is for what
+//! shaping would defeat: a firewall that arriving packets would bypass.
 
 use super::checks::{Checks, Verdict};
 use crate::net::interface::Interface;
-use crate::net::netlink::Netlink;
-use crate::net::observe::{Observed, Root, observe};
-use crate::net::select;
+use crate::net::observe::{Observed, Root};
+use crate::net::{firewall, select};
 use crate::policy::Direction::Egress;
 use crate::policy::Policy;
 use crate::policy::units::{BitRate, Rate};
-use crate::status;
+use crate::reconcile::want::bypass::Bypass;
+use crate::{reconcile, status};
 use anyhow::Result;
 
 /// From about this rate, small packets from many cores queue for HTB's lock and not for the link.
@@ -26,24 +27,29 @@ const MAX_STACK_DEPTH: usize = 3;
 struct Link<'a> {
     interface: &'a Interface,
     rate: Option<BitRate>,
+    /// The policy shapes what arrives on it.
+    ingress: bool,
 }
 
 pub fn examine(checks: &mut Checks, policy: Option<&Policy>) -> Result<()> {
-    let observed = observe(&mut Netlink::open()?)?;
+    let mut seen = reconcile::observe_network()?;
+    seen.net.firewall = firewall::read();
+    let observed = &seen.net;
     let links = match policy {
-        Some(policy) => links_of_policy(checks, policy, &observed),
-        None => possible_links(&observed),
+        Some(policy) => links_of_policy(checks, policy, observed),
+        None => possible_links(observed),
     };
     for link in &links {
-        root_qdisc(checks, link.interface, &observed, policy);
+        root_qdisc(checks, link.interface, observed, policy);
         htb_lock(checks, link);
     }
     checks.otherwise_ok("root-qdisc", "no link has someone else's");
     checks.otherwise_ok("htb-lock", format!("no link reaches {HTB_LIMIT}"));
 
     let links_to_shape = if policy.is_some() { &links[..] } else { &[] };
-    shaped_twice(checks, &observed, links_to_shape);
-    overlays(checks, &observed);
+    shaped_twice(checks, observed, links_to_shape);
+    bypass(checks, &seen, &links);
+    overlays(checks, observed);
     rdma(checks, policy);
     Ok(())
 }
@@ -54,6 +60,14 @@ fn links_of_policy<'a>(
     observed: &'a Observed,
 ) -> Vec<Link<'a>> {
     let (matched, errors) = select::assign(&policy.links, &observed.interfaces);
+    let near_misses = if matched.is_empty() && errors.is_empty() {
+        select::near_misses(&policy.links, &observed.interfaces)
+    } else {
+        Vec::new()
+    };
+    for detail in near_misses {
+        checks.warn("links", detail, "write the name of the interface to shape");
+    }
     for error in errors {
         checks.fail("links", error.to_string(), "correct the policy's [[link]]");
     }
@@ -69,7 +83,11 @@ fn links_of_policy<'a>(
             checks.fail("links", detail, "write its `rate`");
         }
         names.push(interface.name.as_str());
-        links.push(Link { interface, rate });
+        links.push(Link {
+            interface,
+            rate,
+            ingress: entry.ingress,
+        });
     }
     if names.is_empty() {
         checks.otherwise_ok("links", "the policy shapes none");
@@ -85,7 +103,11 @@ fn possible_links(observed: &Observed) -> Vec<Link<'_>> {
     for interface in observed.interfaces.values() {
         if !interface.loopback && interface.kind != "ifb" {
             let rate = interface.speed();
-            links.push(Link { interface, rate });
+            links.push(Link {
+                interface,
+                rate,
+                ingress: false,
+            });
         }
     }
     links
@@ -186,6 +208,45 @@ fn directly_below(observed: &Observed, upper: u32) -> Vec<u32> {
         below.extend(interface.lower);
     }
     below
+}
+
+/// A redirect that is in place counts too, whatever the policy says.
+fn bypass(checks: &mut Checks, seen: &reconcile::Observed, links: &[Link]) {
+    for (&index, interface) in &seen.net.interfaces {
+        let is_wanted = links
+            .iter()
+            .any(|link| link.ingress && link.interface.index == index);
+        let is_redirected = seen.net.redirect(index).is_some();
+        if !is_wanted && !is_redirected {
+            continue;
+        }
+        // A policy without `ingress` is the remedy, so the check must not fail for it.
+        let verdict = if is_wanted {
+            Verdict::Fail
+        } else {
+            Verdict::Warn
+        };
+        let remedy = if is_redirected {
+            "it does so now, so run `gpuwfq restore`; then set `ingress = false`"
+        } else {
+            "set `ingress = false`"
+        };
+        let bypass = Bypass::of(interface, seen);
+        for hole in bypass.holes {
+            checks.add(verdict, "firewall", hole, remedy);
+        }
+        for detail in bypass.dormant {
+            checks.warn(
+                "firewall",
+                detail,
+                "set `ingress = false` before waking its table",
+            );
+        }
+        for detail in bypass.unseen {
+            checks.skip("firewall", detail, "run as root");
+        }
+    }
+    checks.otherwise_ok("firewall", "arriving packets bypass no chain or program");
 }
 
 fn overlays(checks: &mut Checks, observed: &Observed) {

@@ -18,9 +18,15 @@ pub const OF_POD: u8 = 0x80;
 /// packets arrive.
 pub const POD: u8 = 1;
 pub const LEAVING: u8 = 2;
+/// What arrives on this link passes the program on the link's ifb, which has no role itself.
 pub const ARRIVING: u8 = 4;
 /// Packets start at the IP header, as on tun and WireGuard devices.
 pub const NO_ETHERNET: u8 = 8;
+/// The link's frames are of a kind that the program cannot read, such as IPoIB's.
+pub const UNREADABLE: u8 = 16;
+
+/// The handle of our HTB roots. A packet's priority that starts with it would choose a class.
+pub const HTB_MAJOR: u16 = 0x6770;
 
 // An update adds the new entries before it drops the old, so each map has room for two policies.
 pub const MAX_INTERFACES: u32 = 1 << 14;

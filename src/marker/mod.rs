@@ -5,11 +5,13 @@
 //! maps, so changing them needs no reload.
 //!
 //! `tables` turns match rules into map contents, and `diff` gives the steps from the running marker
-//! to the wanted one. Both are pure. `program` and `tcx` talk to the kernel.
+//! to the wanted one. Both are pure. `program` and `tcx` talk to the kernel. `guard` is the part of
+//! the marker's work that even a policy without match rules needs.
 
 #[allow(dead_code, reason = "the eBPF program uses the rest")]
 pub mod abi;
 pub mod diff;
+pub mod guard;
 mod patch;
 pub mod program;
 mod state;
@@ -20,4 +22,4 @@ mod tests;
 
 #[cfg(test)]
 pub use state::Running;
-pub use state::{Attached, Hook, NAME, Observed, Slot, Wanted};
+pub use state::{Attached, Hook, NAME, Observed, Point, Slot, Wanted};

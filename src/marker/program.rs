@@ -8,7 +8,7 @@ use super::abi::{ARRIVING_COUNTERS, Address, BlockKey, Config, LAYOUT, Ports};
 use super::patch::{Edits, Patch};
 use super::state::{NAME, Running};
 use super::tables::Tables;
-use super::tcx;
+use super::{guard, tcx};
 use crate::policy::Direction;
 use crate::policy::units::Dscp;
 use anyhow::{Context, Result};
@@ -80,6 +80,16 @@ impl Program {
             "loaded the eBPF marker"
         );
         Ok(loaded)
+    }
+
+    pub fn load_guard() -> Result<Self> {
+        let loaded = Self::from_fd(guard::load()?)?;
+        info!(program = NAME, "loaded the eBPF guard");
+        Ok(loaded)
+    }
+
+    pub fn is_guard(&self) -> bool {
+        self.maps.is_empty()
     }
 
     pub fn open(id: u32) -> Result<Self> {

@@ -4,19 +4,40 @@
 //! are read back from its maps.
 
 use super::tables::Tables;
-use crate::policy::Direction;
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 
 /// The program's name in the kernel, by which we know our own.
 pub const NAME: &str = "gpuwfq_mark";
 
-/// An interface's index and one of its two tc hooks.
-pub type Hook = (u32, Direction);
+/// An interface's index, and a point on its packets' way.
+pub type Hook = (u32, Point);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Point {
+    Egress,
+    /// The egress of the interface's ifb, which has no index of its own until it is made. Arriving
+    /// packets are marked there, because on the link itself the program could not tell one from a
+    /// packet that is being forwarded back out.
+    Ifb,
+    Ingress,
+}
+
+impl fmt::Display for Point {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Egress => "egress",
+            Self::Ifb | Self::Ingress => "ingress",
+        })
+    }
+}
 
 #[derive(Clone, Debug)]
 pub struct Wanted {
     pub tables: Tables,
     pub hooks: BTreeSet<Hook>,
+    /// The guard is enough, and `tables` is empty.
+    pub only_guard: bool,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -27,6 +48,10 @@ pub struct Observed {
     pub chains: BTreeMap<Hook, Vec<Attached>>,
     /// The newest of our programs whose maps we can read.
     pub running: Option<Running>,
+    /// The id of the newest of our programs, if that is the guard.
+    pub guard: Option<u32>,
+    /// Why the kernel will not load the guard, if it was asked.
+    pub guard_refusal: Option<String>,
 }
 
 #[derive(Clone, Debug)]
@@ -74,10 +99,14 @@ impl Observed {
 
     /// Turns this state into a goal, for undoing a failed change.
     pub fn as_wanted(&self) -> Option<Wanted> {
-        let tables = self.running.as_ref()?.tables.clone();
+        let tables = match self.guard {
+            Some(_) => Tables::default(),
+            None => self.running.as_ref()?.tables.clone(),
+        };
         Some(Wanted {
             tables,
             hooks: self.ours().map(|(hook, _)| hook).collect(),
+            only_guard: self.guard.is_some(),
         })
     }
 }

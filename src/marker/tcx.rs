@@ -4,17 +4,18 @@
 //! attached with `BPF_PROG_ATTACH` stays with no pin. Each struct here is the start of the kernel's
 //! `bpf_attr` for one command, and the kernel takes the rest as zeroes.
 
-use super::state::Hook;
 use crate::policy::Direction;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, FromRawFd, OwnedFd};
 use tracing::debug;
 
+const BPF_PROG_LOAD: i32 = 5;
 const BPF_PROG_ATTACH: i32 = 8;
 const BPF_PROG_DETACH: i32 = 9;
 const BPF_PROG_GET_FD_BY_ID: i32 = 13;
 const BPF_OBJ_GET_INFO_BY_FD: i32 = 15;
 const BPF_PROG_QUERY: i32 = 16;
+const BPF_PROG_TYPE_SCHED_CLS: u32 = 3;
 const BPF_TCX_INGRESS: u32 = 46;
 const BPF_TCX_EGRESS: u32 = 47;
 /// With no other program named, this flag attaches before all of them.
@@ -22,6 +23,20 @@ const BPF_F_BEFORE: u32 = 1 << 3;
 /// These are the kernel's own limits, for one hook and for one program.
 const MAX_PROGRAMS: usize = 64;
 const MAX_MAPS: usize = 64;
+
+/// A device's own index, and one of its two tc hooks.
+type Hook = (u32, Direction);
+
+#[repr(C)]
+#[derive(Default)]
+struct LoadRequest {
+    program_type: u32,
+    instruction_count: u32,
+    instructions: u64,
+    license: u64,
+    skipped: [u32; 6],
+    name: [u8; 16],
+}
 
 #[repr(C)]
 struct AttachRequest {
@@ -127,6 +142,22 @@ pub fn detach((ifindex, direction): Hook, program: BorrowedFd<'_>) -> io::Result
     // SAFETY: the request holds no pointers.
     unsafe { bpf(BPF_PROG_DETACH, &mut request) }?;
     Ok(())
+}
+
+/// Loads a tc program that has no maps.
+pub fn load(name: &str, instructions: &[[u8; 8]]) -> io::Result<OwnedFd> {
+    let mut request = LoadRequest {
+        program_type: BPF_PROG_TYPE_SCHED_CLS,
+        instruction_count: instructions.len() as u32,
+        instructions: instructions.as_ptr() as u64,
+        license: c"Dual MIT/GPL".as_ptr() as u64,
+        ..LoadRequest::default()
+    };
+    request.name[..name.len()].copy_from_slice(name.as_bytes());
+    // SAFETY: the instructions are as many as stated, and the licence ends in a NUL.
+    let fd = unsafe { bpf(BPF_PROG_LOAD, &mut request) }?;
+    // SAFETY: the descriptor is new, so nothing else owns it.
+    Ok(unsafe { OwnedFd::from_raw_fd(fd) })
 }
 
 /// Opens a loaded program by its id.

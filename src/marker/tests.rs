@@ -2,11 +2,11 @@
 
 use super::abi::{BlockKey, DSCP_MASK};
 use super::diff::{Step, diff};
-use super::state::{Attached, NAME, Observed, Running, Slot, Wanted};
+use super::state::{Attached, Hook, NAME, Observed, Point, Running, Slot, Wanted};
 use super::tables::{self, Tables};
+use crate::policy::Policy;
 use crate::policy::tests::{fixed_seed, with_classes};
 use crate::policy::workloads::Workloads;
-use crate::policy::{Direction, Policy};
 use ipnet::Ipv4Net;
 use proptest::prelude::*;
 use std::cmp::Reverse;
@@ -98,7 +98,7 @@ fn a_port_in_two_classes_goes_to_the_first() {
 
 #[test]
 fn an_older_release_is_replaced_without_a_gap() {
-    let hook = (2, Direction::Egress);
+    let hook = (2, Point::Egress);
     let old = Attached {
         id: 7,
         name: NAME.into(),
@@ -112,10 +112,12 @@ fn an_older_release_is_replaced_without_a_gap() {
             same_build: false,
             tables: Tables::default(),
         }),
+        ..Observed::default()
     };
     let wanted = Wanted {
         tables: Tables::default(),
         hooks: [hook].into(),
+        only_guard: false,
     };
 
     let (steps, kept) = diff(Some(&wanted), &seen);
@@ -131,4 +133,64 @@ fn an_older_release_is_replaced_without_a_gap() {
     assert_eq!(*replaces, Some(7));
     assert_eq!(*slot, Slot::Classic { handle: 0x6771 });
     assert_eq!(attached.id, 7);
+}
+
+fn attached_to(hooks: &[Hook], same_build: bool) -> Observed {
+    let attached = Attached {
+        id: 7,
+        name: NAME.into(),
+        slot: Slot::Tcx,
+    };
+    Observed {
+        tcx: true,
+        chains: BTreeMap::from_iter(hooks.iter().map(|hook| (*hook, vec![attached.clone()]))),
+        running: Some(Running {
+            id: 7,
+            same_build,
+            tables: Tables::default(),
+        }),
+        ..Observed::default()
+    }
+}
+
+/// The steps to a marker with one more role, on these hooks.
+fn steps_to(hooks: &[Hook], seen: &Observed) -> Vec<String> {
+    let mut wanted = Wanted {
+        tables: Tables::default(),
+        hooks: hooks.iter().copied().collect(),
+        only_guard: false,
+    };
+    wanted.tables.roles.insert(9, 1);
+    let describe = |step: &Step| match step {
+        Step::Attach { hook, .. } => format!("+{hook:?}"),
+        Step::Detach { hook, .. } => format!("-{hook:?}"),
+        Step::Write(_) => "write".into(),
+        Step::Load { .. } | Step::LoadGuard => "load".into(),
+    };
+    diff(Some(&wanted), seen).0.iter().map(describe).collect()
+}
+
+#[test]
+fn an_upgrade_reaches_the_links_before_the_veths() {
+    let veth = (2, Point::Ingress);
+    let seen = attached_to(&[veth, (9, Point::Egress), (9, Point::Ingress)], false);
+    let expected = [
+        "load",
+        "write",
+        "+(9, Egress)",
+        "-(9, Egress)",
+        "+(9, Ifb)",
+        "+(2, Ingress)",
+        "-(2, Ingress)",
+        "-(9, Ingress)",
+    ];
+    let wanted = [veth, (9, Point::Egress), (9, Point::Ifb)];
+    assert_eq!(steps_to(&wanted, &seen), expected);
+}
+
+#[test]
+fn a_link_loses_the_marker_before_its_role() {
+    let seen = attached_to(&[(3, Point::Egress), (9, Point::Egress)], true);
+    let steps = steps_to(&[(9, Point::Egress)], &seen);
+    assert_eq!(steps, ["-(3, Egress)", "write"]);
 }

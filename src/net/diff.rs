@@ -216,7 +216,9 @@ fn delete_misplaced(wanted: &Tree, current: &mut Tree, installed: &InstalledTree
 
 fn depth(tree: &Tree, minor: u16) -> usize {
     let parent = |class: &&Class| tree.classes.get(&class.parent);
-    std::iter::successors(tree.classes.get(&minor), parent).count()
+    // A class that was decoded as its own ancestor must not keep us here.
+    let ancestors = std::iter::successors(tree.classes.get(&minor), parent);
+    ancestors.take(tree.classes.len()).count()
 }
 
 /// The classes' guarantees must never add up to more than the link. So the link's rate rises first,

@@ -116,7 +116,7 @@ fn write(netlink: &mut Netlink, path: Path, action: &Action) -> Result<()> {
 }
 
 /// The device that holds a path's tree. An ifb may be newer than the plan, so it is found by name.
-fn tree_device((index, direction): Path) -> Result<u32> {
+pub fn tree_device((index, direction): Path) -> Result<u32> {
     if direction == Direction::Egress {
         return Ok(index);
     }
@@ -231,6 +231,15 @@ impl<'a> TreeWriter<'a> {
             self.netlink.request(DelTrafficFilter(request), EXISTING)?;
         }
         Ok(())
+    }
+}
+
+/// Gives one of our ifbs a clsact qdisc, unless it has one. That needs no record, since it goes
+/// with the ifb.
+pub fn ensure_clsact(netlink: &mut Netlink, ifb: u32) -> Result<()> {
+    match netlink.request(NewQueueDiscipline(clsact(ifb)), CREATE) {
+        Err(error) if errno(&error) == Some(libc::EEXIST) => Ok(()),
+        result => result,
     }
 }
 

@@ -3,9 +3,10 @@
 //! Everything is asked of the kernel through sockets, which belong to our network namespace. sysfs
 //! may show another's. One of our ifbs is known by its name, which has its uplink's index.
 
-use super::netlink::{Netlink, attribute, text, u32_at};
+use super::netlink::{Netlink, attribute, attributes, text, u32_at};
 use crate::policy::units::BitRate;
 use anyhow::{Context, Result, anyhow};
+use glob::Pattern;
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::link::{
     LinkAttribute, LinkExtentMask, LinkFlags, LinkHeader, LinkLayerType, LinkMessage,
@@ -24,6 +25,8 @@ pub type Interfaces = BTreeMap<u32, Interface>;
 pub struct Interface {
     pub index: u32,
     pub name: String,
+    /// These are the `altname`s that `ip link` shows, which udev gives to most NICs.
+    pub alternative_names: Vec<String>,
     /// The kind of virtual device, such as `veth`. A physical NIC has none.
     pub kind: String,
     pub up: bool,
@@ -40,6 +43,8 @@ pub struct Interface {
     pub peer_in_other_namespace: bool,
     /// It is a tunnel whose outer header does not take the inner one's DSCP.
     pub hides_dscp: bool,
+    /// The node routes on the IPv4 or IPv6 packets that arrive here.
+    pub forwards: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -55,6 +60,16 @@ pub fn ifb_name(uplink: u32) -> String {
 }
 
 impl Interface {
+    pub fn has_name(&self, name: &str) -> bool {
+        self.name == name || self.alternative_names.iter().any(|other| other == name)
+    }
+
+    /// A plain name may be an alternative one, as with `tc`. A glob sees only the main name, or
+    /// else `enx*`, which is written for USB adapters, would match udev's name for every NIC.
+    pub fn matches(&self, pattern: &Pattern) -> bool {
+        pattern.matches(&self.name) || self.has_name(pattern.as_str())
+    }
+
     /// For one of our ifbs, the index of the interface that it serves.
     pub fn ifb_of(&self) -> Option<u32> {
         let uplink = self.name.strip_prefix(IFB_PREFIX)?.parse().ok()?;
@@ -114,7 +129,7 @@ pub fn list(netlink: &mut Netlink) -> Result<Interfaces> {
 }
 
 /// Picks out a few attributes, so that a driver's unfamiliar ones cannot hide its interface.
-fn decode(reply: &[u8]) -> Result<Interface> {
+pub fn decode(reply: &[u8]) -> Result<Interface> {
     let header =
         LinkHeader::parse(reply).map_err(|error| anyhow!("decode an interface: {error}"))?;
     let get = |kind| attribute(&reply[HEADER_BYTES..], kind);
@@ -134,9 +149,13 @@ fn decode(reply: &[u8]) -> Result<Interface> {
     } else {
         number(libc::IFLA_LINK)
     };
+    let properties = attributes(get(libc::IFLA_PROP_LIST).unwrap_or_default());
+    let alternative_names = properties.filter(|(kind, _)| *kind == libc::IFLA_ALT_IFNAME);
     Ok(Interface {
         index: header.index,
         name: text(name),
+        alternative_names: alternative_names.map(|(_, name)| text(name)).collect(),
+        forwards: forwards(get(libc::IFLA_AF_SPEC).unwrap_or_default()),
         hides_dscp: hides_dscp(&kind, settings),
         kind,
         up: header.flags.contains(LinkFlags::Up),
@@ -154,6 +173,21 @@ fn decode(reply: &[u8]) -> Result<Interface> {
         lower,
         peer_in_other_namespace,
     })
+}
+
+/// Each family's settings are an array of its sysctls, which starts with `forwarding`.
+fn forwards(families: &[u8]) -> bool {
+    const IFLA_INET_CONF: u16 = 1;
+    const IFLA_INET6_CONF: u16 = 2;
+    /// Since Linux 6.17 this turns IPv6 forwarding on for one interface.
+    const DEVCONF_FORCE_FORWARDING: usize = 59;
+    let is_on = |family: i32, kind, index| {
+        let settings = attribute(families, family as u16).and_then(|all| attribute(all, kind));
+        settings.and_then(|settings| u32_at(settings, index)) > Some(0)
+    };
+    is_on(libc::AF_INET, IFLA_INET_CONF, 0)
+        || is_on(libc::AF_INET6, IFLA_INET6_CONF, 0)
+        || is_on(libc::AF_INET6, IFLA_INET6_CONF, DEVCONF_FORCE_FORWARDING)
 }
 
 fn hides_dscp(kind: &str, settings: &[u8]) -> bool {

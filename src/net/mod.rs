@@ -6,10 +6,14 @@
 //! ones are redirected to an *ifb* device and shaped as they leave that.
 //!
 //! `select` and `sizing` give the wanted trees, `observe` reads the kernel's, `diff` gives the
-//! steps between them, and `execute` carries those out. Only `execute` writes.
+//! steps between them, and `execute` carries those out. Only `execute` writes. `firewall` finds the
+//! nftables chains that an ifb would bypass.
 
+#[cfg(test)]
+mod decoding_tests;
 pub mod diff;
 pub mod execute;
+pub mod firewall;
 pub mod interface;
 pub mod leaf_support;
 pub mod netlink;

@@ -1,4 +1,4 @@
-//! A blocking rtnetlink socket, through which every read and write of the network passes.
+//! A blocking netlink socket, through which every read and write of the network passes.
 //!
 //! rtnetlink's own connection drops a reply that it cannot decode, which would read as "absent",
 //! and it hides extended acks. So only its message builders are used. A dump is returned undecoded,
@@ -7,7 +7,8 @@
 use anyhow::{Context, Result, anyhow, bail};
 use netlink_packet_core::{
     NLM_F_ACK, NLM_F_ACK_TLVS, NLM_F_DUMP, NLM_F_DUMP_INTR, NLM_F_REQUEST, NLMSG_DONE, NLMSG_ERROR,
-    NetlinkBuffer, NetlinkMessage, NlasIterator,
+    NetlinkBuffer, NetlinkHeader, NetlinkMessage, NetlinkPayload, NetlinkSerializable,
+    NlasIterator,
 };
 use netlink_packet_route::RouteNetlinkMessage;
 use netlink_packet_route::tc::TcHandle;
@@ -52,17 +53,18 @@ pub struct Netlink {
 }
 
 impl Netlink {
-    /// Opens in the calling thread's network namespace.
+    /// Opens an rtnetlink socket in the calling thread's network namespace.
     pub fn open() -> Result<Self> {
-        let open = || -> io::Result<Socket> {
-            let mut socket = Socket::new(NETLINK_ROUTE)?;
-            socket.bind_auto()?;
-            socket.set_ext_ack(true)?;
-            socket.set_cap_ack(true)?;
-            Ok(socket)
-        };
+        Self::open_protocol(NETLINK_ROUTE).context("open a netlink socket")
+    }
+
+    pub fn open_protocol(protocol: isize) -> io::Result<Self> {
+        let mut socket = Socket::new(protocol)?;
+        socket.bind_auto()?;
+        socket.set_ext_ack(true)?;
+        socket.set_cap_ack(true)?;
         Ok(Self {
-            socket: open().context("open a netlink socket")?,
+            socket,
             sequence: 0,
             buffer: Vec::with_capacity(1 << 16),
         })
@@ -81,7 +83,7 @@ impl Netlink {
     }
 
     /// Returns the payload of every reply. A dump that a change interrupted is repeated.
-    pub fn dump(&mut self, message: RouteNetlinkMessage) -> Result<Vec<Vec<u8>>> {
+    pub fn dump(&mut self, message: impl NetlinkSerializable + Clone) -> Result<Vec<Vec<u8>>> {
         for _ in 0..DUMP_ATTEMPTS {
             self.send(message.clone(), NLM_F_DUMP)?;
             let replies = self.receive()?;
@@ -92,9 +94,10 @@ impl Netlink {
         bail!("the kernel's list changed during each of {DUMP_ATTEMPTS} reads; try again")
     }
 
-    fn send(&mut self, message: RouteNetlinkMessage, flags: u16) -> Result<()> {
+    fn send(&mut self, message: impl NetlinkSerializable, flags: u16) -> Result<()> {
         self.sequence += 1;
-        let mut message = NetlinkMessage::from(message);
+        let payload = NetlinkPayload::InnerMessage(message);
+        let mut message = NetlinkMessage::new(NetlinkHeader::default(), payload);
         message.header.flags = flags | NLM_F_REQUEST;
         message.header.sequence_number = self.sequence;
         message.finalize();
@@ -113,15 +116,12 @@ impl Netlink {
                 .socket
                 .recv(&mut self.buffer, libc::MSG_TRUNC)
                 .context("receive from the kernel")?;
-            let mut rest = self
+            let datagram = self
                 .buffer
                 .get(..length)
                 .context("a netlink reply is larger than the buffer")?;
-            while !rest.is_empty() {
-                let reply = NetlinkBuffer::new_checked(rest)
-                    .map_err(|error| anyhow!("bad netlink reply: {error}"))?;
-                let padded_length = (reply.length() as usize).next_multiple_of(4);
-                rest = rest.get(padded_length..).unwrap_or_default();
+            for reply in messages(datagram) {
+                let reply = reply?;
                 if reply.sequence_number() != self.sequence {
                     continue;
                 }
@@ -145,6 +145,23 @@ struct Replies {
     interrupted: bool,
 }
 
+/// Splits a datagram into its messages. One that is cut short is an error, and the last item.
+pub fn messages(mut rest: &[u8]) -> impl Iterator<Item = Result<NetlinkBuffer<&[u8]>>> {
+    std::iter::from_fn(move || {
+        if rest.is_empty() {
+            return None;
+        }
+        let bytes = std::mem::take(&mut rest);
+        let message = match NetlinkBuffer::new_checked(bytes) {
+            Ok(message) => message,
+            Err(error) => return Some(Err(anyhow!("bad netlink reply: {error}"))),
+        };
+        let padded_length = (message.length() as usize).next_multiple_of(4);
+        rest = bytes.get(padded_length..).unwrap_or_default();
+        Some(Ok(message))
+    })
+}
+
 /// Reads the error code, and any explanation, from the last reply to a message.
 fn outcome(reply: &NetlinkBuffer<&[u8]>) -> Result<(), KernelError> {
     let code = u32_at(reply.payload(), 0).unwrap_or(0) as i32;
@@ -152,7 +169,7 @@ fn outcome(reply: &NetlinkBuffer<&[u8]>) -> Result<(), KernelError> {
         return Ok(());
     }
     let mut error = KernelError {
-        errno: -code,
+        errno: code.saturating_neg(),
         text: None,
     };
     let mut attributes_start = ERROR_CODE_BYTES;
@@ -200,18 +217,33 @@ fn describe(message: &RouteNetlinkMessage) -> String {
     text
 }
 
+/// Each attribute's type and value, as far as the first that is malformed.
+pub fn attributes(bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    NlasIterator::new(bytes).map_while(|attribute| {
+        let attribute = attribute.ok()?;
+        let kind = attribute.kind();
+        let length = usize::from(attribute.length());
+        let value = attribute.into_inner().get(ATTRIBUTE_HEADER_BYTES..length)?;
+        Some((kind, value))
+    })
+}
+
+/// Whether `attributes` reaches the end, so that an attribute that it does not give is absent.
+pub fn is_well_formed(bytes: &[u8]) -> bool {
+    NlasIterator::new(bytes).all(|attribute| attribute.is_ok())
+}
+
 /// Finds one attribute without decoding its neighbours.
 pub fn attribute(bytes: &[u8], kind: u16) -> Option<&[u8]> {
-    let found = NlasIterator::new(bytes)
-        .map_while(Result::ok)
-        .find(|attribute| attribute.kind() == kind)?;
-    let length = usize::from(found.length());
-    found.into_inner().get(ATTRIBUTE_HEADER_BYTES..length)
+    let (_, value) = attributes(bytes).find(|(found, _)| *found == kind)?;
+    Some(value)
 }
 
 /// The 32-bit word at `index`, which counts words.
 pub fn u32_at(bytes: &[u8], index: usize) -> Option<u32> {
-    Some(u32::from_ne_bytes(*bytes.get(index * 4..)?.first_chunk()?))
+    Some(u32::from_ne_bytes(
+        *bytes.get(index.checked_mul(4)?..)?.first_chunk()?,
+    ))
 }
 
 pub fn u64_of(bytes: &[u8]) -> Option<u64> {

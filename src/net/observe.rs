@@ -14,13 +14,10 @@ use super::tree::{
 use super::wire::{self, REDIRECT_PRIORITY, TCA_KIND, TCA_OPTIONS};
 use crate::policy::Direction;
 use anyhow::{Context, Result, anyhow};
-use netlink_packet_core::Parseable;
 use netlink_packet_route::RouteNetlinkMessage::{
     self, GetQueueDiscipline, GetTrafficClass, GetTrafficFilter,
 };
-use netlink_packet_route::tc::{
-    TcAttribute, TcFilterU32Option, TcHandle, TcHeader, TcMessage, TcOption,
-};
+use netlink_packet_route::tc::{TcFilterU32Option, TcHandle, TcHeader, TcMessage, TcOption};
 use std::collections::BTreeMap;
 
 const TCA_STATS2: u16 = 7;
@@ -52,15 +49,7 @@ impl Object {
 
     /// The list is empty if the options do not decode.
     fn options(&self) -> Vec<TcOption> {
-        let Ok(message) = TcMessage::parse(&self.bytes) else {
-            return Vec::new();
-        };
-        for attribute in message.attributes {
-            if let TcAttribute::Options(options) = attribute {
-                return options;
-            }
-        }
-        Vec::new()
+        wire::read_options(&self.kind, self.get(TCA_OPTIONS).unwrap_or_default())
     }
 
     fn statistic(&self, kind: u16) -> &[u8] {

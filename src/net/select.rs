@@ -1,12 +1,13 @@
 //! Which interfaces each `[[link]]` takes.
 //!
 //! The first entry that matches an interface takes it. Our own ifbs are never taken. An entry that
-//! matches nothing is an error unless it is optional.
+//! takes nothing is an error unless it is optional, and the error says what was passed over and why.
 
 use super::interface::{Interface, Interfaces};
 use crate::policy::units::Rate;
 use crate::policy::{Link, Place};
 use anyhow::{Error, anyhow};
+use std::fmt;
 use tracing::{debug, info};
 
 /// An error lists at most this many of the node's interfaces.
@@ -39,12 +40,13 @@ pub fn assign<'a>(
 fn link_for<'a>(links: &'a [Link], interface: &Interface) -> Option<&'a Link> {
     let name = &interface.name;
     for link in links {
-        if !link.interface.matches(name) {
+        if !interface.matches(&link.interface) {
             continue;
         }
         let pattern = link.interface.as_str();
         let line = link.place.line;
-        if let Some(reason) = why_skipped(link, interface) {
+        if let Some(skip) = why_skipped(link, interface) {
+            let reason = skip.to_string();
             debug!(
                 interface = name,
                 pattern, line, reason, "skipped an interface"
@@ -52,7 +54,7 @@ fn link_for<'a>(links: &'a [Link], interface: &Interface) -> Option<&'a Link> {
             continue;
         }
         if is_unplugged(link, interface) {
-            let reason = "it has no carrier and no speed to take a share of";
+            let reason = Skip::Unplugged.to_string();
             info!(
                 interface = name,
                 pattern, line, reason, "skipped an interface"
@@ -70,26 +72,46 @@ fn link_for<'a>(links: &'a [Link], interface: &Interface) -> Option<&'a Link> {
 }
 
 fn matches(link: &Link, interface: &Interface) -> bool {
-    link.interface.matches(&interface.name) && why_skipped(link, interface).is_none()
+    interface.matches(&link.interface) && why_skipped(link, interface).is_none()
 }
 
 /// Why an entry passes over an interface whose name it matches.
-fn why_skipped(link: &Link, interface: &Interface) -> Option<&'static str> {
+enum Skip<'a> {
+    OurIfb,
+    Loopback,
+    /// It has the kind of the master, such as `bridge`.
+    Member(&'a str),
+    /// It has the pattern in `exclude`.
+    Excluded(&'a str),
+    Unplugged,
+}
+
+impl fmt::Display for Skip<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::OurIfb => write!(f, "it is one of gpuwfq's ifb devices"),
+            Self::Loopback => write!(f, "a glob skips the loopback"),
+            Self::Member("bridge") => write!(f, "a glob skips a bridge's ports"),
+            Self::Member(kind) => write!(f, "a glob skips the members of a {kind}"),
+            Self::Excluded(pattern) => write!(f, "`exclude` has {pattern}"),
+            Self::Unplugged => write!(f, "it has no carrier and no speed to take a share of"),
+        }
+    }
+}
+
+fn why_skipped<'a>(link: &'a Link, interface: &'a Interface) -> Option<Skip<'a>> {
+    let excluded_by = link.exclude.iter().find(|glob| interface.matches(glob));
     if interface.ifb_of().is_some() {
-        Some("it is one of gpuwfq's ifb devices")
-    } else if link.is_glob() && interface.loopback {
-        Some("a glob skips the loopback")
-    } else if link.is_glob() && interface.member_of.is_some() {
-        // Shaping both a bond and its members would queue each packet twice.
-        Some("a glob skips the members of a bond or bridge")
-    } else if link
-        .exclude
-        .iter()
-        .any(|pattern| pattern.matches(&interface.name))
-    {
-        Some("the entry excludes it")
-    } else {
+        Some(Skip::OurIfb)
+    } else if let Some(pattern) = excluded_by {
+        Some(Skip::Excluded(pattern.as_str()))
+    } else if !link.is_glob() {
         None
+    } else if interface.loopback {
+        Some(Skip::Loopback)
+    } else {
+        // Shaping both a bond and its members would queue each packet twice.
+        interface.member_of.as_deref().map(Skip::Member)
     }
 }
 
@@ -103,20 +125,65 @@ fn is_unplugged(link: &Link, interface: &Interface) -> bool {
         && interface.speed().is_none()
 }
 
+/// For a policy that shapes nothing: a sentence for each entry that passed something over.
+pub fn near_misses(links: &[Link], interfaces: &Interfaces) -> Vec<String> {
+    let sentences = links.iter().map(|link| passed_over(link, interfaces));
+    sentences.flatten().collect()
+}
+
+/// Says which interfaces an entry comes near to, and why each is left. It must have taken none.
+fn passed_over(link: &Link, interfaces: &Interfaces) -> Option<String> {
+    let pattern = &link.interface;
+    let mut reasons = Vec::new();
+    for interface in interfaces.values() {
+        let name = &interface.name;
+        let mut other_names = interface.alternative_names.iter();
+        if interface.matches(pattern) {
+            let skip = why_skipped(link, interface).unwrap_or(Skip::Unplugged);
+            let master = interface.master.and_then(|index| interfaces.get(&index));
+            reasons.push(match (&skip, master) {
+                (Skip::Member(_), Some(master)) => {
+                    format!("{name} (it belongs to {}, and {skip})", master.name)
+                }
+                _ => format!("{name} ({skip})"),
+            });
+        } else if let Some(other) = other_names.find(|other| pattern.matches(other)) {
+            reasons.push(format!(
+                "{name} ({other} is an alternative name, which must be written in full)"
+            ));
+        }
+    }
+    if reasons.is_empty() {
+        return None;
+    }
+    Some(format!("{pattern} passes over {}", listed(&reasons)))
+}
+
+fn listed(items: &[String]) -> String {
+    if items.len() > MAX_LISTED {
+        items[..MAX_LISTED].join(", ") + " and more"
+    } else {
+        items.join(", ")
+    }
+}
+
 fn not_found(link: &Link, interfaces: &Interfaces) -> Error {
+    let Place { file, line, .. } = &link.place;
+    if let Some(reasons) = passed_over(link, interfaces) {
+        return anyhow!(
+            "{file}:{line}: link.interface: {reasons}, and matches nothing else; write the name \
+             of the interface to shape, or add `optional = true`"
+        );
+    }
     let mut present: Vec<&Interface> = interfaces.values().collect();
     present.retain(|interface| interface.ifb_of().is_none());
     // A node may have hundreds of pods' veths, so they go last.
     present.sort_by_key(|interface| interface.kind == "veth");
-    let shown = present.iter().take(MAX_LISTED);
-    let mut names = Vec::from_iter(shown.map(|interface| interface.name.as_str())).join(", ");
-    if present.len() > MAX_LISTED {
-        names += " and more";
-    }
-    let Place { file, line, .. } = &link.place;
+    let names = Vec::from_iter(present.iter().map(|interface| interface.name.clone()));
     anyhow!(
-        "{file}:{line}: link.interface: no interface matches {} (this node has {names}); correct \
-         it, or add `optional = true`",
-        link.interface
+        "{file}:{line}: link.interface: no interface matches {} (this node has {}); correct it, \
+         or add `optional = true`",
+        link.interface,
+        listed(&names)
     )
 }

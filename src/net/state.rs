@@ -3,6 +3,7 @@
 //! A root qdisc is *ours* if it is HTB with our handle, and *foreign* otherwise. A *hook* is where
 //! filters run on a clsact or ingress qdisc. Interfaces are named by index.
 
+use super::firewall::Firewall;
 use super::interface::Interfaces;
 use super::tree::{Filter, LINK_CLASS, Tree};
 use super::wanted::{Path, Wanted};
@@ -19,6 +20,7 @@ pub struct Observed {
     pub hooks: BTreeMap<u32, Hooks>,
     /// Some qdisc is an fq_codel, which proves that the kernel has it.
     pub any_fq_codel: bool,
+    pub firewall: Firewall,
 }
 
 #[derive(Clone, Debug)]

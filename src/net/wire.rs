@@ -2,13 +2,14 @@
 //!
 //! netlink-packet-route has no types for HTB or bfifo, so their options are built as 32-bit words,
 //! in the layouts of `linux/pkt_sched.h`. Each `read_` function undoes the one without that prefix.
+//! They take any bytes, and give nothing for what is malformed.
 
-use super::netlink::{attribute, u32_at, u64_of};
+use super::netlink::{attribute, attributes, text, u32_at, u64_of};
 use super::state::FilterId;
 use super::tree::{self, DEFAULT_CLASS, Filter, FqCodel, Leaf, MAJOR, Shape};
 use crate::policy::Direction;
 use crate::policy::units::BitRate;
-use netlink_packet_core::{DefaultNla, Emitable};
+use netlink_packet_core::{DefaultNla, Emitable, NlasIterator, ParseableParametrized};
 use netlink_packet_route::tc::{
     TcAction, TcActionAttribute, TcActionMirrorOption, TcActionOption, TcActionType, TcAttribute,
     TcBpfFlags, TcFilterBpfOption, TcFilterU32Option, TcHandle, TcMessage, TcMirror,
@@ -22,6 +23,10 @@ const TCA_HTB_PARMS: u16 = 1;
 const TCA_HTB_INIT: u16 = 2;
 const TCA_HTB_RATE64: u16 = 6;
 const TCA_HTB_CEIL64: u16 = 7;
+const TCA_U32_ACT: u16 = 7;
+const TCA_ACT_KIND: u16 = 1;
+const TCA_ACT_OPTIONS: u16 = 2;
+const TCA_MIRRED_PARMS: u16 = 2;
 /// The first two words of a `tc_ratespec`. They ask for Ethernet framing, which needs no rate
 /// table, and for no size adjustments.
 const PLAIN_RATESPEC: [u32; 2] = [u32::from_ne_bytes([0, 1, 0, 0]), 0];
@@ -89,6 +94,23 @@ fn typed(kind: &str, options: impl IntoIterator<Item = TcOption>) -> Vec<TcAttri
         TcAttribute::Kind(kind.into()),
         TcAttribute::Options(options.into_iter().collect()),
     ]
+}
+
+/// The options of a qdisc or filter of a kind that we make. If one does not decode, there are none.
+pub fn read_options(kind: &str, options: &[u8]) -> Vec<TcOption> {
+    if !matches!(kind, "u32" | "bpf" | "fq_codel") {
+        return Vec::new();
+    }
+    let decoded = NlasIterator::new(options).map(|option| {
+        let option = option?;
+        // netlink-packet-route panics on an action whose parameters are cut short.
+        if kind == "u32" && option.kind() == TCA_U32_ACT {
+            let actions = read_mirred(option.value()).into_iter().collect();
+            return Ok(TcOption::U32(TcFilterU32Option::Action(actions)));
+        }
+        TcOption::parse_with_param(&option, kind)
+    });
+    decoded.collect::<Result<_, _>>().unwrap_or_default()
 }
 
 fn htb(attributes: &[DefaultNla]) -> Vec<TcAttribute> {
@@ -253,8 +275,7 @@ pub fn is_filter(options: &[TcOption], filter: Filter) -> bool {
         && !options.iter().any(extra)
 }
 
-/// A u32 filter that matches every packet and sends it out of device `to`.
-pub fn redirect(to: u32) -> Vec<TcAttribute> {
+fn mirred(to: u32) -> TcAction {
     let mut mirror = TcMirror::default();
     mirror.generic.action = TcActionType::Stolen;
     mirror.eaction = TcMirrorActionType::EgressRedir;
@@ -265,7 +286,26 @@ pub fn redirect(to: u32) -> Vec<TcAttribute> {
         TcActionAttribute::Kind("mirred".into()),
         TcActionAttribute::Options(vec![parameters]),
     ];
-    let options = [selector((0, 0)), TcFilterU32Option::Action(vec![action])];
+    action
+}
+
+/// The first of a filter's actions, if it is a mirred. Only its device is kept.
+fn read_mirred(actions: &[u8]) -> Option<TcAction> {
+    let (_, first) = attributes(actions).next()?;
+    if text(attribute(first, TCA_ACT_KIND)?) != "mirred" {
+        return None;
+    }
+    // A tc_mirred is index, capab, action, refcnt, bindcnt, eaction and ifindex.
+    let parameters = attribute(attribute(first, TCA_ACT_OPTIONS)?, TCA_MIRRED_PARMS)?;
+    u32_at(parameters, 6).map(mirred)
+}
+
+/// A u32 filter that matches every packet and sends it out of device `to`.
+pub fn redirect(to: u32) -> Vec<TcAttribute> {
+    let options = [
+        selector((0, 0)),
+        TcFilterU32Option::Action(vec![mirred(to)]),
+    ];
     typed("u32", options.map(TcOption::U32))
 }
 

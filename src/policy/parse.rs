@@ -273,7 +273,8 @@ fn ports(text: &str) -> Result<RangeInclusive<u16>, Fault> {
 
 fn interface(text: &str) -> Result<Pattern, Fault> {
     let is_glob = text.contains(['*', '?', '[']);
-    let max_length = if is_glob { 128 } else { 15 };
+    // An alternative name may be longer than the main one's 15 characters.
+    let max_length = if is_glob { 128 } else { 127 };
     let is_plain = text
         .bytes()
         .all(|byte| byte.is_ascii_graphic() && !b"/:".contains(&byte));
@@ -286,7 +287,7 @@ fn interface(text: &str) -> Result<Pattern, Fault> {
     }
     Err(fault(
         format!("{} cannot name an interface", quoted(text)),
-        "write a name of up to 15 characters as `ip link` shows it, or a glob such as \"eth*\"",
+        "write a name or an altname as `ip link` shows it, or a glob such as \"eth*\"",
     ))
 }
 

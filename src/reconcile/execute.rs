@@ -9,9 +9,10 @@ use super::plan::{Plan, Step};
 use crate::gpu::{self, execute::StepOutcome};
 use crate::marker::diff::Step as MarkerStep;
 use crate::marker::program::Program;
-use crate::marker::{self, Slot, tcx};
-use crate::net::execute::{attach_program, detach_program};
+use crate::marker::{self, Hook, Point, Slot, tcx};
+use crate::net::execute::{attach_program, detach_program, ensure_clsact, tree_device};
 use crate::net::{self, step::Action};
+use crate::policy::Direction::{Egress, Ingress};
 use anyhow::{Context, Error, Result, bail};
 use std::os::fd::AsFd;
 use tracing::info;
@@ -111,6 +112,7 @@ impl<'a> Executor<'a> {
                 }
                 self.program = Some(loaded);
             }
+            MarkerStep::LoadGuard => self.program = Some(Program::load_guard()?),
             MarkerStep::Write(patch) => {
                 // A failure drops the program, since half-filled maps must not be attached.
                 let mut program = self.program.take().context("no program is loaded")?;
@@ -119,20 +121,33 @@ impl<'a> Executor<'a> {
             }
             MarkerStep::Attach { hook, slot } => {
                 let program = self.program.as_mut().context("no program is loaded")?;
+                let place = on_device(*hook)?;
                 match *slot {
-                    Slot::Tcx => tcx::attach_first(*hook, program.fd())?,
+                    Slot::Tcx => tcx::attach_first(place, program.fd())?,
                     Slot::Classic { handle } => {
-                        attach_program(netlink, *hook, handle, program.fd(), marker::NAME)?;
+                        if hook.1 == Point::Ifb {
+                            ensure_clsact(netlink, place.0)?;
+                        }
+                        attach_program(netlink, place, handle, program.fd(), marker::NAME)?;
                     }
                 }
             }
             MarkerStep::Detach { hook, attached } => match attached.slot {
-                Slot::Tcx => tcx::detach(*hook, tcx::open(attached.id)?.as_fd())?,
-                Slot::Classic { handle } => detach_program(netlink, *hook, handle)?,
+                Slot::Tcx => tcx::detach(on_device(*hook)?, tcx::open(attached.id)?.as_fd())?,
+                Slot::Classic { handle } => detach_program(netlink, on_device(*hook)?, handle)?,
             },
         }
         Ok(())
     }
+}
+
+/// The device that a hook is on, and which of that device's two it is.
+fn on_device((index, point): Hook) -> Result<net::Path> {
+    Ok(match point {
+        Point::Egress => (index, Egress),
+        Point::Ifb => (tree_device((index, Ingress))?, Egress),
+        Point::Ingress => (index, Ingress),
+    })
 }
 
 /// Whether the step failed because a pod's veth has gone, as may happen during any change. Reading

@@ -39,6 +39,6 @@ pub mod weights;
 
 pub use commit::change;
 pub use inspect::{Inspection, preview};
-pub use node::may_use_ebpf;
+pub use node::{Observed, may_use_ebpf, observe_network};
 pub use outcome::{BetweenStates, Change, Outcome};
 pub use request::{Disruption, Request};

@@ -7,7 +7,7 @@ use super::transition::Scope;
 use crate::gpu::ledger::Ledger;
 use crate::gpu::{self, nvml};
 use crate::marker::program::Program;
-use crate::marker::{self, Attached, Hook, Slot, tcx};
+use crate::marker::{self, Attached, Point, Slot, tcx};
 use crate::net::netlink::Netlink;
 use crate::net::observe::{FilterRole, HookFilter};
 use crate::net::{self, execute::PROGRAM_PLACE};
@@ -66,6 +66,16 @@ impl Node {
     }
 }
 
+/// Reads the network and the programs on it, for a caller that plans nothing.
+pub fn observe_network() -> Result<Observed> {
+    let mut seen = Observed {
+        net: net::observe::observe(&mut Netlink::open()?)?,
+        ..Observed::default()
+    };
+    observe_marker(&mut seen).context("read the eBPF programs")?;
+    Ok(seen)
+}
+
 pub fn may_use_ebpf() -> bool {
     // No program has this id, so with the privilege the answer is "not found".
     match tcx::open(u32::MAX) {
@@ -89,13 +99,17 @@ fn observe_marker(seen: &mut Observed) -> Result<()> {
     detect_tcx(seen)?;
 
     let mut names = BTreeMap::new();
-    for index in seen.net.interfaces.keys() {
+    for (index, interface) in &seen.net.interfaces {
         for direction in [Egress, Ingress] {
-            let hook = (*index, direction);
+            let hook = match (direction, interface.ifb_of()) {
+                (Egress, Some(uplink)) => (uplink, Point::Ifb),
+                (Egress, None) => (*index, Point::Egress),
+                (Ingress, _) => (*index, Point::Ingress),
+            };
             // The kernel runs a hook's tcx programs before its tc filters.
             let mut chain = Vec::new();
             if seen.marker.tcx {
-                chain = tcx_programs(hook, &mut names)?;
+                chain = tcx_programs((*index, direction), &mut names)?;
             }
             for filter in seen.net.filters(*index) {
                 if filter.direction == direction {
@@ -112,14 +126,16 @@ fn observe_marker(seen: &mut Observed) -> Result<()> {
     if !seen.marker_hidden
         && let Some(id) = newest
     {
-        seen.marker.running = Program::open(id)?.read(id)?;
+        let mut program = Program::open(id)?;
+        seen.marker.guard = program.is_guard().then_some(id);
+        seen.marker.running = program.read(id)?;
     }
     Ok(())
 }
 
 /// Linux has had tcx since 6.6. Every network namespace has a loopback to ask about.
 fn detect_tcx(seen: &mut Observed) -> Result<()> {
-    const LOOPBACK: Hook = (1, Ingress);
+    const LOOPBACK: net::Path = (1, Ingress);
     match tcx::query(LOOPBACK) {
         Ok(_) => seen.marker.tcx = true,
         Err(error) => match error.raw_os_error() {
@@ -132,7 +148,7 @@ fn detect_tcx(seen: &mut Observed) -> Result<()> {
 }
 
 /// `names` caches the programs' names by id, since one program may be on hundreds of veths.
-fn tcx_programs(hook: Hook, names: &mut BTreeMap<u32, String>) -> Result<Vec<Attached>> {
+fn tcx_programs(hook: net::Path, names: &mut BTreeMap<u32, String>) -> Result<Vec<Attached>> {
     let mut programs = Vec::new();
     for id in tcx::query(hook)? {
         let name = match names.entry(id) {

@@ -14,7 +14,9 @@ use super::node::{Observed, is_our_program};
 use super::outcome::Change;
 use super::want::Wanted;
 use crate::marker::diff::Step as MarkerStep;
+use crate::marker::{Hook, Point};
 use crate::net::step::Action;
+use crate::policy::Direction::Ingress;
 use crate::{gpu, marker, net};
 use std::collections::BTreeSet;
 
@@ -54,7 +56,7 @@ impl Plan {
 
         let mut described = Vec::new();
         for step in steps {
-            let change = describe(&step, seen);
+            let change = describe(&step, wanted, seen);
             described.push((step, change));
         }
         Self {
@@ -101,12 +103,18 @@ fn plan_marker(wanted: &Wanted, seen: &Observed) -> (Vec<MarkerStep>, Option<u32
         marker
             .hooks
             .retain(|(index, _)| seen.net.interfaces.contains_key(index));
+        // A best-effort change may have left an ifb out.
+        marker.hooks.retain(|&(index, point)| {
+            point != Point::Ifb || wanted.net.trees.contains_key(&(index, Ingress))
+        });
     }
     marker::diff::diff(marker.as_ref(), &seen.marker)
 }
 
-fn describe(step: &Step, seen: &Observed) -> Change {
+fn describe(step: &Step, wanted: &Wanted, seen: &Observed) -> Change {
     let path_name = |(index, direction): net::Path| format!("{} {direction}", seen.net.name(index));
+    let hook_name = |(index, point): Hook| format!("{} {point}", seen.net.name(index));
+    let program = |is_guard| if is_guard { "guard" } else { "marker" };
     match step {
         Step::Net(step) => {
             let target = match step.action {
@@ -117,15 +125,18 @@ fn describe(step: &Step, seen: &Observed) -> Change {
             Change::new(step.action.verb(), target, step.to_string())
         }
         Step::Marker(MarkerStep::Load { .. }) => Change::new("add", "marker", "eBPF program"),
+        Step::Marker(MarkerStep::LoadGuard) => Change::new("add", "guard", "eBPF program"),
         Step::Marker(MarkerStep::Write(patch)) => {
             Change::new("change", "marker", patch.to_string())
         }
         Step::Marker(MarkerStep::Attach { hook, .. }) => {
-            Change::new("add", path_name(*hook), "marker")
+            let only_guard = wanted.marker.as_ref().is_some_and(|it| it.only_guard);
+            Change::new("add", hook_name(*hook), program(only_guard))
         }
         Step::Marker(MarkerStep::Detach { hook, attached }) => {
-            let detail = format!("marker (program {})", attached.id);
-            Change::new("remove", path_name(*hook), detail)
+            let name = program(seen.marker.guard == Some(attached.id));
+            let detail = format!("{name} (program {})", attached.id);
+            Change::new("remove", hook_name(*hook), detail)
         }
         Step::Gpu(step) => {
             let target = format!("GPU {}", step.index);

@@ -4,9 +4,10 @@
 //! goes back to it.
 
 use super::node::{Node, Observed};
+use crate::marker::guard;
 use crate::net::interface::Interface;
 use crate::net::leaf_support::has_fq_codel;
-use crate::net::select;
+use crate::net::{firewall, select};
 use crate::policy::workloads::Workloads;
 use crate::policy::{LeafChoice, Link, Policy};
 use anyhow::Result;
@@ -42,6 +43,7 @@ impl Snapshot {
         };
         if let Some(policy) = policy {
             snapshot.select_links(policy);
+            snapshot.read_what_links_need(policy);
         }
         // The kernel is probed only if the answer matters, and no qdisc shows it already.
         if snapshot
@@ -52,6 +54,18 @@ impl Snapshot {
             snapshot.fq_codel = snapshot.seen.net.any_fq_codel || has_fq_codel(&mut node.netlink)?;
         }
         Ok(snapshot)
+    }
+
+    /// Most policies need neither of these answers, and asking may load a kernel module.
+    fn read_what_links_need(&mut self, policy: &Policy) {
+        let seen = &mut self.seen;
+        if self.links.iter().any(|(link, _)| link.ingress) {
+            seen.net.firewall = firewall::read();
+        }
+        let wants_guard = !self.links.is_empty() && !policy.needs_marker();
+        if wants_guard && !seen.marker_hidden && seen.marker.ours().next().is_none() {
+            seen.marker.guard_refusal = guard::refusal();
+        }
     }
 
     /// This is part of observing, since it may ask a NIC for its speed.

@@ -24,6 +24,22 @@ pub fn read(policy: &Policy, inspection: &Inspection) -> Vec<Link> {
     links
 }
 
+/// Warns of each redirect that is in place although it would now be refused.
+pub fn open_holes(inspection: &Inspection) -> Vec<String> {
+    let observed = &inspection.seen.net;
+    let mut warnings = Vec::new();
+    for &(index, direction) in &inspection.wanted.foreign_paths {
+        if direction == Direction::Ingress && observed.redirect(index).is_some() {
+            warnings.push(format!(
+                "{}: arriving packets bypass a firewall or program now; run `gpuwfq restore` to \
+                 stop shaping them",
+                observed.name(index)
+            ));
+        }
+    }
+    warnings
+}
+
 fn link(policy: &Policy, path: Path, interface: String, found: &InstalledTree) -> Link {
     let mut classes = IndexMap::new();
     let mut leaves = Vec::new();

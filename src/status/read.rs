@@ -62,6 +62,7 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
         status.gpu_shares = shares::read(store, policy, &partitions, earlier_shares);
         classes::add(&mut status, store, policy, &inspection)?;
         status.links = links::read(policy, &inspection);
+        status.warnings.extend(links::open_holes(&inspection));
     }
 
     if let Some(earlier) = earlier {

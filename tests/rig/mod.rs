@@ -19,6 +19,7 @@ pub mod node;
 pub mod packets;
 pub mod process;
 pub mod programs;
+pub mod tc_programs;
 pub mod text;
 pub mod tools;
 pub mod wait;

@@ -7,7 +7,7 @@ use nix::sys::socket::{
 };
 use nix::sys::time::TimeVal;
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
-use std::os::fd::{AsRawFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 const ETHERNET_HEADER: usize = 14;
@@ -77,6 +77,12 @@ impl Tap {
         let seen = tos_of(&frame[ETHERNET_HEADER..]);
         assert_eq!(seen & 3, tos & 3, "the ECN bits changed");
         seen >> 2
+    }
+}
+
+impl AsFd for Tap {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.0.as_fd()
     }
 }
 

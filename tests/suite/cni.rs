@@ -3,7 +3,9 @@
 use crate::marker::{SERVE, TRAIN, policy};
 use crate::rig::cgroup::Cgroups;
 use crate::rig::packets::{Tap, send, udp};
+use crate::rig::tc_programs::{self, TC_INDEX};
 use crate::rig::{CLIENT, EXAMPLE, Node};
+use aya::programs::TcAttachType::{Egress, Ingress};
 
 const ACCEPT: u32 = 0;
 const DROP: u32 = 2;
@@ -185,4 +187,46 @@ fn an_old_ingress_qdisc_is_used_where_it_can_be() {
     };
     node.run("remove", "").exits(0);
     assert_eq!(node.snapshot(), before);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn the_low_byte_of_tc_index_stays_as_it_was() {
+    let node = Node::new();
+    let cgroups = Cgroups::new();
+    let plain = node.ns.attach("plain", 8);
+    let flagged = node.ns.attach("flagged", 9);
+    tc_programs::attach(&flagged, "eth0", Egress, &tc_programs::set(TC_INDEX, 0x15));
+    tc_programs::attach(&node.ns, "eth0", Egress, &tc_programs::reveal(TC_INDEX));
+    node.apply(&policy(&cgroups));
+    let tap = Tap::on(&node.client, "eth0");
+    for (pod, flags) in [(&plain, 0), (&flagged, 0x15)] {
+        for cgroup in ["serve-1", "train", "other"] {
+            let tc_index = tc_programs::revealed(&tap, &cgroups.socket(cgroup, pod), CLIENT);
+            assert_eq!(tc_index & 0xff, flags, "{cgroup}");
+        }
+    }
+}
+
+/// The link cannot tell that a packet in a tunnel came from a pod, except by the veth's note.
+#[test]
+#[ignore = "needs root"]
+fn a_link_reads_the_verdict_that_the_first_release_leaves_on_a_veth() {
+    let node = Node::new();
+    let pod = node.ns.attach("pod", 8);
+    node.ns.sh(
+        "ip link add vx up type vxlan id 1 remote 10.42.0.2 dstport 4789
+                ip address add 10.43.0.1/24 dev vx
+                ip neigh add 10.43.0.2 lladdr 02:00:00:00:00:99 dev vx",
+    );
+    let released = 0x6740 | u64::from(SERVE);
+    tc_programs::attach(
+        &node.ns,
+        "pod",
+        Ingress,
+        &tc_programs::set(TC_INDEX, released),
+    );
+    node.apply(EXAMPLE);
+    let tap = Tap::on(&node.client, "eth0");
+    assert_eq!(tap.dscp(&udp(&pod, 0), "10.43.0.2", 9, 0), SERVE);
 }

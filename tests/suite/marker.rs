@@ -1,9 +1,10 @@
 //! Which class a packet gets, as seen on the wire.
 
 use crate::rig::cgroup::Cgroups;
-use crate::rig::packets::{Tap, send, tos_of, udp};
-use crate::rig::{BINARY, CLIENT, EXAMPLE, Node, Ran, Running, edit};
-use std::io::{BufRead, BufReader, Read};
+use crate::rig::packets::{Tap, ipv4, ports, send, tos_of, udp};
+use crate::rig::{BINARY, CLIENT, EXAMPLE, Node, Ran, Running, edit, until};
+use serde_json::json;
+use std::io::{BufRead, BufReader, Read, Write};
 use std::process::Stdio;
 
 pub const SERVE: u8 = 46;
@@ -107,6 +108,38 @@ fn arriving_packets_are_classed_by_their_local_end() {
         inside.dscp(&client, "10.42.8.2", 8443, 0),
         SERVE,
         "the address has a new owner"
+    );
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_packet_forwarded_back_out_arrives_once_and_leaves_as_without_ingress() {
+    let node = Node::new();
+    let cgroups = Cgroups::new();
+    node.ns.sh("ip route add 10.50.0.0/24 via 10.42.0.2");
+    let tap = Tap::on(&node.client, "eth0");
+    let socket = udp(&node.client, 5001);
+    let leaves_with = || {
+        let token = send(&socket, "10.50.0.1", 8443, 0);
+        let _as_sent = tap.find(&token);
+        tos_of(&tap.find(&token)[14..]) >> 2
+    };
+    // The client would send it round again.
+    node.client.sh("echo 0 >/proc/sys/net/ipv4/ip_forward");
+    node.ns
+        .sh("for it in all eth0; do echo 0 >/proc/sys/net/ipv4/conf/$it/send_redirects; done");
+    for keys in ["", "ingress = true"] {
+        node.apply(&(policy(&cgroups) + keys));
+        assert_eq!(leaves_with(), TRAIN, "{keys}");
+    }
+    let classes = &node.status()["classes"];
+    assert_eq!(
+        classes["serve"]["marked"],
+        json!({"egress": 0, "ingress": 1})
+    );
+    assert_eq!(
+        classes["train"]["marked"],
+        json!({"egress": 2, "ingress": 0})
     );
 }
 
@@ -237,6 +270,9 @@ fn a_link_without_ethernet_headers_is_marked() {
     node.ns
         .sh("ip link set tun0 up; ip address add 10.43.0.1/24 dev tun0");
     node.apply(&edit(EXAMPLE, "\"eth0\"", "\"tun0\""));
+    let arriving = ipv4(0, [10, 43, 0, 1], 17, 0, &[], &ports(9, 8443));
+    (&tun).write_all(&arriving).unwrap();
+    until(|| node.status()["links"][1]["classes"]["inference"]["packets"] == 1);
     let tap = Tap::on(&node.ns, "tun0");
     assert_eq!(
         tos_of(&tap.find(&send(&udp(&node.ns, 8443), "10.43.0.2", 9, 1))),

@@ -3,6 +3,7 @@
 use crate::rig::iperf::Iperf;
 use crate::rig::packets::{Tap, udp};
 use crate::rig::{CLIENT, DSCP_ONLY, EXAMPLE, Node, edit, eventually, until};
+use serde_json::json;
 use std::time::Instant;
 
 const EF: u8 = 46 << 2;
@@ -118,6 +119,7 @@ fn the_leaf_follows_the_kernel_and_the_policy() {
         node.qdiscs("eth0")
             .iter()
             .skip(1)
+            .filter(|qdisc| qdisc["kind"] != "clsact")
             .map(|leaf| leaf["kind"].as_str().unwrap().to_owned())
             .collect::<Vec<_>>()
     };
@@ -141,7 +143,7 @@ fn the_leaf_follows_the_kernel_and_the_policy() {
     }
     assert_eq!(
         node.apply(&format!("{DSCP_ONLY}leaf = 'fifo'"))["warnings"],
-        serde_json::json!([])
+        json!([])
     );
     assert_eq!(leaves(), ["bfifo"; 2]);
 }
@@ -224,6 +226,65 @@ fn links_are_chosen_by_glob_order_and_membership() {
     node.run("apply -", &format!("{DSCP_ONLY}[[link]]\ninterface = 'lo'"))
         .exits(1)
         .says("speed of lo is unknown");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_alternative_name_serves_wherever_a_name_does() {
+    let node = Node::new();
+    let _other = node.ns.attach("eth1", 1);
+    let _pods = [node.ns.attach("pod8", 8), node.ns.attach("pod9", 9)];
+    let long = "enP53091p0s2f0np0v12";
+    node.ns.sh(&format!(
+        "ip link property add dev eth0 altname enp59s0f0np0 altname {long}
+         ip link property add dev pod8 altname serving"
+    ));
+    let shaped = |keys: &str| {
+        node.apply(&edit(DSCP_ONLY, "\"eth0\"", keys));
+        let links = node.status()["links"].as_array().unwrap().clone();
+        serde_json::Value::from_iter(links.iter().map(|link| link["interface"].clone()))
+    };
+    assert_eq!(shaped("'enp59s0f0np0'"), json!(["eth0"]));
+    assert_eq!(shaped(&format!("'{long}'")), json!(["eth0"]));
+    assert_eq!(
+        shaped("'eth*'\nexclude = ['enp59s0f0np0']"),
+        json!(["eth1"])
+    );
+    assert_eq!(shaped("'eth*'\nexclude = ['en*']"), json!(["eth0", "eth1"]));
+
+    let without_ingress = edit(EXAMPLE, "ingress = true", "");
+    node.apply(&format!("pod_interfaces = ['serving']\n{without_ingress}"));
+    assert_eq!(node.status()["marker"]["hooks"], 2);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn an_entry_that_takes_nothing_says_what_it_passed_over() {
+    let node = Node::new();
+    node.ns.sh(
+        "ip link add br0 type bridge; ip link add up0 master br0 type veth peer far
+                ip link add spare type vxlan id 1 dstport 4789
+                ip link property add dev eth0 altname enp59s0f0np0",
+    );
+    let policy = |keys: &str| edit(DSCP_ONLY, "\"eth0\"\nrate = \"1gbit\"", keys);
+    for (keys, reason) in [
+        (
+            "'up*'",
+            "up0 (it belongs to br0, and a glob skips a bridge's ports)",
+        ),
+        ("'l*'", "lo (a glob skips the loopback)"),
+        ("'eth*'\nexclude = ['e*0']", "eth0 (`exclude` has e*0)"),
+        ("'enp*'", "eth0 (enp59s0f0np0 is an alternative name"),
+    ] {
+        node.run("apply -", &policy(keys)).exits(1).says(reason);
+        let optional = policy(&format!("{keys}\noptional = true"));
+        node.run("plan -", &optional).exits(0).says(reason);
+    }
+    let unplugged = policy("'spare*'\noptional = true");
+    for command in ["plan -", "doctor -"] {
+        node.run(command, &unplugged)
+            .says("spare (it has no carrier");
+    }
 }
 
 #[test]

@@ -24,8 +24,8 @@ const IFB: u32 = 3;
 #[derive(Clone)]
 pub struct ModelNode {
     pub seen: Observed,
-    /// The maps of each marker that was ever loaded. Its position is its id.
-    programs: Vec<Tables>,
+    /// The maps of each marker that was ever loaded. Its position is its id. A guard has none.
+    programs: Vec<Option<Tables>>,
 }
 
 fn interface(index: u32, name: &str) -> Interface {
@@ -69,10 +69,13 @@ impl ModelNode {
             .ours()
             .map(|(_, attached)| attached.id)
             .max();
-        self.seen.marker.running = newest.map(|id| Running {
-            id,
-            same_build: true,
-            tables: self.programs[id as usize].clone(),
+        self.seen.marker.guard = newest.filter(|id| self.programs[*id as usize].is_none());
+        self.seen.marker.running = newest.and_then(|id| {
+            Some(Running {
+                id,
+                same_build: true,
+                tables: self.programs[id as usize].clone()?,
+            })
         });
     }
 
@@ -81,10 +84,14 @@ impl ModelNode {
         match step {
             MarkerStep::Load { .. } => {
                 *program = Some(self.programs.len() as u32);
-                self.programs.push(Tables::default());
+                self.programs.push(Some(Tables::default()));
+            }
+            MarkerStep::LoadGuard => {
+                *program = Some(self.programs.len() as u32);
+                self.programs.push(None);
             }
             MarkerStep::Write(patch) => {
-                let tables = &mut self.programs[program.unwrap() as usize];
+                let tables = self.programs[program.unwrap() as usize].as_mut().unwrap();
                 if let Some(config) = &patch.config {
                     tables.config = config.after;
                 }
@@ -177,8 +184,9 @@ impl ModelNode {
             }
         }
         for (hook, _) in marker.ours() {
-            let tables = &marker.running.as_ref().unwrap().tables;
-            lines.push(format!("{hook:?} {:?} {:?}", tables.config, tables.roles));
+            let tables = marker.running.as_ref().map(|running| &running.tables);
+            let maps = tables.map(|tables| (tables.config, &tables.roles));
+            lines.push(format!("{hook:?} {maps:?}"));
         }
         lines.push(format!(
             "{:?} {:?}",

@@ -138,12 +138,12 @@ fn an_undo_builds_then_marks_then_clears_then_turns_to_the_gpus() {
     };
     let another_dscp = Setup { dscp: 34, ..MARKED };
     let cases = [
-        (NOTHING, SHAPED, "DeleteRoot"),
+        (NOTHING, SHAPED, "Detach DeleteRoot"),
         (NOTHING, everything, "Detach DeleteRoot Destroy SetMode"),
         (
             NOTHING,
             INGRESS,
-            "DeleteRedirect DeleteRoot DeleteIfb DeleteClsact",
+            "DeleteRedirect Detach DeleteRoot DeleteIfb DeleteClsact",
         ),
         (
             MARKED,
@@ -158,7 +158,7 @@ fn an_undo_builds_then_marks_then_clears_then_turns_to_the_gpus() {
         (
             INGRESS,
             SHAPED,
-            "AddClsact AddIfb AddRoot AddClass AddFilters AddRedirect",
+            "AddClsact AddIfb AddRoot AddClass AddFilters AddRedirect Attach",
         ),
         (
             SLICED,
@@ -218,7 +218,7 @@ fn a_gpu_that_the_change_had_no_steps_for_is_not_put_back() {
     let mut now = executed(&before, &plan);
     now.seen.gpu.gpus[0].instances.pop();
     let back = Undo::new(&before.seen, &plan, &our_clsacts()).plan(&now.seen);
-    assert_eq!(kinds(&back.unwrap()), "DeleteRoot");
+    assert_eq!(kinds(&back.unwrap()), "Detach DeleteRoot");
 }
 
 #[test]
@@ -278,7 +278,10 @@ fn someone_elses_mig_instance_is_destroyed_after_all_that_can_be_undone() {
         ..SHAPED
     }
     .plan(&before);
-    assert_eq!(kinds(&plan), "AddRoot AddClass AddFilters Destroy SetMode");
+    assert_eq!(
+        kinds(&plan),
+        "AddRoot AddClass AddFilters LoadGuard Attach Destroy SetMode"
+    );
     let first_on_the_gpu = plan
         .changes()
         .into_iter()

@@ -3,11 +3,16 @@
 //! It goes on each shaped link, and on the host's end of each pod's veth, where a packet still
 //! knows its cgroup. A link that cannot take it is a refusal. A veth that cannot is only a warning,
 //! so that one odd pod does not keep the policy from the rest of the node.
+//!
+//! A policy that needs no marker gets the guard on its links. That is never a refusal, since such a
+//! policy works without eBPF.
 
 use super::wanted::Wanted;
-use crate::marker::{self, Hook, abi};
+use crate::marker::tables::Tables;
+use crate::marker::{self, Hook, Point, abi};
 use crate::net::execute::PROGRAM_PLACE;
 use crate::net::interface::{Framing, Interface};
+use crate::net::tree::MAJOR;
 use crate::policy::Direction::{Egress, Ingress};
 use crate::policy::workloads::Workloads;
 use crate::policy::{Link, Policy};
@@ -18,6 +23,9 @@ use std::collections::{BTreeMap, BTreeSet};
 
 /// A change adds entries before it removes any, so the map must have room for the old and the new.
 const MAX_ROLES: usize = abi::MAX_INTERFACES as usize / 2;
+
+const _: () = assert!(abi::HTB_MAJOR == MAJOR);
+const UNGUARDED: &str = "a socket's priority can choose its class";
 
 #[derive(Default)]
 struct Attachments {
@@ -37,12 +45,59 @@ pub fn add_marker(wanted: &mut Wanted, policy: &Policy, snapshot: &Snapshot) {
     check_cgroups(wanted, workloads);
 
     let Attachments { roles, hooks } = attachments;
-    // Without tcx, the marker is a filter on a clsact qdisc.
-    if !seen.marker.tcx && !seen.marker_hidden {
-        wanted.net.hooked = hooks.iter().map(|(index, _)| *index).collect();
-    }
+    add_clsacts(wanted, &hooks, seen);
     let tables = marker::tables::build(policy, workloads, roles, &mut wanted.warnings);
-    wanted.marker = Some(marker::Wanted { tables, hooks });
+    wanted.marker = Some(marker::Wanted {
+        tables,
+        hooks,
+        only_guard: false,
+    });
+}
+
+pub fn add_guard(wanted: &mut Wanted, snapshot: &Snapshot) {
+    let seen = &snapshot.seen;
+    if let Some(cause) = &seen.marker.guard_refusal {
+        return wanted.warn(format!(
+            "{UNGUARDED}, since the kernel refuses the eBPF guard: {cause}; allow the bpf system call"
+        ));
+    }
+    let mut attachments = Attachments::default();
+    for (link, interface) in &snapshot.links {
+        attachments.add_link_if_possible(wanted, link, interface, seen);
+    }
+    add_clsacts(wanted, &attachments.hooks, seen);
+    if seen.marker_hidden {
+        return wanted.warn(format!(
+            "without root the eBPF guard can be neither seen nor added; where it is missing, \
+             {UNGUARDED}"
+        ));
+    }
+    wanted.marker = Some(marker::Wanted {
+        tables: Tables::default(),
+        hooks: attachments.hooks,
+        only_guard: true,
+    });
+}
+
+/// Without tcx, a program is a filter on a clsact qdisc. Who cannot attach one keeps the qdiscs
+/// that are there, and adds none.
+fn add_clsacts(wanted: &mut Wanted, hooks: &BTreeSet<Hook>, seen: &Observed) {
+    if seen.marker.tcx {
+        return;
+    }
+    for (index, _) in hooks {
+        if !seen.marker_hidden || seen.net.hooks.contains_key(index) {
+            wanted.net.hooked.insert(*index);
+        }
+    }
+}
+
+fn hooks_of(link: &Link, interface: &Interface) -> Vec<Hook> {
+    let mut hooks = vec![(interface.index, Point::Egress)];
+    if link.ingress {
+        hooks.push((interface.index, Point::Ifb));
+    }
+    hooks
 }
 
 impl Attachments {
@@ -61,20 +116,36 @@ impl Attachments {
                 wanted.warn(format!(
                     "{name}: the marker cannot read this kind of link, so only DSCPs count"
                 ));
-                return;
+                self.roles.insert(interface.index, abi::UNREADABLE);
+                return self.add_link_if_possible(wanted, link, interface, seen);
             }
         };
-        let mut hooks = vec![(interface.index, Egress)];
         if link.ingress {
             role |= abi::ARRIVING;
-            hooks.push((interface.index, Ingress));
         }
         self.roles.insert(interface.index, role);
-        for hook in hooks {
+        for hook in hooks_of(link, interface) {
             if let Err(error) = check_hook(hook, seen) {
                 wanted
                     .refusals
                     .push(error.context(format!("{name}: attach the marker")));
+                continue;
+            }
+            self.hooks.insert(hook);
+        }
+    }
+
+    /// For a link on which the program would only reset priorities.
+    fn add_link_if_possible(
+        &mut self,
+        wanted: &mut Wanted,
+        link: &Link,
+        interface: &Interface,
+        seen: &Observed,
+    ) {
+        for hook in hooks_of(link, interface) {
+            if let Err(error) = check_hook(hook, seen) {
+                wanted.warn(format!("{}: {UNGUARDED}, since {error}", interface.name));
                 continue;
             }
             self.hooks.insert(hook);
@@ -102,7 +173,7 @@ impl Attachments {
                 ));
                 break;
             }
-            let hook = (veth.index, Ingress);
+            let hook = (veth.index, Point::Ingress);
             if let Err(error) = check_hook(hook, seen) {
                 wanted.warn(format!(
                     "{name}: this pod's cgroup cannot class its packets: {error}"
@@ -119,7 +190,7 @@ fn is_pod_veth(policy: &Policy, interface: &Interface) -> bool {
     let mut globs = policy.pod_interfaces.iter();
     interface.kind == "veth"
         && interface.peer_in_other_namespace
-        && globs.any(|glob| glob.matches(&interface.name))
+        && globs.any(|glob| interface.matches(glob))
 }
 
 fn check_cgroups(wanted: &mut Wanted, workloads: &Workloads) {
@@ -139,7 +210,12 @@ fn check_cgroups(wanted: &mut Wanted, workloads: &Workloads) {
 }
 
 /// Without tcx, the marker needs a clsact qdisc and a place at its first priority.
-fn check_hook((index, direction): Hook, seen: &Observed) -> Result<()> {
+fn check_hook((index, point): Hook, seen: &Observed) -> Result<()> {
+    let direction = match point {
+        Point::Egress => Egress,
+        Point::Ingress => Ingress,
+        Point::Ifb => return Ok(()),
+    };
     if seen.marker.tcx || seen.tcx_hidden {
         return Ok(());
     }

@@ -5,6 +5,7 @@
 //! best-effort change leaves the refused parts out. All of this is a function of values.
 
 pub(super) mod best_effort;
+pub mod bypass;
 mod marking;
 pub(super) mod release;
 mod shaping;
@@ -15,6 +16,7 @@ pub use wanted::Wanted;
 use super::request::Disruption;
 use super::snapshot::Snapshot;
 use crate::gpu::goal;
+use crate::net::select;
 use crate::policy::{LeafChoice, Policy};
 use anyhow::Error;
 
@@ -42,6 +44,8 @@ fn add_network(wanted: &mut Wanted, policy: &Policy, snapshot: &Snapshot, allowe
     let missing = &snapshot.missing_links;
     if links.is_empty() && missing.is_empty() {
         wanted.warn("no link matches an interface of this node, so nothing is shaped");
+        let near_misses = select::near_misses(&policy.links, &snapshot.seen.net.interfaces);
+        wanted.warnings.extend(near_misses);
     }
     wanted
         .refusals
@@ -56,5 +60,7 @@ fn add_network(wanted: &mut Wanted, policy: &Policy, snapshot: &Snapshot, allowe
     let needs_marker = policy.needs_marker() || !snapshot.workloads.cgroups.is_empty();
     if needs_marker && !links.is_empty() {
         marking::add_marker(wanted, policy, snapshot);
+    } else if !links.is_empty() {
+        marking::add_guard(wanted, snapshot);
     }
 }

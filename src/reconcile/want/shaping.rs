@@ -1,7 +1,7 @@
 //! The HTB trees that one link should have, and the reasons why it cannot have them.
 
+use super::bypass::Bypass;
 use super::wanted::Wanted;
-use crate::marker::Slot;
 use crate::net::interface::Interface;
 use crate::net::observe::Root;
 use crate::net::sizing::{self, PacketSizes};
@@ -11,13 +11,13 @@ use crate::policy::{LeafChoice, Link, Policy, bandwidth};
 use crate::reconcile::node::Observed;
 use crate::reconcile::request::Disruption;
 use crate::reconcile::snapshot::Snapshot;
-use anyhow::{Result, bail};
+use anyhow::{Result, anyhow, bail};
 
 /// A percentage of a slow NIC is rounded up to this.
 const MIN_LINK_RATE: BitRate = BitRate(1000);
 
-/// Every check is made, so that a best-effort change knows all that it must leave out. Only the
-/// first failure becomes a refusal.
+/// Every check is made, so that a best-effort change knows all that it must leave out, and so
+/// that `status` does not hide a bypassed firewall behind a lesser fault.
 pub fn add_link(
     wanted: &mut Wanted,
     policy: &Policy,
@@ -26,22 +26,25 @@ pub fn add_link(
     snapshot: &Snapshot,
     allowed: &[Disruption],
 ) {
-    let mut failures = Vec::new();
     if let Err(error) = add_trees(wanted, policy, link, interface, snapshot) {
         wanted.unsized_links.insert(interface.index);
-        failures.push(error);
+        wanted.refusals.push(error);
     }
     if let Err(error) = check_root(interface, &snapshot.seen, allowed) {
         wanted.foreign_paths.insert((interface.index, Egress));
-        failures.push(error);
+        wanted.refusals.push(error);
     }
-    if link.ingress
-        && let Err(error) = check_ingress(wanted, interface, &snapshot.seen)
-    {
-        wanted.foreign_paths.insert((interface.index, Ingress));
-        failures.push(error);
+    if link.ingress {
+        let bypass = Bypass::of(interface, &snapshot.seen);
+        for hole in bypass.holes {
+            wanted.foreign_paths.insert((interface.index, Ingress));
+            wanted
+                .refusals
+                .push(anyhow!("{hole}; set `ingress = false`"));
+        }
+        wanted.warnings.extend(bypass.unseen);
+        wanted.warnings.extend(bypass.dormant);
     }
-    wanted.refusals.extend(failures.into_iter().next());
 }
 
 fn add_trees(
@@ -108,31 +111,6 @@ fn check_root(interface: &Interface, seen: &Observed, allowed: &[Disruption]) ->
              remove it, or replace it with `--disruptive qdisc`",
             interface.name
         );
-    }
-    Ok(())
-}
-
-/// Packets that come back from an ifb skip every ingress program, so ingress shaping cannot share
-/// an interface with someone else's.
-fn check_ingress(wanted: &mut Wanted, interface: &Interface, seen: &Observed) -> Result<()> {
-    let name = &interface.name;
-    // A redirect that is there already was checked by someone who could see the programs.
-    let was_checked = seen.net.redirect(interface.index).is_some();
-    if seen.tcx_hidden && !was_checked {
-        wanted.warn(format!(
-            "{name}: without root, tcx programs that ingress shaping would bypass go unseen"
-        ));
-    }
-    let chain = seen.marker.chains.get(&(interface.index, Ingress));
-    for attached in chain.into_iter().flatten() {
-        let is_presumed_ours = seen.marker_hidden && was_checked && attached.slot == Slot::Tcx;
-        if !attached.is_ours() && !is_presumed_ours {
-            bail!(
-                "{name}: shaping arriving traffic would bypass someone else's ingress program \
-                 ({}); set `ingress = false`",
-                attached.name
-            );
-        }
     }
     Ok(())
 }
