@@ -4,6 +4,8 @@
 //! verdict comes first, then the addresses', then the ports'. A pod's packet is classified once, on
 //! its veth, where its cgroup is still known. An arriving packet is classified on its link's ifb.
 //! The program never drops a packet.
+//!
+//! Every function is inlined. With even one call, Linux 6.1's verifier does several times the work.
 #![no_std]
 #![no_main]
 

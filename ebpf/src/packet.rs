@@ -6,6 +6,7 @@
 
 use crate::abi::{Address, DSCP_MASK, MATCHED};
 use aya_ebpf::bindings::BPF_F_RECOMPUTE_CSUM;
+use aya_ebpf::helpers::generated::bpf_csum_diff;
 use aya_ebpf::programs::TcContext;
 
 const ETHERNET_HEADER: usize = 14;
@@ -34,6 +35,7 @@ impl Address {
 }
 
 /// Which part of its datagram a packet is. Only a whole packet and a first fragment have ports.
+#[repr(u32)]
 #[derive(Clone, Copy, Default, PartialEq)]
 pub enum Fragment {
     #[default]
@@ -42,19 +44,20 @@ pub enum Fragment {
     Later,
 }
 
-#[repr(align(8))]
+/// It has no padding, which some kernels would not let a helper read.
+#[repr(C, align(8))]
 #[derive(Default)]
 pub struct Packet {
     pub source: Address,
     pub destination: Address,
-    /// The source and destination ports, for TCP and UDP.
-    pub ports: Option<[u16; 2]>,
+    /// The source and destination ports of TCP and UDP. Otherwise 0, which no rule can name.
+    pub ports: [u16; 2],
     pub fragment: Fragment,
     pub fragment_id: u32,
-    /// Where the IP header starts.
-    offset: usize,
     /// The start of the IP header, as far as IPv4's checksum.
     header: [u16; 6],
+    /// Where the IP header starts.
+    offset: usize,
 }
 
 impl Packet {
@@ -87,9 +90,20 @@ impl Packet {
             && self.fragment != Fragment::Later
             && let Ok([source, destination]) = ctx.load::<[u16; 2]>(at)
         {
-            self.ports = Some([u16::from_be(source), u16::from_be(destination)]);
+            self.ports = [u16::from_be(source), u16::from_be(destination)];
         }
+        self.hide_from_verifier();
         Some(())
+    }
+
+    /// Linux 6.1's verifier checks the rest of the program once for each way through the parser,
+    /// unless it forgets what each has stored. It forgets the memory that a helper was given, so
+    /// this asks for a checksum that nobody reads.
+    #[inline(always)]
+    fn hide_from_verifier(&mut self) {
+        let bytes = core::ptr::from_mut(self).cast();
+        // SAFETY: the helper only reads, and the size is the packet's own.
+        unsafe { bpf_csum_diff(core::ptr::null_mut(), 0, bytes, size_of::<Self>() as u32, 0) };
     }
 
     /// Reads a whole TCP or UDP packet with no tag or option. For any other it leaves `self` alone.
@@ -120,7 +134,7 @@ impl Packet {
             [u16::from_be(frame[27]), u16::from_be(frame[28])]
         };
         self.header.copy_from_slice(&frame[7..13]);
-        self.ports = Some(ports);
+        self.ports = ports;
         self.offset = ETHERNET_HEADER;
         Some(())
     }

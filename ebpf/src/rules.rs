@@ -144,7 +144,8 @@ pub fn by_header(config: &Config, packet: &Packet, arriving: bool) -> u8 {
     if verdict != 0 {
         return verdict;
     }
-    if let (Some([source, destination]), Some(ports)) = (packet.ports, PORTS.get(0)) {
+    if let Some(ports) = PORTS.get(0) {
+        let [source, destination] = packet.ports;
         let source = ports[usize::from(source)];
         let destination = ports[usize::from(destination)];
         let (local, remote) = if arriving {

@@ -331,3 +331,16 @@ fn tcpdump_sees_a_pods_tcp_marked_with_good_checksums() {
         "{seen}"
     );
 }
+
+/// The kernel gives up at a million instructions, and Linux 6.1 needs by far the most.
+#[test]
+#[ignore = "needs root"]
+fn the_marker_is_far_from_the_verifiers_limit() {
+    let node = Node::new();
+    node.apply(EXAMPLE);
+    let id = node.status()["marker"]["program_id"].clone();
+    let mut programs = aya::programs::loaded_programs().flatten();
+    let marker = programs.find(|program| id == program.id()).unwrap();
+    let verified = marker.verified_instruction_count().unwrap();
+    assert!(verified < 150_000, "{verified}");
+}
