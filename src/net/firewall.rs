@@ -1,9 +1,9 @@
 //! The nftables chains that a packet would skip by going through an ifb.
 //!
-//! A chain on a device's `ingress` hook runs after tc, so a redirect takes the packet before it. The
-//! ifb then hands the packet back with two flags against loops. One skips that device's ingress
+//! A chain on a device's `ingress` hook runs after tc, so a redirect takes the packet before it.
+//! The ifb then hands the packet back with two flags against loops. One skips that device's ingress
 //! hooks. The other skips the `egress` hook of the device to which the packet is next forwarded.
-//! Neither can be cleared, so such a chain and ingress shaping exclude each other.
+//! We can clear neither, so such a chain and ingress shaping exclude each other.
 //!
 //! Chains on a device above or below the link are not affected, since each device of a stack
 //! receives the packet anew. Nothing here writes.

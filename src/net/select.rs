@@ -1,7 +1,7 @@
 //! Which interfaces each `[[link]]` takes.
 //!
 //! The first entry that matches an interface takes it. Our own ifbs are never taken. An entry that
-//! takes nothing is an error unless it is optional, and the error says what was passed over and why.
+//! takes nothing is an error unless it is optional, and the error says what it passed over.
 
 use super::interface::{Interface, Interfaces};
 use crate::policy::units::Rate;

@@ -185,7 +185,17 @@ fn what_cannot_be_undone_comes_last() {
         .map(|it| it["target"].as_str().unwrap())
         .collect();
     targets.dedup();
-    assert_eq!(targets, ["eth0 egress", "GPU 1", "GPU 0", "policy"]);
+    assert_eq!(
+        targets,
+        [
+            "eth0 egress",
+            "guard",
+            "eth0 egress",
+            "GPU 1",
+            "GPU 0",
+            "policy"
+        ]
+    );
     node.run("remove", "").exits(0).says("GPU 0: MIG stays on");
     assert_eq!([node.layout(0), node.layout(1)], ["", "off"]);
     node.run("remove --disruptive mig", "").exits(0);

@@ -58,7 +58,8 @@ pub fn add_guard(wanted: &mut Wanted, snapshot: &Snapshot) {
     let seen = &snapshot.seen;
     if let Some(cause) = &seen.marker.guard_refusal {
         return wanted.warn(format!(
-            "{UNGUARDED}, since the kernel refuses the eBPF guard: {cause}; allow the bpf system call"
+            "{UNGUARDED}, since the kernel refuses the eBPF guard: {cause}; \
+             allow the bpf system call"
         ));
     }
     let mut attachments = Attachments::default();
