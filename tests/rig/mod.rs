@@ -20,6 +20,7 @@ pub mod node;
 pub mod packets;
 pub mod process;
 pub mod programs;
+pub mod tc_programs;
 pub mod text;
 pub mod timer;
 pub mod tools;
