@@ -1,6 +1,7 @@
 //! Makes a Linux GPU node obey one policy. `docs/design.md` has the map.
 
 mod agent;
+mod bounded;
 mod cli;
 mod demo;
 mod doctor;

@@ -36,6 +36,7 @@ const LAYERS: &[&[&str]] = &[
     &["sched"],
     &["import"],
     &["policy"],
+    &["bounded"],
 ];
 
 /// These do not import each other, in either direction.

@@ -25,6 +25,7 @@ const LEVELS: &str = "off, error, warn, info, debug or trace";
 /// The folders of `src`. The shim has no `tracing`, but reads the same variable.
 const MODULES: &[&str] = &[
     "agent",
+    "bounded",
     "cli",
     "demo",
     "doctor",

@@ -6,12 +6,11 @@
 use super::model::Policy;
 use super::parse;
 use super::problem::{Invalid, Place};
+use crate::bounded::{self, MIB};
 use serde::{Deserialize, Serialize};
-use std::fs::File;
-use std::io::{self, Read};
 use std::path::Path;
 
-const MAX_BYTES: u64 = 4 << 20;
+const MAX_BYTES: u64 = 4 * MIB;
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Source {
@@ -22,7 +21,7 @@ pub struct Source {
 impl Source {
     /// Reads a file, or standard input for `-`.
     pub fn read(path: &Path) -> Result<Self, Invalid> {
-        let name = if is_stdin(path) {
+        let name = if bounded::is_stdin(path) {
             "<stdin>".into()
         } else {
             path.display().to_string()
@@ -33,16 +32,16 @@ impl Source {
             key: String::new(),
         };
 
-        let bytes = read_bounded(path).map_err(|error| {
-            at(1).invalid(
-                format!("cannot read it: {error}"),
-                "give the path of a policy file",
-            )
-        })?;
-        if bytes.len() as u64 > MAX_BYTES {
-            let cause = format!("larger than the limit of {} MiB", MAX_BYTES >> 20);
-            return Err(at(1).invalid(cause, "use prefixes, port ranges and globs for long lists"));
-        }
+        let bytes = bounded::open(path, MAX_BYTES)
+            .and_then(|input| bounded::read(input, MAX_BYTES))
+            .map_err(|error| {
+                if bounded::is_too_large(&error) {
+                    let remedy = "use prefixes, port ranges and globs for long lists";
+                    return at(1).invalid(error.to_string(), remedy);
+                }
+                let remedy = "give the path of a policy file";
+                at(1).invalid(format!("cannot read it: {error}"), remedy)
+            })?;
         if bytes.starts_with(&[0xff, 0xfe]) || bytes.starts_with(&[0xfe, 0xff]) {
             return Err(at(1).invalid("this is UTF-16 text", "save it as UTF-8"));
         }
@@ -59,20 +58,4 @@ impl Source {
     pub fn parse(&self) -> Result<Policy, Invalid> {
         parse::policy(&self.name, self.text.trim_start_matches('\u{feff}'))
     }
-}
-
-fn is_stdin(path: &Path) -> bool {
-    path == Path::new("-")
-}
-
-/// Reads at most one byte more than the limit.
-fn read_bounded(path: &Path) -> io::Result<Vec<u8>> {
-    let input: Box<dyn Read> = if is_stdin(path) {
-        Box::new(io::stdin())
-    } else {
-        Box::new(File::open(path)?)
-    };
-    let mut bytes = Vec::new();
-    input.take(MAX_BYTES + 1).read_to_end(&mut bytes)?;
-    Ok(bytes)
 }
