@@ -103,6 +103,7 @@ fn model(value: &Value<'_>) -> Option<BTreeSet<String>> {
 fn excluded(text: &str) -> Result<Selector, Fault> {
     match gpus::pci_id(text) {
         Ok(id) => Ok(Selector::PciId(id)),
+        Err(fault) if text.contains(':') => Err(fault),
         Err(_) => gpus::device(text),
     }
 }

@@ -61,6 +61,19 @@ impl Selector {
             Self::PciId(id) => *id == gpu.pci_id,
         }
     }
+
+    /// A GPU that has this index or UUID, and nothing else.
+    fn example_gpu(&self) -> Identity {
+        let mut gpu = Identity {
+            index: u32::MAX,
+            ..Identity::default()
+        };
+        match self {
+            Self::Index(index) => gpu.index = *index,
+            _ => gpu.uuid = self.to_string(),
+        }
+        gpu
+    }
 }
 
 impl fmt::Display for Selector {
@@ -75,14 +88,17 @@ impl fmt::Display for Selector {
 
 impl Entry {
     pub fn selects(&self, gpu: &Identity) -> bool {
-        let is_listed = match &self.devices {
+        self.lists(gpu)
+            && (self.pci_ids.is_empty() || self.pci_ids.contains(&gpu.pci_id))
+            && (self.model.is_empty() || self.model.is_subset(&words(&gpu.name)))
+    }
+
+    fn lists(&self, gpu: &Identity) -> bool {
+        let is_named = match &self.devices {
             Some(devices) => devices.iter().any(|device| device.names(gpu)),
             None => true,
         };
-        is_listed
-            && !self.excludes(gpu)
-            && (self.pci_ids.is_empty() || self.pci_ids.contains(&gpu.pci_id))
-            && (self.model.is_empty() || self.model.is_subset(&words(&gpu.name)))
+        is_named && !self.excludes(gpu)
     }
 
     pub fn excludes(&self, gpu: &Identity) -> bool {
@@ -98,26 +114,23 @@ impl Entry {
                 .map(Selector::Index)
                 .collect(),
         };
-        devices.into_iter().find(|device| {
-            let mut candidates = self.example_gpus(device);
-            candidates.extend(other.example_gpus(device));
-            candidates
-                .iter()
-                .any(|gpu| self.selects(gpu) && other.selects(gpu))
-        })
+        // Models and PCI ids do not depend on the device, so one that both list is enough to try.
+        let device = devices.into_iter().find(|device| {
+            let gpu = device.example_gpu();
+            self.lists(&gpu) && other.lists(&gpu)
+        })?;
+        let mut candidates = self.example_gpus(&device);
+        candidates.extend(other.example_gpus(&device));
+        let is_shared = |gpu: &Identity| self.selects(gpu) && other.selects(gpu);
+        candidates.iter().any(is_shared).then_some(device)
     }
 
     /// GPUs that are `device`, and that have nothing but what this entry's filters ask for.
     fn example_gpus(&self, device: &Selector) -> Vec<Identity> {
-        let mut gpu = Identity {
-            index: u32::MAX,
+        let gpu = Identity {
             name: Vec::from_iter(self.model.iter().cloned()).join(" "),
-            ..Identity::default()
+            ..device.example_gpu()
         };
-        match device {
-            Selector::Index(index) => gpu.index = *index,
-            _ => gpu.uuid = device.to_string(),
-        }
         if self.pci_ids.is_empty() {
             return vec![gpu];
         }
@@ -169,15 +182,35 @@ pub(super) fn device(text: &str) -> Result<Selector, Fault> {
 /// unquoted one in decimal.
 pub fn pci_id(text: &str) -> Result<u32, Fault> {
     let lower = text.trim().to_ascii_lowercase();
-    let id = match lower.strip_prefix("0x") {
-        Some(hex) => u32::from_str_radix(hex, 16),
-        None => lower.parse(),
-    };
-    match id {
-        Ok(id) if id > 0xffff => Ok(id),
-        _ => Err(fault(
-            format!("{} is not a PCI id", quoted(text)),
-            "write device then vendor, such as \"0x233010DE\"",
-        )),
+    if let Some(id) = packed_id(&lower) {
+        return Ok(id);
     }
+    let mut remedy = "write device then vendor, such as \"0x233010DE\"".to_owned();
+    if let Some((first, second)) = lower.split_once(':') {
+        if let Some(id) = packed_id(first) {
+            let id = Selector::PciId(id);
+            return Err(fault(
+                format!(
+                    "{} has subsystem ids, which a policy cannot select by",
+                    quoted(text)
+                ),
+                format!("write \"{id}\" for all such boards, and tell them apart with `devices`"),
+            ));
+        }
+        // lspci shows the vendor first.
+        if let Ok(vendor) = u16::from_str_radix(first, 16)
+            && let Ok(device) = u16::from_str_radix(second, 16)
+        {
+            remedy = format!("write \"0x{device:04X}{vendor:04X}\"");
+        }
+    }
+    Err(fault(format!("{} is not a PCI id", quoted(text)), remedy))
+}
+
+fn packed_id(lower_case: &str) -> Option<u32> {
+    let id = match lower_case.strip_prefix("0x") {
+        Some(hex) => u32::from_str_radix(hex, 16),
+        None => lower_case.parse(),
+    };
+    id.ok().filter(|id| *id > 0xffff)
 }

@@ -14,11 +14,13 @@ pub mod kubelet;
 mod mig;
 mod model;
 mod names;
+pub mod number;
 mod parse;
 pub mod pods;
 mod problem;
 mod reader;
 mod source;
+mod spelling;
 #[cfg(test)]
 pub mod tests;
 pub mod tuning;
@@ -27,4 +29,4 @@ pub mod workloads;
 
 pub use model::{Class, Direction, GpuGate, LeafChoice, Link, Policy, Rules};
 pub use problem::{Fault, Invalid, Place, escaped, fault, quoted, suggest};
-pub use source::Source;
+pub use source::{FileKind, Source};

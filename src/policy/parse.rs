@@ -186,7 +186,7 @@ fn class(name: &str, value: &Value<'_>, needs_dscp: bool, earlier: &[Class]) -> 
     let ceil = table.get("ceil").and_then(placed_rate);
     let latency_slo = table.parse("latency_slo", units::duration);
     let gpu_memory = table.parse("gpu_memory", Memory::parse);
-    let gpu_threads = table.parse("gpu_threads", gpu_threads);
+    let gpu_threads = table.parse("gpu_threads", Percent::parse);
     let users = table.get("users").map(|value| value.list(access::account));
     let groups = table.get("groups").map(|value| value.list(access::account));
     let rules = table.get("match").and_then(|value| rules(value, earlier));
@@ -309,16 +309,6 @@ fn gpu_gate(text: &str) -> Result<GpuGate, Fault> {
         _ => Err(fault(
             format!("{} is not a gate", quoted(text)),
             suggest(text, &["host", "device"]),
-        )),
-    }
-}
-
-fn gpu_threads(text: &str) -> Result<Percent, Fault> {
-    match Percent::parse(text) {
-        Some(parsed) => parsed,
-        None => Err(fault(
-            format!("{} is not a percentage", quoted(text)),
-            "write one such as \"30%\"",
         )),
     }
 }

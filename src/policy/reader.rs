@@ -64,6 +64,8 @@ impl<'t> Reader<'t> {
             "write each key and table once"
         } else if line.contains(['\u{201c}', '\u{201d}', '\u{2018}', '\u{2019}']) {
             "use straight quotes"
+        } else if line.contains('\u{a0}') {
+            "replace its no-break spaces with ordinary ones"
         } else {
             "write `key = value`, with text in double quotes"
         };

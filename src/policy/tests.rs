@@ -118,12 +118,13 @@ fn each_error_names_file_line_key_and_remedy() {
         ("\"300mbit\"", "\"1,5gbit\"", "class.inference.rate", "not a rate"),
         ("\"300mbit\"", "\"101%\"", "class.inference.rate", "up to 100%"),
         ("\"300mbit\"", "300mbit", "rate", "double quotes"),
+        ("= \"300mbit\"", "=\u{a0}\"300mbit\"", "rate", "no-break spaces"),
         ("\"BE\"", "46", "class.training.dscp", "class inference already has EF"),
         ("\"EF\"", "184", "class.inference.dscp", "its DSCP is 46"),
         ("= \"training\"", "= \"trainig\"", "default_class", "did you mean `training`?"),
         ("version = 1", "gpu_gate = 'devise'\nversion = 1", "gpu_gate", "did you mean `device`?"),
         ("weight = 100 ", "gpu_threads = 30\nweight = 100 ", "class.inference.gpu_threads",
-            "such as \"30%\""),
+            "write \"30%\""),
         ("weight = 100 ", "gpu_threads = '130%'\nweight = 100 ", "class.inference.gpu_threads",
             "up to 100%"),
         ("version = 1", "version = 2", "version", "upgrade"),
@@ -151,6 +152,47 @@ fn each_error_names_file_line_key_and_remedy() {
             "{to} near line {line}: {message}"
         );
         assert!(!message.contains('\x1b'), "{message:?}");
+    }
+}
+
+#[test]
+fn a_near_miss_gets_its_right_spelling() {
+    #[rustfmt::skip]
+    let cases = [
+        ("rate = '100M'", r#"write "100mbit""#),
+        ("rate = '25 GbE'", r#"write "25gbit""#),
+        ("rate = '1 gigabit per second'", r#"write "1gbit""#),
+        ("rate = '12 megabytes'", r#"write "96mbit""#),
+        ("rate = '1,5 Gbit/s'", r#"write "1.5gbit""#),
+        ("rate = '1,200mbit'", r#"write "1200mbit" or "1.2mbit""#),
+        ("rate = 1e9", r#"write "1gbit""#),
+        ("ceil = 30", r#"write "30mbit" or "30%""#),
+        ("ceil = '12,5 %'", r#"write "12.5%""#),
+        ("dscp = 106", r#"its DSCP is 26 or "AF31""#),
+        ("dscp = 0x6a", r#"its DSCP is 26 or "AF31""#),
+        ("dscp = 'b8'", r#"its DSCP is 46 or "EF""#),
+        ("dscp = '101110'", r#"write 46 or "EF""#),
+        ("dscp = 'dscp-af41'", r#"write 34 or "AF41""#),
+        ("dscp = 'best effort'", r#"write 0 or "BE""#),
+        ("gpu_memory = 40", r#"write "40%" or "40GiB""#),
+        ("gpu_memory = 42949672960", r#"write "40960MiB""#),
+        ("gpu_memory = '40 gigabytes'", r#"write "40GB""#),
+        ("gpu_memory = '1,5GiB'", r#"write "1.5GiB""#),
+        ("gpu_threads = 0.3", r#"write "30%""#),
+        ("latency_slo = 0.08", r#"write "0.08s""#),
+        ("latency_slo = 80", r#"write "80ms" or "80s" or "80m""#),
+        ("latency_slo = '80 milliseconds'", r#"write "80ms""#),
+        ("latency_slo = '1,5s'", r#"write "1.5s""#),
+        ("latency_slo = '00:01:30'", r#"write "0h 1m 30s""#),
+        ("latency_slo = 'PT5M'", r#"write "5m""#),
+        // This sum makes humantime panic.
+        ("latency_slo = '18446744073709551615s 1000ms'", r#"as in "80ms""#),
+        ("[[gpu]]\npci_ids = ['10de:2330']", r#"write "0x233010DE""#),
+    ];
+    for (line, remedy) in cases {
+        let text = format!("version = 1\ndefault_class = 'a'\n[class.a]\nweight = 1\n{line}");
+        let message = parsed(&text).unwrap_err().to_string();
+        assert!(message.ends_with(remedy), "{line}: {message}");
     }
 }
 

@@ -81,7 +81,7 @@ pub(super) fn settings(value: Option<&Value<'_>>) -> Settings {
     let password_file = table.parse("password_file", full_path);
     let ca_file = table.parse("ca_file", full_path);
     let timeout = table.parse("timeout", units::duration);
-    let max_step = table.parse("max_step", percentage);
+    let max_step = table.parse("max_step", Percent::parse);
     let min_interval = table.parse("min_interval", units::duration_or_zero);
     Settings {
         prometheus,
@@ -118,13 +118,6 @@ fn full_path(text: &str) -> Result<PathBuf, Fault> {
         return Err(fault("is not a full path", "start it with /"));
     }
     Ok(text.into())
-}
-
-fn percentage(text: &str) -> Result<Percent, Fault> {
-    match Percent::parse(text) {
-        Some(parsed) => parsed,
-        None => Err(fault("is not a percentage", "write one such as \"20%\"")),
-    }
 }
 
 /// A message never repeats the text, in case it holds a secret.

@@ -2,9 +2,11 @@
 //!
 //! Each has a type of its own, which holds a whole number. Decimals are parsed exactly, with no
 //! floats. Letter case and spaces do not matter, except that `B` in a rate means bytes. A spelling
-//! that could mean two things is refused, with both offered.
+//! that could mean two things is refused, with both offered. A near miss is refused with the right
+//! spelling, and every spelling that is offered parses.
 
 use super::problem::{Fault, fault, quoted};
+use super::spelling::{self, unit_prefix};
 use std::fmt;
 use std::time::Duration;
 
@@ -54,17 +56,45 @@ pub struct Percent(pub u64);
 impl Percent {
     pub const ALL: Self = Self(1_000_000);
 
-    /// Gives `None` if the text is not meant as a percentage.
-    pub fn parse(text: &str) -> Option<Result<Self, Fault>> {
-        let number = text.trim().strip_suffix('%')?;
-        Some(match scaled(number.trim(), Self::ALL.0 / 100) {
-            Some(millionths) if (1..=Self::ALL.0).contains(&millionths) => Ok(Self(millionths)),
-            _ => Err(fault(
-                format!("{} is no share", quoted(text)),
-                "write over 0% up to 100%",
-            )),
+    pub fn parse(text: &str) -> Result<Self, Fault> {
+        Self::exact(text).ok_or_else(|| {
+            let (why, usual) = if is_percentage(text) {
+                ("is no share", "write over 0% up to 100%")
+            } else {
+                ("is not a percentage", "write one such as \"30%\"")
+            };
+            refusal(text, why, spelling::shares(text), Self::exact, usual)
         })
     }
+
+    fn exact(text: &str) -> Option<Self> {
+        let number = text.trim().strip_suffix('%')?;
+        let millionths = scaled(number.trim(), Self::ALL.0 / 100)?;
+        (1..=Self::ALL.0)
+            .contains(&millionths)
+            .then_some(Self(millionths))
+    }
+}
+
+fn is_percentage(text: &str) -> bool {
+    text.trim().ends_with('%')
+}
+
+/// The remedy offers each guess that `parse` takes, and is `usual` if there is none.
+fn refusal<T>(
+    text: &str,
+    why: &str,
+    guesses: Vec<String>,
+    parse: impl Fn(&str) -> Option<T>,
+    usual: &str,
+) -> Fault {
+    let valid = guesses.iter().filter(|guess| parse(guess).is_some());
+    let offers: Vec<String> = valid.map(|guess| quoted(guess)).collect();
+    let cause = format!("{} {why}", quoted(text));
+    if offers.is_empty() {
+        return fault(cause, usual);
+    }
+    fault(cause, format!("write {}", offers.join(" or ")))
 }
 
 impl fmt::Display for Percent {
@@ -88,10 +118,15 @@ impl Rate {
     }
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        match Percent::parse(text) {
-            Some(share) => share.map(Self::Share),
-            None => bit_rate(text).map(Self::Fixed),
+        if is_percentage(text) {
+            return Percent::parse(text).map(Self::Share);
         }
+        bit_rate(text).map(Self::Fixed)
+    }
+
+    fn exact(text: &str) -> Option<Self> {
+        let share = Percent::exact(text).map(Self::Share);
+        share.or_else(|| exact_bit_rate(text).ok().map(Self::Fixed))
     }
 }
 
@@ -115,36 +150,59 @@ impl RateUnit {
     }
 }
 
-fn bit_rate(text: &str) -> Result<BitRate, Fault> {
-    const USUAL_REMEDY: &str = "write a rate such as \"300mbit\", \"1.5 Gbit/s\" or \"30%\"";
-    let refuse = |why: &str, remedy: &str| Err(fault(format!("{} {why}", quoted(text)), remedy));
-    let (number, unit) = split_unit(text);
-    let Some(millionths_times_eight) = scaled(number, 8_000_000) else {
-        return refuse("is not a rate", USUAL_REMEDY);
-    };
-    if unit.is_empty() {
-        return refuse("has no unit", USUAL_REMEDY);
-    }
+/// Why some text is not a rate.
+enum BadRate {
+    Malformed,
+    NoUnit,
+    OutOfRange,
+    /// This and the next have the number and the unit's prefix.
+    Bytes(f64, &'static str),
+    Ambiguous(f64, &'static str),
+}
 
+fn exact_bit_rate(text: &str) -> Result<BitRate, BadRate> {
+    let (number, unit) = split_unit(text);
     let lower = unit.to_ascii_lowercase();
     let (prefix, scale) = unit_prefix(&lower);
-    let if_bits = format!("\"{number}{prefix}bit\"");
-    let if_bytes = format!("\"{}{prefix}bit\"", millionths_times_eight as f64 / 1e6);
+    let rate = BitRate(scaled(number, scale).ok_or(BadRate::Malformed)?);
+    let value = number.parse().map_err(|_| BadRate::Malformed)?;
     match RateUnit::of(&lower[prefix.len()..], unit.contains('B')) {
-        RateUnit::Bits => match scaled(number, scale).map(BitRate) {
-            Some(rate) if (BitRate::MIN..=BitRate::MAX).contains(&rate) => Ok(rate),
-            _ => refuse(
-                "is out of range",
-                &format!("write from {} to {}", BitRate::MIN, BitRate::MAX),
-            ),
-        },
-        RateUnit::Bytes => refuse("is in bytes", &format!("write it in bits: {if_bytes}")),
-        RateUnit::Ambiguous => refuse(
-            "is ambiguous, since tc reads it as bytes and people as bits",
-            &format!("write {if_bits} for bits or {if_bytes} for bytes"),
-        ),
-        RateUnit::Unknown => refuse("is not a rate", USUAL_REMEDY),
+        RateUnit::Bits if (BitRate::MIN..=BitRate::MAX).contains(&rate) => Ok(rate),
+        RateUnit::Bits => Err(BadRate::OutOfRange),
+        RateUnit::Bytes => Err(BadRate::Bytes(value, prefix)),
+        RateUnit::Ambiguous => Err(BadRate::Ambiguous(value, prefix)),
+        RateUnit::Unknown if lower == prefix => Err(BadRate::NoUnit),
+        RateUnit::Unknown => Err(BadRate::Malformed),
     }
+}
+
+fn bit_rate(text: &str) -> Result<BitRate, Fault> {
+    const USUAL: &str = "write a rate such as \"300mbit\", \"1.5 Gbit/s\" or \"30%\"";
+    let range = || format!("write bits, from {} to {}", BitRate::MIN, BitRate::MAX);
+    let guess = |why| refusal(text, why, spelling::rates(text), Rate::exact, USUAL);
+    let refuse = |why: &str, remedy| fault(format!("{} {why}", quoted(text)), remedy);
+    let spelt = |value: f64, prefix| {
+        let spelling = format!("{value}{prefix}bit");
+        exact_bit_rate(&spelling).ok().map(|_| quoted(&spelling))
+    };
+    exact_bit_rate(text).map_err(|bad| match bad {
+        BadRate::Malformed => guess("is not a rate"),
+        BadRate::NoUnit => guess("has no unit"),
+        BadRate::OutOfRange => refuse("is out of range", range()),
+        BadRate::Bytes(value, prefix) => {
+            let remedy = spelt(value * 8.0, prefix).map(|bits| format!("write it in bits: {bits}"));
+            refuse("is in bytes", remedy.unwrap_or_else(range))
+        }
+        BadRate::Ambiguous(value, prefix) => {
+            let both = spelt(value, prefix).zip(spelt(value * 8.0, prefix));
+            let remedy =
+                both.map(|(bits, bytes)| format!("write {bits} for bits or {bytes} for bytes"));
+            refuse(
+                "is ambiguous, since tc reads it as bytes and people as bits",
+                remedy.unwrap_or_else(range),
+            )
+        }
+    })
 }
 
 impl fmt::Display for Rate {
@@ -162,27 +220,6 @@ fn split_unit(text: &str) -> (&str, String) {
     let unit_start = text.find(|letter: char| !letter.is_ascii_digit() && letter != '.');
     let (number, unit) = text.split_at(unit_start.unwrap_or(text.len()));
     (number, unit.split_whitespace().collect())
-}
-
-/// The prefix that a lower-case unit starts with, and what it multiplies by.
-fn unit_prefix(unit: &str) -> (&'static str, u64) {
-    let binary = [
-        ("ki", 1 << 10),
-        ("mi", 1 << 20),
-        ("gi", 1 << 30),
-        ("ti", 1 << 40),
-    ];
-    let decimal = [
-        ("k", 1_000),
-        ("m", 1_000_000),
-        ("g", 1_000_000_000),
-        ("t", 1_000_000_000_000),
-    ];
-    binary
-        .into_iter()
-        .chain(decimal)
-        .find(|(prefix, _)| unit.starts_with(prefix))
-        .unwrap_or(("", 1))
 }
 
 /// A decimal number times `scale`, without the rounding of floats.
@@ -218,29 +255,50 @@ impl Dscp {
             .split_whitespace()
             .collect::<String>()
             .to_ascii_uppercase();
-        if let Some((_, value)) = DSCP_NAMES.iter().find(|(name, _)| *name == word) {
-            return Ok(Self(*value));
+        if let Some(value @ 0..64) = code_point(&word) {
+            return Ok(Self(value));
         }
-        let number = match word.strip_prefix("0X") {
-            Some(hex) => u8::from_str_radix(hex, 16),
-            None => word.parse(),
-        };
-        let remedy = match number {
-            Ok(value @ 0..64) => return Ok(Self(value)),
-            Ok(tos) if tos % 4 == 0 => format!(
-                "write 0 to 63; if that is a TOS byte, its DSCP is {}",
-                tos / 4
+        let guesses = spelling::dscps(&word);
+        let remedy = match guesses.iter().find_map(|guess| code_point(guess)) {
+            Some(value @ 0..64) => format!("write {}", Self(value).both_spellings()),
+            // The two low bits are ECN's. RoCE sets one, which makes 106 of DSCP 26.
+            Some(tos) => format!(
+                "write 0 to 63; if that is a TOS byte or traffic class, its DSCP is {}",
+                Self(tos >> 2).both_spellings()
             ),
-            _ => "write 0 to 63, or EF, VA, BE, LE, CS0 to CS7 or AF11 to AF43".to_owned(),
+            None => "write 0 to 63, or EF, VA, BE, LE, CS0 to CS7 or AF11 to AF43".to_owned(),
         };
         Err(fault(format!("{} is not a DSCP", quoted(text)), remedy))
+    }
+
+    fn name(self) -> Option<&'static str> {
+        let (name, _) = DSCP_NAMES.iter().find(|(_, value)| *value == self.0)?;
+        Some(name)
+    }
+
+    fn both_spellings(self) -> String {
+        match self.name() {
+            Some(name) => format!("{} or \"{name}\"", self.0),
+            None => self.0.to_string(),
+        }
+    }
+}
+
+/// Reads an upper-case name, or any byte in decimal or hex.
+fn code_point(word: &str) -> Option<u8> {
+    if let Some((_, value)) = DSCP_NAMES.iter().find(|(name, _)| *name == word) {
+        return Some(*value);
+    }
+    match word.strip_prefix("0X") {
+        Some(hex) => u8::from_str_radix(hex, 16).ok(),
+        None => word.parse().ok(),
     }
 }
 
 impl fmt::Display for Dscp {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match DSCP_NAMES.iter().find(|(_, value)| *value == self.0) {
-            Some((name, _)) => f.write_str(name),
+        match self.name() {
+            Some(name) => f.write_str(name),
             None => self.0.fmt(f),
         }
     }
@@ -282,33 +340,52 @@ impl Memory {
     const MAX_BYTES: u64 = 1 << 50;
 
     pub fn parse(text: &str) -> Result<Self, Fault> {
-        if let Some(share) = Percent::parse(text) {
-            return share.map(Self::Share);
+        const USUAL: &str = "write 1 MiB to 1024 TiB, as in \"40GiB\", \"40 GB\" or \"60%\"";
+        if is_percentage(text) {
+            return Percent::parse(text).map(Self::Share);
+        }
+        Self::exact(text).ok_or_else(|| {
+            let guesses = spelling::sizes(text);
+            refusal(text, "is not a size", guesses, Self::exact, USUAL)
+        })
+    }
+
+    fn exact(text: &str) -> Option<Self> {
+        if is_percentage(text) {
+            return Percent::exact(text).map(Self::Share);
         }
         let (number, unit) = split_unit(text);
         let unit = unit.to_ascii_lowercase();
         let (prefix, scale) = unit_prefix(&unit);
         let is_size_unit = !prefix.is_empty() && matches!(&unit[prefix.len()..], "" | "b");
-        match scaled(number, scale) {
-            Some(bytes @ Self::MIN_BYTES..=Self::MAX_BYTES) if is_size_unit => {
-                Ok(Self::Bytes(bytes))
-            }
-            _ => Err(fault(
-                format!("{} is not a size", quoted(text)),
-                "write 1 MiB or more, as in \"40GiB\", \"40 GB\" or \"60%\"",
-            )),
+        match scaled(number, scale)? {
+            bytes @ Self::MIN_BYTES..=Self::MAX_BYTES if is_size_unit => Some(Self::Bytes(bytes)),
+            _ => None,
         }
     }
 }
 
 pub fn duration_or_zero(text: &str) -> Result<Duration, Fault> {
-    // Without lower case, "80 Ms" and "5M" would be read as months.
-    humantime::parse_duration(text.trim().to_lowercase().as_str()).map_err(|_| {
-        fault(
-            format!("{} is not a length of time", quoted(text)),
-            "write one with a unit, as in \"80ms\"",
-        )
+    const USUAL: &str = "write one with a unit, as in \"80ms\"";
+    exact_duration(text).ok_or_else(|| {
+        let has_unit = text.contains(char::is_alphabetic);
+        let why = if has_unit {
+            "is not a length of time"
+        } else {
+            "is not a length of time with a unit"
+        };
+        refusal(text, why, spelling::durations(text), exact_duration, USUAL)
     })
+}
+
+fn exact_duration(text: &str) -> Option<Duration> {
+    // humantime panics if a sum comes to exactly 2^64 seconds, which takes more digits than this.
+    const MAX_DIGITS: usize = 18;
+    if text.bytes().filter(u8::is_ascii_digit).count() > MAX_DIGITS {
+        return None;
+    }
+    // Without lower case, "80 Ms" and "5M" would be read as months.
+    humantime::parse_duration(&text.trim().to_lowercase()).ok()
 }
 
 pub fn duration(text: &str) -> Result<Duration, Fault> {
