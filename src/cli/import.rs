@@ -1,11 +1,10 @@
 //! `import`: prints another tool's configuration as a policy.
 
-use super::output::Output;
+use super::output::{self, Output};
 use crate::import::mig_parted;
 use crate::policy::Source;
 use anyhow::Result;
 use clap::ValueHint;
-use serde_json::json;
 use std::path::PathBuf;
 
 #[derive(clap::Subcommand)]
@@ -23,7 +22,8 @@ pub enum Format {
 
 pub fn run(format: &Format, out: Output) -> Result<()> {
     let Format::MigParted { file, config } = format;
-    let (policy, config) = mig_parted::import(&Source::read(file)?, config.as_deref())?;
-    let report = json!({ "config": config, "policy": policy });
-    out.finish(&report, || policy.trim_end().into())
+    let source = Source::read_text(file, &mig_parted::FILE)?;
+    let imported = mig_parted::import(&source, config.as_deref())?;
+    output::warn(&imported.warnings);
+    out.finish(&imported, || imported.policy.trim_end().into())
 }

@@ -90,6 +90,31 @@ pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<E
     (goals, refusals)
 }
 
+/// Warns if every layout misses the node or, in a policy with none, every entry does. An entry that
+/// is not optional has a refusal of its own.
+pub fn unmatched(policy: &Policy, seen: &Observed) -> Option<String> {
+    let has_layouts = policy.gpus.iter().any(|entry| entry.mig.is_some());
+    let mut entries = policy
+        .gpus
+        .iter()
+        .filter(|entry| entry.mig.is_some() || !has_layouts)
+        .peekable();
+    entries.peek()?;
+    let misses = |entry: &Entry| !seen.gpus.iter().any(|gpu| entry.selects(&gpu.id));
+    if !entries.all(|entry| entry.optional && misses(entry)) {
+        return None;
+    }
+    let (entry, outcome) = if has_layouts {
+        ("entry with `mig`", "laid out")
+    } else {
+        ("entry", "reserved")
+    };
+    Some(format!(
+        "no [[gpu]] {entry} matches a GPU of this node, so nothing is {outcome} (the node has {})",
+        inventory(seen)
+    ))
+}
+
 fn goal_of(policy: &Policy, entry: &Entry) -> Option<Goal> {
     let (mig, place) = entry.mig.as_ref()?;
     Some(match mig {

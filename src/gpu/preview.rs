@@ -30,6 +30,7 @@ pub fn preview(policy: &Policy, model: Model, warnings: &mut Vec<String>) -> Res
         disruptive: true,
     };
     let plan = Plan::new(&wanted, &node);
+    warnings.extend(goal::unmatched(policy, &node));
     warnings.extend(plan.warnings);
     if let Some(refusal) = refusals.into_iter().chain(plan.refusals).next() {
         return Err(refusal);

@@ -4,31 +4,31 @@
 //! the last entry to match a GPU wins, while a policy lets only one entry match. So each entry is
 //! narrowed to the pairs of index and PCI id that it wins, and may become several `[[gpu]]` tables.
 
+use super::mig_configs;
+use super::yaml::{Node, Refusal, Value};
+use crate::bounded::MIB;
 use crate::policy::gpus::{self, MAX_INDEX, MAX_SLICES, Request, SHARED, Selector};
-use crate::policy::{Fault, Invalid, Place, Source, escaped, fault, quoted, suggest};
+use crate::policy::{Fault, FileKind, Invalid, Place, Source, escaped, fault, quoted, suggest};
 use indexmap::IndexMap;
-use serde::Deserialize;
-use serde_json::Value;
+use serde::Serialize;
 use std::collections::{BTreeMap, BTreeSet};
 
+pub const FILE: FileKind = FileKind {
+    name: "a YAML file",
+    max_bytes: 4 * MIB,
+    how_to_shrink: "give only the document that has the config",
+};
+const ENTRY_KEYS: &[&str] = &["device-filter", "devices", "mig-enabled", "mig-devices"];
 /// The most entries that a config may have, and the most indices or PCI ids that it may name.
 const MAX_NAMED: usize = 64;
 
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case")]
-struct File {
-    version: String,
-    mig_configs: IndexMap<String, Vec<serde_saphyr::Spanned<Written>>>,
-}
-
-/// An entry as the file has it.
-#[derive(Deserialize)]
-#[serde(rename_all = "kebab-case", deny_unknown_fields)]
-struct Written {
-    device_filter: Option<Value>,
-    devices: Value,
-    mig_enabled: bool,
-    mig_devices: Option<IndexMap<String, u32>>,
+/// The fields are the JSON document's.
+#[derive(Serialize)]
+pub struct Imported {
+    /// The name of the config that was chosen.
+    pub config: String,
+    pub policy: String,
+    pub warnings: Vec<String>,
 }
 
 struct Entry {
@@ -41,7 +41,7 @@ struct Entry {
 /// The indices, or the PCI ids, that an entry selects.
 enum Filter {
     All,
-    Only(Vec<u32>),
+    Only(BTreeSet<u32>),
 }
 
 /// Indices, or PCI ids, that the config treats alike.
@@ -54,19 +54,12 @@ enum Case {
 
 type Cases = BTreeSet<Case>;
 
-/// Returns the policy's text, and the name of the config that it came from.
-pub fn import(source: &Source, config: Option<&str>) -> Result<(String, String), Invalid> {
-    let file = parse_file(source)?;
-    let name =
-        choose_config(&file, config).map_err(|fault| invalid(source, 1, "mig-configs", fault))?;
-    let key = format!("mig-configs.{}", escaped(name));
-
-    let mut entries = Vec::new();
-    for written in &file.mig_configs[name] {
-        let line = written.referenced.line();
-        entries.push(entry(&written.value).map_err(|fault| invalid(source, line, &key, fault))?);
-    }
-    let tables = gpu_tables(&entries).map_err(|fault| invalid(source, 1, &key, fault))?;
+pub fn import(source: &Source, asked: Option<&str>) -> Result<Imported, Invalid> {
+    let config = mig_configs::find(&source.text, asked).map_err(|why| invalid(source, "", why))?;
+    let key = format!("mig-configs.{}", escaped(&config.name));
+    let tables = entries(&config.entries)
+        .and_then(|entries| gpu_tables(&entries).map_err(|fault| config.entries.refuse(fault)))
+        .map_err(|why| invalid(source, &key, why))?;
 
     let policy = Source {
         name: format!("the policy from {}", source.name),
@@ -79,67 +72,43 @@ pub fn import(source: &Source, config: Option<&str>) -> Result<(String, String),
              [class.default]\n\
              weight = 10\n\
              {tables}",
-            quoted(name)
+            quoted(&config.name)
         ),
     };
     policy.parse()?;
-    Ok((policy.text, name.to_owned()))
+    Ok(Imported {
+        config: config.name,
+        policy: policy.text,
+        warnings: config.warnings,
+    })
 }
 
-fn invalid(source: &Source, line: u64, key: &str, fault: Fault) -> Invalid {
+fn invalid(source: &Source, key: &str, refusal: Refusal) -> Invalid {
     let place = Place {
         file: source.name.as_str().into(),
-        line: line.max(1) as usize,
+        line: refusal.line.max(1),
         key: key.into(),
     };
-    Invalid(vec![place.problem(fault)])
+    Invalid(vec![place.problem(refusal.fault)])
 }
 
-fn parse_file(source: &Source) -> Result<File, Invalid> {
-    let file: File = match serde_saphyr::from_str(source.text.trim_start_matches('\u{feff}')) {
-        Ok(file) => file,
-        Err(error) => {
-            let message = error.without_snippet().to_string();
-            let first_line = message.lines().next().unwrap_or_default();
-            let fault = fault(
-                format!("not a mig-parted file: {first_line}"),
-                "give YAML with `version` and `mig-configs`",
-            );
-            let line = error.location().map_or(1, |location| location.line());
-            return Err(invalid(source, line, "", fault));
-        }
+fn entries(config: &Node) -> Result<Vec<Entry>, Refusal> {
+    let Some(written @ [_, ..]) = config.items() else {
+        let remedy = "write a list, each item with `devices` and `mig-enabled`";
+        return Err(config.refuse(fault("has no entries", remedy)));
     };
-    if file.version != "v1" {
-        let fault = fault(
-            format!("{} is unknown", quoted(&file.version)),
-            "give a v1 file",
-        );
-        return Err(invalid(source, 1, "version", fault));
-    }
-    Ok(file)
+    let read = |written: &Node| entry(written).map_err(|fault| written.refuse(fault));
+    written.iter().map(read).collect()
 }
 
-fn choose_config<'a>(file: &'a File, asked: Option<&'a str>) -> Result<&'a str, Fault> {
-    let names: Vec<&str> = file.mig_configs.keys().map(String::as_str).collect();
-    if names.is_empty() {
-        return Err(fault("holds no config", "add one"));
+fn entry(written: &Node) -> Result<Entry, Fault> {
+    for (key, _) in written.entries() {
+        if !ENTRY_KEYS.contains(&key.as_str()) {
+            let cause = format!("{} is not a key of an entry", quoted(key));
+            return Err(fault(cause, suggest(key, ENTRY_KEYS)));
+        }
     }
-    match asked {
-        Some(name) if names.contains(&name) => Ok(name),
-        Some(name) => Err(fault(
-            format!("has no {}", quoted(name)),
-            suggest(name, &names),
-        )),
-        None if names.len() == 1 => Ok(names[0]),
-        None => Err(fault(
-            "holds several configs",
-            format!("choose one with --config: {}", names.join(", ")),
-        )),
-    }
-}
-
-fn entry(written: &Written) -> Result<Entry, Fault> {
-    let Some(indices) = indices(&written.devices) else {
+    let Some(indices) = written.get("devices").and_then(indices) else {
         return Err(fault(
             "`devices` selects no GPU",
             "write `all` or a list of indices",
@@ -147,35 +116,37 @@ fn entry(written: &Written) -> Result<Entry, Fault> {
     };
     Ok(Entry {
         indices,
-        pci_ids: pci_ids(&written.device_filter)?,
+        pci_ids: pci_ids(written.get("device-filter"))?,
         mig: mig_value(written)?,
     })
 }
 
-fn indices(devices: &Value) -> Option<Filter> {
-    if devices.as_str() == Some("all") {
+fn indices(devices: &Node) -> Option<Filter> {
+    if devices.text() == Some("all") {
         return Some(Filter::All);
     }
-    let mut indices = Vec::new();
-    for item in devices.as_array()? {
-        let index = item.as_u64().filter(|index| *index <= MAX_INDEX.into())?;
-        indices.push(index as u32);
+    let mut indices = BTreeSet::new();
+    for item in devices.items()? {
+        let index = item.text()?.parse().ok();
+        indices.insert(index.filter(|index| *index <= MAX_INDEX)?);
     }
     Some(Filter::Only(indices))
 }
 
 /// `device-filter` is one id or a list of them. An empty one filters nothing.
-fn pci_ids(device_filter: &Option<Value>) -> Result<Filter, Fault> {
-    let items = match device_filter {
-        Some(Value::Array(items)) => items.as_slice(),
-        one_or_none => one_or_none.as_slice(),
+fn pci_ids(device_filter: Option<&Node>) -> Result<Filter, Fault> {
+    let Some(filter) = device_filter else {
+        return Ok(Filter::All);
     };
-    let mut ids = Vec::new();
-    for item in items {
-        match item.as_str() {
+    let mut ids = BTreeSet::new();
+    for item in filter.items().unwrap_or(std::slice::from_ref(filter)) {
+        match item.text() {
             Some("") => {}
-            Some(text) => ids.push(gpus::pci_id(text)?),
-            None => ids.push(gpus::pci_id(&item.to_string())?),
+            Some(text) => _ = ids.insert(gpus::pci_id(text)?),
+            None => {
+                let remedy = "write ids such as \"0x233010DE\"";
+                return Err(fault("`device-filter` is not a list of PCI ids", remedy));
+            }
         }
     }
     Ok(if ids.is_empty() {
@@ -185,12 +156,34 @@ fn pci_ids(device_filter: &Option<Value>) -> Result<Filter, Fault> {
     })
 }
 
-fn mig_value(written: &Written) -> Result<String, Fault> {
+/// The count of each profile. Of one that is written twice, the last counts.
+fn counts(mig_devices: Option<&Node>) -> Result<IndexMap<&str, u32>, Fault> {
+    const REMEDY: &str = "write a count for each profile, as in `1g.10gb: 2`";
+    let mut counts = IndexMap::new();
+    let entries = match mig_devices.map(|node| &node.value) {
+        Some(Value::Map(entries)) => entries.as_slice(),
+        Some(_) => return Err(fault("`mig-devices` is not a map", REMEDY)),
+        None => &[],
+    };
+    for (name, count) in entries {
+        let Some(count) = count.text().and_then(|text| text.parse().ok()) else {
+            return Err(fault(format!("{} has no count", quoted(name)), REMEDY));
+        };
+        counts.insert(name.as_str(), count);
+    }
+    Ok(counts)
+}
+
+fn mig_value(written: &Node) -> Result<String, Fault> {
+    let Some(&Value::Flag(is_enabled)) = written.get("mig-enabled").map(|node| &node.value) else {
+        let remedy = "write `mig-enabled: true` or `false`, without quotes";
+        return Err(fault("it does not say whether MIG is on", remedy));
+    };
     let mut devices = Vec::new();
     let mut slices = 0u32;
-    for (name, count) in written.mig_devices.iter().flatten() {
+    for (name, count) in counts(written.get("mig-devices"))? {
         let request = Request::parse(name, SHARED)?;
-        slices = slices.saturating_add(request.slices.saturating_mul(*count));
+        slices = slices.saturating_add(request.slices.saturating_mul(count));
         if slices > MAX_SLICES {
             return Err(fault(
                 "cannot fit: it needs more compute slices than any GPU has",
@@ -198,9 +191,9 @@ fn mig_value(written: &Written) -> Result<String, Fault> {
             ));
         }
         let device = gpus::device_name(&request.profile, request.slices);
-        devices.extend(vec![format!("\"{device}\""); *count as usize]);
+        devices.extend(vec![format!("\"{device}\""); count as usize]);
     }
-    match (written.mig_enabled, devices.as_slice()) {
+    match (is_enabled, devices.as_slice()) {
         (false, []) => Ok("false".into()),
         (false, _) => Err(fault(
             "it has `mig-devices` while MIG is off",
@@ -235,8 +228,9 @@ fn all_cases<'a>(filters: impl Iterator<Item = &'a Filter>) -> Cases {
 fn gpu_tables(entries: &[Entry]) -> Result<String, Fault> {
     let indices = all_cases(entries.iter().map(|entry| &entry.indices));
     let ids = all_cases(entries.iter().map(|entry| &entry.pci_ids));
-    if entries.len() > MAX_NAMED || indices.len() > MAX_NAMED || ids.len() > MAX_NAMED {
-        let cause = format!("has over {MAX_NAMED} entries, indices or PCI ids");
+    // One case of each set is `Others`.
+    if entries.len().max(indices.len() - 1).max(ids.len() - 1) > MAX_NAMED {
+        let cause = format!("has more than the limit of {MAX_NAMED} entries, indices or PCI ids");
         return Err(fault(cause, "split it"));
     }
     let winner = |index: Case, id: Case| {
@@ -287,6 +281,7 @@ impl Selection {
 fn gpu_table(by_index: Selection, by_id: Selection, mig: &str) -> String {
     let mut text = String::from("\n[[gpu]]\n");
     let mut exclude = Vec::new();
+    let has_indices = matches!(by_index, Selection::Only(_));
     match by_index {
         Selection::Only(indices) => text += &format!("devices = [{}]\n", indices.join(", ")),
         Selection::AllExcept(indices) => {
@@ -302,8 +297,8 @@ fn gpu_table(by_index: Selection, by_id: Selection, mig: &str) -> String {
     if !exclude.is_empty() {
         text += &format!("exclude = [{}]\n", exclude.join(", "));
     }
-    // A table that is narrowed may well select no GPU of a given node.
-    if has_pci_ids || !exclude.is_empty() {
+    // mig-parted passes over the indices and ids that a node lacks.
+    if has_indices || has_pci_ids || !exclude.is_empty() {
         text += "optional = true\n";
     }
     text + &format!("mig = {mig}\n")

@@ -1,6 +1,7 @@
 //! `import mig-parted`.
 
 use crate::rig::{Node, edit};
+use serde_json::json;
 
 const FILE: &str = "
 version: v1
@@ -75,10 +76,12 @@ fn bad_files_exit_2_and_say_where() {
         ("1g.10gb+me", "'1g\"]'", "is not a MIG profile"),
         ("[1, 2]", "some", "write `all` or a list"),
         ("0x20B210DE", "A100", "is not a PCI id"),
+        ("0x20B210DE", "0x20B210DE:0x123410DE", "has subsystem ids"),
+        ("  off:", "  off: {{ .Values.off }}", "`helm template`"),
         (
             "mig-devices: {}",
             "mig-device: {}",
-            ":8: not a mig-parted file",
+            ":8: mig-configs.layered: \"mig-device\" is not a key",
         ),
     ] {
         node.run(
@@ -88,4 +91,80 @@ fn bad_files_exit_2_and_say_where() {
         .exits(2)
         .says(words);
     }
+}
+
+fn indent(text: &str, spaces: usize) -> String {
+    text.replace('\n', &format!("\n{}", " ".repeat(spaces)))
+}
+
+fn config_map(file: &str) -> String {
+    let start = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: mig}\ndata:\n  config.yaml: |";
+    format!("{start}{}\n", indent(file, 4))
+}
+
+#[test]
+fn a_config_imports_wherever_kubernetes_users_keep_it() {
+    let node = Node::new();
+    let import = |text: &str| node.run("import mig-parted - --config layered", text);
+    let expected = import(FILE).exits(0).out;
+
+    let map = config_map(FILE);
+    let (_, set) = FILE.split_once("mig-configs:").unwrap();
+    let values = |data: String| format!("migManager:\n  config:\n    data:{}", indent(&data, 6));
+    let chart = values(format!("\nconfig.yaml: |-{}", indent(FILE, 2)));
+    let earlier = json!({ "data": { "config.yaml": edit(FILE, "[1, 2]", "[3]") } }).to_string();
+    let from_kubectl = json!({
+        "kind": "ConfigMap",
+        "metadata": { "annotations": { "last-applied-configuration": earlier } },
+        "data": { "config.yaml": FILE },
+    });
+    for text in [
+        format!("---{FILE}---\n"),
+        format!("{FILE}  off:\n    - {{devices: [0], mig-enabled: false}}\n"),
+        format!("kind: Namespace\n---\n---\n{map}---\nkind: DaemonSet\n...\n"),
+        format!("kind: List\nitems:\n- {0}\n- {0}", indent(&map, 2)),
+        map.replace('\n', "\r\n"),
+        from_kubectl.to_string(),
+        values(format!(" |-{set}")),
+        values(set.into()),
+        format!("spec:\n  helm:\n    values: |\n      {}", indent(&chart, 6)),
+        chart,
+    ] {
+        let ran = import(&text).exits(0);
+        assert_eq!((&ran.out, ran.err.as_str()), (&expected, ""), "{text}");
+    }
+
+    let twice = edit(FILE, "  off:", "  layered:");
+    let ran = import(&twice).exits(0).says("the last counts, at line 8");
+    assert_eq!(ran.out, expected);
+    let other = edit(FILE, "[1, 2]", "[3]");
+    let ran = import(&format!("{FILE}---{other}")).exits(0);
+    assert_eq!(ran.says("only the first document").out, expected);
+    for (text, words) in [
+        (format!("{map}---\n{}", config_map(&other)), "differs from"),
+        (edit(&map, "0x20B210DE", "A100"), ":13: mig-configs.layered"),
+        (edit(&map, "[1, 2]", "[1, 2]]"), ":20: not valid YAML"),
+        ("migManager: {}".into(), "holds no mig-parted config"),
+    ] {
+        import(&text).exits(2).says(words);
+    }
+}
+
+#[test]
+fn the_gpus_that_exist_are_laid_out_and_none_at_all_is_a_warning() {
+    let node = Node::with_gpus(&["H100-80GB", "H100-80GB"]);
+    let import = |devices: &str| {
+        let entry = format!("{{{devices}, mig-enabled: true, mig-devices: {{7g.80gb: 1}}}}");
+        let file = format!("version: v1\nmig-configs: {{whole: [{entry}]}}");
+        node.run("import mig-parted -", &file).exits(0).out
+    };
+    let warning = "no [[gpu]] entry with `mig` matches";
+    for devices in ["devices: [9]", "devices: all, device-filter: 0x20B710DE"] {
+        for command in ["plan -", "apply -", "validate - --gpu-model H100-80GB"] {
+            node.run(command, &import(devices)).exits(0).says(warning);
+        }
+    }
+    let applied = node.run("apply -", &import("devices: [0, 1, 2, 3]"));
+    assert!(!applied.exits(0).err.contains(warning));
+    assert_eq!([node.layout(0), node.layout(1)], ["7g.80gb@0"; 2]);
 }

@@ -30,6 +30,8 @@ pub(super) fn want(policy: Option<&Policy>, snapshot: &Snapshot, allowed: &[Disr
     };
     if snapshot.includes_gpus {
         (wanted.gpu.goals, wanted.refusals) = goal::goals(policy, &snapshot.seen.gpu);
+        let unmatched = goal::unmatched(policy, &snapshot.seen.gpu);
+        wanted.warnings.extend(unmatched);
     }
     if !policy.links.is_empty() {
         add_network(&mut wanted, policy, snapshot, allowed);
