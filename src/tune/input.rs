@@ -1,13 +1,15 @@
 //! Each class's readings, from Prometheus or from the JSON of `--input`.
 //!
 //! A reading is a latency and, for a class that aims at a ratio, its requests and the training
-//! steps. A figure that is missing or stale is an error, never a guess.
+//! steps. A figure that is missing, stale or in the wrong unit is an error, never a guess.
 
-use super::controller::Reading;
+use super::controller::{Reading, Setpoint};
 use super::prometheus::Prometheus;
+use super::query;
 use super::samples::{self, Sample};
-use crate::policy::Source;
-use crate::policy::tuning::{Settings, Tuning};
+use crate::bounded::MIB;
+use crate::policy::tuning::Settings;
+use crate::policy::{FileKind, Source};
 use anyhow::{Context, Result, anyhow, bail};
 use serde_json::Value;
 use std::path::Path;
@@ -16,13 +18,19 @@ use tracing::debug;
 
 /// A file that its writer has stopped refreshing would steer the weight to a bound.
 const STALE_AFTER: Duration = Duration::from_mins(15);
+/// A latency over this many SLOs is taken to be in a smaller unit than seconds. Milliseconds reach
+/// it at a fifth of the SLO, and an overload that is real seldom does.
+const MOST_SLOS: f64 = 200.0;
+/// A latency under this part of the SLO is taken to have been divided once too often.
+const LEAST_SLOS: f64 = 0.001;
+const FILE: FileKind = FileKind {
+    name: "a JSON file",
+    max_bytes: MIB,
+    how_to_shrink: "give only the last few minutes",
+};
 
 pub enum Input {
-    Prometheus {
-        server: Prometheus,
-        /// The node's name, escaped for PromQL.
-        node: String,
-    },
+    Prometheus { server: Prometheus, node: String },
     Json(Value),
 }
 
@@ -32,18 +40,23 @@ impl Input {
             Some(path) => Ok(Self::Json(read_json(path)?)),
             None => Ok(Self::Prometheus {
                 server: Prometheus::new(settings)?,
-                node: node.replace('\\', "\\\\").replace('"', "\\\""),
+                node: node.into(),
             }),
         }
     }
 
     /// `now` is in Unix milliseconds.
-    pub fn read(&self, class: &str, tuning: &Tuning, now: u64) -> Result<Reading> {
+    pub fn read(&self, class: &str, setpoint: Setpoint, now: u64) -> Result<Reading> {
+        let tuning = setpoint.tuning;
         let smoothed = |figure: &str, query: &Option<String>| -> Result<Option<f64>> {
             let series = self
                 .series(class, figure, query.as_deref(), now)
                 .with_context(|| format!("the {figure} of class {class}"))?;
             let value = samples::smooth(&series);
+            if let ("latency", Some(latency)) = (figure, value) {
+                check_unit(latency, &series, setpoint.slo)
+                    .with_context(|| format!("the latency of class {class}"))?;
+            }
             debug!(
                 class,
                 figure,
@@ -76,7 +89,7 @@ impl Input {
                 let Some(query) = query else {
                     bail!("the class has no `tune.{figure}_query`");
                 };
-                server.samples(&query.replace("${node}", node), now)
+                server.samples(&query::fill(query, node)?, now)
             }
             Self::Json(document) => {
                 let series = document[class].get(figure);
@@ -86,14 +99,41 @@ impl Input {
     }
 }
 
+/// Zeroes among the samples can take their average as low as it likes, so the largest is judged too.
+fn check_unit(latency: f64, series: &[Sample], slo: f64) -> Result<()> {
+    let largest = series.iter().map(|(_, value)| *value).fold(0.0, f64::max);
+    if largest > 0.0 && largest < LEAST_SLOS * slo {
+        bail!(
+            "{largest} s is under a thousandth of the SLO of {slo} s, so its unit is probably \
+             wrong; give it in seconds, or correct `latency_slo`"
+        );
+    }
+    if latency > MOST_SLOS * slo {
+        let units = [("milliseconds", 1e3), ("microseconds", 1e6)];
+        let fitting = units
+            .into_iter()
+            .find(|(_, divisor)| latency / divisor <= MOST_SLOS * slo);
+        let (unit, divisor) = fitting.unwrap_or(("nanoseconds", 1e9));
+        bail!(
+            "{latency:.1} s is over {MOST_SLOS} times the SLO of {slo} s, so its unit is probably \
+             not seconds; if it is {unit}, divide it by {divisor}"
+        );
+    }
+    Ok(())
+}
+
 fn read_json(path: &Path) -> Result<Value> {
-    let source = Source::read(path)
-        .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
+    let source = Source::read_text(path, &FILE).map_err(|invalid| {
+        let fault = &invalid.0[0].fault;
+        anyhow!("{}: {}; {}", path.display(), fault.cause, fault.remedy)
+    })?;
     if age(path).is_some_and(|age| age >= STALE_AFTER) {
         bail!("{} is over 15 minutes old", path.display());
     }
-    let text = source.text.trim_start_matches('\u{feff}');
-    serde_json::from_str(text).context(source.name)
+    serde_json::from_str(&source.text).map_err(|error| {
+        let remedy = r#"write JSON such as {"inference": {"latency": 0.09}}, with null for NaN"#;
+        anyhow!("{}: not valid JSON: {error}; {remedy}", source.name)
+    })
 }
 
 /// Only a regular file has an age. A pipe is always fresh.

@@ -7,6 +7,7 @@
 mod controller;
 mod input;
 mod prometheus;
+mod query;
 mod samples;
 mod step;
 pub mod suggest;

@@ -4,11 +4,14 @@
 //! that the policy names, and no message or log record from here holds a secret.
 
 use super::samples::{self, Sample};
+use crate::bounded::{self, KIB, MIB};
 use crate::policy::tuning::Settings;
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use base64::Engine;
 use base64::engine::general_purpose::STANDARD as BASE64;
+use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
+use std::io::read_to_string;
 use std::path::Path;
 use std::sync::Arc;
 use tracing::debug;
@@ -19,6 +22,18 @@ const RANGE_SECONDS: u64 = 120;
 const STEP_SECONDS: u64 = 5;
 /// A series with no sample this recent has ended.
 const FRESH_SECONDS: f64 = 60.0;
+/// One series takes about 1 KiB. Parsing can take over a hundred times an answer's size.
+const MAX_ANSWER_BYTES: u64 = MIB;
+const MAX_SECRET_BYTES: u64 = 64 * KIB;
+/// A bundle of all the public authorities is about 200 KiB.
+const MAX_CA_BYTES: u64 = 4 * MIB;
+/// How the warnings start that are only advice on the query. Any other may mean lost data.
+const ADVICE: [&str; 4] = [
+    "PromQL info:",
+    "PromQL warning: this native histogram metric is not a",
+    "PromQL warning: ratio value should be",
+    "PromQL warning: sort is ineffective",
+];
 
 pub struct Prometheus {
     url: String,
@@ -89,17 +104,32 @@ impl Prometheus {
 
         let mut response = request.call()?;
         let status = response.status();
-        let body = response.body_mut().read_to_string()?;
-        let answer: Value = serde_json::from_str(&body).unwrap_or_default();
+        let body = match bounded::read(response.body_mut().as_reader(), MAX_ANSWER_BYTES) {
+            Err(error) if bounded::is_too_large(&error) => {
+                bail!("its answer ({status}) is {error}; make the query give one series")
+            }
+            body => body?,
+        };
+        let answer: Value = serde_json::from_slice(&body).unwrap_or_default();
         if !status.is_success() || answer["status"] != "success" {
             let why = answer["error"].as_str().unwrap_or("not as Prometheus does");
             bail!("it answered {status}: {why}");
         }
-        if let Some(warning) = answer["warnings"].get(0) {
-            bail!("its answer may be partial: {warning}");
-        }
+        check_whole(&answer)?;
         Ok(answer)
     }
+}
+
+fn check_whole(answer: &Value) -> Result<()> {
+    for warning in answer["warnings"].as_array().into_iter().flatten() {
+        let text = warning.as_str().unwrap_or_default();
+        let is_advice = ADVICE.iter().any(|start| text.starts_with(start))
+            || text.ends_with(" more info annotations omitted");
+        ensure!(is_advice, "its answer may be partial: {warning}");
+    }
+    // This is how VictoriaMetrics says that a store did not answer.
+    ensure!(answer["isPartial"] != true, "its answer is partial");
+    Ok(())
 }
 
 fn only_series(answer: &Value, now: u64) -> Result<Vec<Sample>> {
@@ -127,7 +157,8 @@ fn tls_config(settings: &Settings) -> Result<TlsConfig> {
 }
 
 fn read_certificates(path: &Path) -> Result<RootCerts> {
-    let pem = std::fs::read(path).with_context(|| format!("read {}", path.display()))?;
+    let pem = bounded::read_file(path, MAX_CA_BYTES)
+        .with_context(|| format!("read {}", path.display()))?;
     let mut certificates = Vec::new();
     for item in parse_pem(&pem) {
         if let Ok(PemItem::Certificate(certificate)) = item {
@@ -160,10 +191,10 @@ fn credentials(settings: &Settings) -> Result<Option<Credentials>> {
 }
 
 fn read_secret(path: &Path) -> Result<String> {
-    let text = std::fs::read_to_string(path).with_context(|| format!("read {}", path.display()))?;
-    let line = text
-        .trim_start_matches('\u{feff}')
-        .trim_end_matches(['\r', '\n']);
+    let text = bounded::read_file(path, MAX_SECRET_BYTES)
+        .and_then(|bytes| read_to_string(DecodeReaderBytes::new(&bytes[..])))
+        .with_context(|| format!("read {}", path.display()))?;
+    let line = text.trim_end_matches(['\r', '\n']);
     if line.is_empty() || line.contains(char::is_control) {
         bail!("{} must hold one line", path.display());
     }

@@ -91,7 +91,7 @@ pub fn step(store: &Store, node: &str, file: Option<&Path>, mode: Mode) -> Resul
                 report.skip(format!("class {name} has a weight set until {until}"));
                 continue;
             }
-            let reading = input.read(name, setpoint.tuning, now);
+            let reading = input.read(name, setpoint, now);
             let reading = reading.context("the weights hold")?;
             let decision = decide(class, setpoint, reading, &mut memory);
             if decision.saturated {

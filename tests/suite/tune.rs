@@ -2,9 +2,10 @@
 
 use crate::rig::cuda::WEIGHTS;
 use crate::rig::tools::tool;
-use crate::rig::{Node, Ran, Running, edit, until};
+use crate::rig::{BINARY, Node, Ran, Running, edit, until};
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
+use std::net::TcpListener;
 use std::process::Stdio;
 
 fn policy(class: &str, tune: &str) -> String {
@@ -183,6 +184,19 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
     .exits(0);
     assert_eq!(weight(&node), 120);
 
+    // The name goes into a label, and must come back out through a regex, in each kind of string.
+    for quote in ["\"", "'", "`"] {
+        let name = format!("{quote}${{node}}{quote}");
+        let labelled = format!(r#"label_replace(vector(0.06), "n", {name}, "", "")"#);
+        let matched = format!(r#"label_replace({labelled}, "n", "same", "n", {name})"#);
+        let same = r#"label_replace(vector(1), "n", "same", "", "")"#;
+        let query = format!("latency_query = '''{matched} and {same}'''");
+        node.apply(&policy(&query, &settings));
+        let mut tune = node.command(BINARY);
+        tune.arg("tune").env("NODE_NAME", "a'b\"c`d\\e(f$1\n");
+        Ran::from(&mut tune, "").exits(0);
+    }
+
     node.apply(&policy(
         "latency_query = 'vector(0.01)', ratio = 10, requests_query = 'vector(100)', steps_query = 'vector(2)'",
         &settings,
@@ -202,7 +216,7 @@ fn a_real_prometheus_is_read_through_tls_a_login_and_a_prefix() {
 #[test]
 fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_token() {
     let node = Node::sharing_loopback();
-    let listener = std::net::TcpListener::bind("127.0.0.1:0").unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let address = listener.local_addr().unwrap();
     let token = node.write("token", "s3cret\n");
     let with_timeout = |timeout: &str| {
@@ -264,4 +278,83 @@ fn a_partial_answer_an_error_page_and_silence_hold_the_weights_and_hide_the_toke
             .err
             .contains("s3cret")
     );
+}
+
+#[test]
+fn a_latency_in_another_unit_holds_the_weights() {
+    let node = Node::new();
+    node.apply(&policy("", ""));
+    for (latency, words) in [
+        (23.0, "if it is milliseconds, divide it by 1000"),
+        (23e3, "if it is microseconds"),
+        (23e6, "if it is nanoseconds"),
+        (23e-6, "its unit is probably wrong"),
+    ] {
+        feed(&node, "", json!(latency)).exits(1).says(words);
+    }
+    assert_eq!(weight(&node), 100);
+    feed(&node, "", json!(10)).exits(0).says("100 -> 120");
+    feed(&node, "", json!(0)).exits(0).says("120 -> 1");
+}
+
+/// Runs `tune` beside a server that gives one answer. Also returns the request's first line.
+fn answered(node: &Node, listener: &TcpListener, body: &str) -> (Ran, String) {
+    std::thread::scope(|scope| {
+        let server = scope.spawn(|| {
+            let mut socket = listener.accept().unwrap().0;
+            let lines = BufReader::new(&socket).lines().map(Result::unwrap);
+            let mut request: Vec<String> = lines.take_while(|it| !it.is_empty()).collect();
+            // The client hangs up on an answer that is too large.
+            _ = write!(socket, "HTTP/1.1 200 OK\r\nConnection: close\r\n\r\n{body}");
+            request.remove(0)
+        });
+        (node.run("tune", ""), server.join().unwrap())
+    })
+}
+
+#[test]
+fn advice_from_prometheus_is_no_loss_and_a_quote_in_the_nodes_name_is_text() {
+    let mut node = Node::sharing_loopback();
+    node.env.push(("NODE_NAME", "o'b".into()));
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    let settings = format!("prometheus = 'http://{address}'\ntimeout = '10m'");
+    node.apply(&policy(r#"latency_query = "up{n='${node}'}""#, &settings));
+    let with_warnings = |warnings: &[&str]| {
+        let data = json!({ "result": [{ "values": [[9e9, "0.2"]] }] });
+        let body = json!({ "status": "success", "warnings": warnings, "data": data });
+        answered(&node, &listener, &body.to_string())
+    };
+
+    let advice = "PromQL info: metric might not be a counter";
+    let (ran, request) = with_warnings(&[advice, "3 more info annotations omitted"]);
+    ran.exits(0).says("100 -> 120");
+    assert!(
+        request.replace("%27", "'").contains("'o%5C'b'"),
+        "{request}"
+    );
+    let (ran, _) = with_warnings(&[advice, "remote read failed"]);
+    ran.exits(1).says("may be partial: \"remote read failed\"");
+    let (ran, _) = with_warnings(&[advice; 30_000]);
+    ran.exits(1).says("limit of 1 MiB");
+    assert_eq!(weight(&node), 120);
+}
+
+#[test]
+fn its_files_have_limits() {
+    let node = Node::sharing_loopback();
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    for (keys, limit) in [
+        ("bearer_token_file = '/dev/zero'", "64 KiB"),
+        ("username = 'cron'\npassword_file = '/dev/zero'", "64 KiB"),
+        ("ca_file = '/dev/zero'", "4 MiB"),
+    ] {
+        let settings = format!("prometheus = 'https://{address}'\n{keys}");
+        node.apply(&policy("latency_query = 'up'", &settings));
+        let words = format!("/dev/zero: larger than the limit of {limit}");
+        node.run("tune", "").exits(1).says(&words);
+    }
+    let ran = node.run("tune --input /dev/zero", "");
+    ran.exits(1).says("limit of 1 MiB");
 }
