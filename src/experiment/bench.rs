@@ -260,7 +260,7 @@ fn time_ratio(connection: &mut Connection, spec: Spec, wanted: Nanos) -> Result<
 fn time_one_run(connection: &mut Connection, job: u64) -> Result<Nanos> {
     send_run(&connection.requests, job)?;
     loop {
-        if let (Response::Done { gpu_us, .. }, _) = connection.responses.receive()? {
+        if let Response::Done { gpu_us, .. } = connection.responses.receive()? {
             return Ok(gpu_us * MICROSECOND);
         }
     }
@@ -353,7 +353,7 @@ impl Load<'_> {
                 return Ok(ends);
             }
             match response {
-                Ok((Response::Done { .. }, _)) => {
+                Ok(Response::Done { .. }) => {
                     ends.push(self.now());
                     if self.class.requests.is_none() {
                         _ = send_run(self.requests, self.job);

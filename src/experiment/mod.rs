@@ -4,6 +4,7 @@
 //! launcher's queue in a model, `replay` runs profiled programs through the gate in a model, and
 //! `bench` uses a GPU. Each gives a `Tally` for every class, and so the same `Figures`.
 
+mod arrival_file;
 pub mod arrivals;
 pub mod bench;
 pub mod chart;

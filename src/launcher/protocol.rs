@@ -4,13 +4,16 @@
 //! client chooses each request's `id`, and the responses to that request repeat it.
 
 use super::spec::Spec;
-use anyhow::{Context, Result, ensure};
+use crate::bounded::{self, KIB, MIB};
+use anyhow::{Context, Result, bail, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use std::io::{self, BufRead, Read, Write};
 
 pub const VERSION: u32 = 1;
-const MAX_LINE: u64 = 1 << 20;
+const MAX_LINE: u64 = MIB;
+/// The router reads a hello a byte at a time, so its limit is lower.
+const MAX_HELLO: u64 = 64 * KIB;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "lowercase")]
@@ -107,15 +110,29 @@ pub fn refuse(client: impl Write, message: &str) {
 
 /// Returns the next message and the length of its payload, or `None` at the end of the stream.
 pub fn receive<T: DeserializeOwned>(from: &mut impl BufRead) -> Result<Option<(T, u64)>> {
+    receive_within(from, MAX_LINE)
+}
+
+/// The same, for a connection's first message.
+pub fn receive_hello(from: &mut impl BufRead) -> Result<Option<(Request, u64)>> {
+    receive_within(from, MAX_HELLO)
+}
+
+fn receive_within<T: DeserializeOwned>(
+    from: &mut impl BufRead,
+    limit: u64,
+) -> Result<Option<(T, u64)>> {
     let mut line = Vec::new();
-    if from.take(MAX_LINE).read_until(b'\n', &mut line)? == 0 {
+    if from.take(limit).read_until(b'\n', &mut line)? == 0 {
         return Ok(None);
     }
-    ensure!(
-        line.ends_with(b"\n"),
-        "a message is cut short, or over {} MiB",
-        MAX_LINE >> 20
-    );
+    if !line.ends_with(b"\n") {
+        ensure!(line.len() as u64 == limit, "a message is cut short");
+        bail!(
+            "a message is over {}, which is the limit",
+            bounded::size(limit)
+        );
+    }
     let frame: Frame<T> = serde_json::from_slice(&line).context("a message is malformed")?;
     Ok(Some((frame.message, frame.payload)))
 }

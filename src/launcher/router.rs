@@ -250,7 +250,7 @@ fn read_hello(socket: &UnixStream) -> Result<Hello> {
     socket.set_read_timeout(Some(HELLO_TIMEOUT))?;
     // It reads a byte at a time, since what follows the hello is the worker's to read.
     let mut unbuffered = BufReader::with_capacity(1, socket);
-    let first = protocol::receive(&mut unbuffered).context("read the hello")?;
+    let first = protocol::receive_hello(&mut unbuffered).context("read the hello")?;
     socket.set_read_timeout(None)?;
 
     const NO_HELLO: &str = "a connection starts with a hello";

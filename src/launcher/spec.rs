@@ -6,6 +6,7 @@
 use super::graph::{self, Step, Vertex};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
+use std::collections::HashSet;
 
 /// The argument that tells a divisible kernel at which block its piece starts.
 pub const FIRST_BLOCK: &str = "$first_block";
@@ -133,6 +134,23 @@ impl Number {
             Self::F64(value) => (value.to_bits(), 8),
         }
     }
+
+    /// JSON has no infinity and no NaN, and a number too large for an f32 becomes the first.
+    fn check_finite(self) -> Result<()> {
+        let value = match self {
+            Self::F32(value) => value.into(),
+            Self::F64(value) => value,
+            _ => return Ok(()),
+        };
+        let (bits, bytes) = self.bits();
+        let width = bytes * 8;
+        ensure!(
+            value.is_finite(),
+            "an f{width} argument comes to {value}; if that is meant, pass its bits as an integer \
+             of that width: {bits:#x}"
+        );
+        Ok(())
+    }
 }
 
 impl Size {
@@ -191,9 +209,11 @@ impl Spec {
         for (index, buffer) in self.buffers.iter().enumerate() {
             self.check_buffer(index, buffer)?;
         }
+        let mut names = HashSet::from([FIRST_BLOCK, BATCH]);
+        names.extend(self.buffers.iter().map(|buffer| buffer.name.as_str()));
         let mut vertices = Vec::new();
         for kernel in &self.kernels {
-            self.check_kernel(kernel)
+            self.check_kernel(kernel, &names)
                 .with_context(|| format!("kernel {:?}", kernel.label()))?;
             vertices.push(Vertex {
                 label: kernel.label(),
@@ -253,7 +273,8 @@ impl Spec {
         Ok(())
     }
 
-    fn check_kernel(&self, kernel: &Kernel) -> Result<()> {
+    /// `names` are those that an argument may have.
+    fn check_kernel(&self, kernel: &Kernel, names: &HashSet<&str>) -> Result<()> {
         let [x, y, z] = kernel.grid.xyz();
         let block = kernel.block.xyz();
         ensure!(
@@ -274,11 +295,11 @@ impl Spec {
             "it is divisible, so it must take {FIRST_BLOCK:?}"
         );
         for argument in &kernel.args {
-            if let Argument::Name(name) = argument
-                && name != FIRST_BLOCK
-                && name != BATCH
-            {
-                self.buffer_index(name)?;
+            match argument {
+                Argument::Name(name) => {
+                    ensure!(names.contains(name.as_str()), "there is no buffer {name:?}");
+                }
+                Argument::Number(number) => number.check_finite()?,
             }
         }
         Ok(())

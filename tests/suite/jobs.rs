@@ -125,6 +125,7 @@ fn a_bad_job_fails_alone_with_its_cause() {
             "argument 5 must be 4 bytes, and is 8",
         ),
         ("{ u32 = 16 }", "16", "typed number"),
+        ("{ u32 = 16 }", "{ f32 = -1e39 }", "comes to -inf"),
         ("block = 32", "block = [64, 64]", "1 to 1024 threads"),
         (
             "block = 32",

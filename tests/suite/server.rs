@@ -195,6 +195,9 @@ fn bad_messages_cost_their_sender_alone() {
     let mut endless = Client::hello(&node, "training");
     _ = endless.0.get_mut().write_all(&[b' '; 2 << 20]);
     says(endless.answer(), "closed", "over 1 MiB");
+    let mut endless = Client::connect(&node);
+    _ = endless.0.get_mut().write_all(&[b' '; 64 << 10]);
+    says(endless.answer(), "closed", "over 64 KiB");
 
     let mut client = Client::hello(&node, "training");
     let job = client.load(megabytes(1), 1, Value::Null)["job"].clone();

@@ -73,12 +73,12 @@ fn arrivals_are_replayed_however_the_csv_is_written() {
     };
     let plain = replay("0\n0.001\n1\n").exits(0).json();
     assert_eq!(plain["results"]["alone"]["inference"]["p99_ms"], 7.0);
-    for csv in [
-        "\u{feff}Class,Time,cost_ms\r\ninference,101,4\r\n\r\n\"inference\", 100 ,\r\n,100.001,4",
-        "# log\ntime;x\n0;a\n0,001;b\n1;c",
-    ] {
-        assert_eq!(replay(csv).exits(0).json(), plain);
-    }
+    let saved =
+        "\u{feff}Class,Time,Cost Ms\r\ninference,101,4\r\n\r\n\"inference\", 100 ,\r\n,100.001,4";
+    assert_eq!(replay(saved).exits(0).json(), plain);
+    let wider = replay("# log\ntime;x\n0;a\n0,001;b\n1;c").exits(0);
+    let wider = wider.says("a.csv: columns left out: \"x\"");
+    assert_eq!(wider.json()["results"], plain["results"]);
     for (csv, words) in [
         ("0\nsoon", "a.csv:2: the time"),
         ("0\n#DIV/0!", "a.csv:2: the time"),

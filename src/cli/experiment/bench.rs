@@ -20,7 +20,7 @@ pub struct BenchArgs {
 pub fn bench(args: &BenchArgs, out: Output) -> Result<()> {
     let policy = args.common.policy()?;
     let demand = args.common.demand(&policy, USUAL_RATE);
-    let workload = args.common.workload(&policy, demand, 10 * SECOND)?;
+    let (workload, _) = args.common.workload(&policy, demand, 10 * SECOND)?;
     let words = args.common.describe(&workload, demand);
     let bench = Bench::calibrate(&policy, args.device, args.common.request, &workload)?;
     let results = args.common.each(|scheduler| {

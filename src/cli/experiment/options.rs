@@ -11,6 +11,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 pub const USUAL_RATE: f64 = 100.0;
+const MAX_STEPS: u64 = 10_000_000;
 
 #[derive(clap::Args)]
 pub struct Common {
@@ -67,6 +68,18 @@ fn length(text: &str) -> Result<Nanos, String> {
     Ok(time)
 }
 
+/// Each step's end is kept in memory.
+pub fn check_steps(duration: Nanos, step: Nanos) -> Result<(), Usage> {
+    if duration / step.max(1) > MAX_STEPS {
+        return Err(Usage(format!(
+            "steps of {} for {} are more than the limit of {MAX_STEPS}; lower --duration",
+            spell(step),
+            spell(duration)
+        )));
+    }
+    Ok(())
+}
+
 pub fn spell(time: Nanos) -> String {
     format!("{:?}", Duration::from_nanos(time))
 }
@@ -97,39 +110,47 @@ impl Common {
         }
     }
 
+    /// Returns the workload, and what was left out of a replayed file.
     pub fn workload(
         &self,
         policy: &Policy,
         demand: Demand,
         usual_duration: Nanos,
-    ) -> Result<Workload> {
+    ) -> Result<(Workload, Vec<String>)> {
         let mut classes = Class::all_of(policy);
         let mut duration = self.duration.unwrap_or(usual_duration);
+        let mut notes = Vec::new();
         match demand {
             Demand::None => {}
             Demand::Poisson(rate) => {
                 if rate * (duration / SECOND) as f64 > arrivals::MAX_ARRIVALS as f64 {
                     let most = arrivals::MAX_ARRIVALS;
-                    let message =
-                        format!("that is over {most} requests; lower --rate or --duration");
+                    let message = format!(
+                        "that is over the limit of {most} requests; lower --rate or --duration"
+                    );
                     return Err(Usage(message).into());
                 }
                 arrivals::poisson(&mut classes, rate, self.request, duration, self.seed);
             }
             Demand::Replayed(path) => {
-                let last = arrivals::replay(&mut classes, path, self.request)?;
-                duration = self.duration.unwrap_or(last + SECOND);
+                let replayed = arrivals::replay(&mut classes, path, self.request)?;
+                duration = self.duration.unwrap_or(replayed.last + SECOND);
+                notes = replayed.notes;
                 for requests in classes.iter_mut().flat_map(|class| &mut class.requests) {
                     requests.retain(|request| request.arrival < duration);
                 }
             }
         }
-        Ok(Workload {
+        if classes.iter().any(|class| class.requests.is_none()) {
+            check_steps(duration, self.step)?;
+        }
+        let workload = Workload {
             classes,
             step: self.step,
             micro_step: self.micro_step.min(self.step),
             duration,
-        })
+        };
+        Ok((workload, notes))
     }
 
     /// The reference workload in words.

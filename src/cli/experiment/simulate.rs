@@ -1,6 +1,6 @@
 //! `simulate`.
 
-use super::options::{Common, Demand, USUAL_RATE, pause, spell};
+use super::options::{Common, Demand, USUAL_RATE, check_steps, pause, spell};
 use super::results::table;
 use crate::cli::exit::Usage;
 use crate::cli::output::{self, Output};
@@ -80,7 +80,7 @@ pub fn simulate(args: &SimulateArgs, out: Output) -> Result<()> {
         Some(path) => Demand::Replayed(path),
         None => args.common.demand(&policy, usual_rate(&policy, &profiles)),
     };
-    let workload = args.common.workload(&policy, demand, 60 * SECOND)?;
+    let (workload, mut warnings) = args.common.workload(&policy, demand, 60 * SECOND)?;
     check_workload(args, &workload)?;
 
     let model = Model {
@@ -92,6 +92,11 @@ pub fn simulate(args: &SimulateArgs, out: Output) -> Result<()> {
         model,
         device_gate: policy.gpu_gate == GpuGate::Device,
     };
+    for (class, work) in workload.classes.iter().zip(&replay.work) {
+        if class.requests.is_none() {
+            check_steps(workload.duration, work.least_time())?;
+        }
+    }
     let run = |workload: &Workload, scheduler| {
         if profiles.is_empty() {
             simulate::run(workload, scheduler, model)
@@ -123,7 +128,6 @@ pub fn simulate(args: &SimulateArgs, out: Output) -> Result<()> {
         sweep = Some(points);
     }
 
-    let mut warnings = Vec::new();
     for (class, profile) in &profiles {
         warnings.extend(
             profile

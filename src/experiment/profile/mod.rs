@@ -17,22 +17,19 @@ mod tests;
 mod text;
 
 use super::trace::Profile;
+use crate::bounded;
 use crate::policy::{Invalid, Place};
 use recording::Recording;
-use refusal::{LIMITS, Limits, Refusal};
-use std::fs::File;
-use std::io::{self, Read};
+pub use refusal::LIMITS;
+use refusal::{Limits, Refusal};
+use std::io::Read;
 use std::path::Path;
 
 /// Reads the trace at `path`, or on standard input if that is `-`.
 pub fn read(path: &Path) -> Result<Profile, Invalid> {
-    let profile = if path == Path::new("-") {
-        parse(io::stdin().lock(), LIMITS)
-    } else {
-        File::open(path)
-            .map_err(Refusal::unreadable)
-            .and_then(|file| parse(file, LIMITS))
-    };
+    let profile = bounded::open(path, LIMITS.bytes)
+        .map_err(Refusal::unreadable)
+        .and_then(|input| parse(input, LIMITS));
     profile.map_err(|refusal| {
         let place = Place {
             file: path.display().to_string().into(),
@@ -43,7 +40,7 @@ pub fn read(path: &Path) -> Result<Profile, Invalid> {
     })
 }
 
-fn parse(input: impl Read, limits: Limits) -> Result<Profile, Refusal> {
+pub fn parse(input: impl Read, limits: Limits) -> Result<Profile, Refusal> {
     let text = text::open(input, limits.bytes).map_err(Refusal::unreadable)?;
     let mut recording = Recording::new(limits);
     json::for_each_event(text, &mut |event| recording.add(&event))?;

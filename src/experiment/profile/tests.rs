@@ -437,30 +437,27 @@ fn what_is_no_usable_trace_is_refused_with_its_cause() {
         (lasting(json!("soon")), "`dur`"),
         (lasting(json!(1e12)), "`dur`"),
         (format!("{{\"a\": {}", "[".repeat(200)).into(), "nested"),
-        (
-            gzip(&vec![b' '; 1 << 20]).repeat(5000),
-            "longer than 16 MiB",
-        ),
+        (vec![b' '; 17 << 20], "longer than the limit of 16 MiB"),
         (
             [
                 gzip(b"[{\"name\": \""),
                 gzip(&vec![b','; 1 << 20]).repeat(5000),
             ]
             .concat(),
-            "longer than 16 MiB",
+            "limit of 200 times",
         ),
     ];
     for (bytes, cause) in cases {
         let refusal = parse(&bytes[..], LIMITS).unwrap_err();
         assert!(refusal.cause.contains(cause), "{refusal:?} lacks {cause}");
     }
-    let cause = |limits| parse(&zipped[..], limits).unwrap_err().cause;
+    let cause = |limits| parse(text.as_bytes(), limits).unwrap_err().cause;
     assert!(
         cause(Limits {
             bytes: 100,
             ..LIMITS
         })
-        .contains("MiB of text")
+        .contains("larger than the limit of")
     );
     assert!(
         cause(Limits {

@@ -4,16 +4,22 @@
 //! `inf`, `nan` or `N/A` where a number is due. Those are mended here.
 //!
 //! The parser buffers a whole string, and a byte for each open bracket. So both are limited here,
-//! before it sees them.
+//! before it sees them. So is gzip's expansion, so that a small file cannot keep us busy for long.
 
+use crate::bounded::{self, MIB};
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
-use std::io::{self, BufRead, BufReader, Cursor, Read};
+use flate2::bufread::MultiGzDecoder;
+use std::io::{self, BufRead, BufReader, Cursor, Read, Take};
 
 const GZIP_MAGIC: [u8; 2] = [0x1f, 0x8b];
 const BUFFER_BYTES: usize = 64 << 10;
 /// Of one string, number or run of blanks.
 const LONGEST_TOKEN: usize = 16 << 20;
+/// Real traces expand 10 to 20 times. Up to `ALWAYS_EXPANDED`, any ratio is allowed.
+const MOST_EXPANSION: u64 = 200;
+const ALWAYS_EXPANDED: u64 = 2 * MIB;
+/// What has been read ahead counts as compressed bytes, so it is kept small.
+const READ_AHEAD: usize = 8 << 10;
 const DEEPEST: usize = 100;
 const NOT_NUMBERS: [&str; 7] = ["inf", "-inf", "nan", "-nan", "infinity", "-infinity", "n/a"];
 
@@ -26,7 +32,14 @@ pub fn open<'a>(mut input: impl Read + 'a, most_bytes: u64) -> io::Result<impl R
     let gzipped = magic == GZIP_MAGIC;
     let whole = Cursor::new(magic).chain(input);
     let plain: Box<dyn Read> = if gzipped {
-        Box::new(MultiGzDecoder::new(whole))
+        Box::new(Expanded {
+            decoder: MultiGzDecoder::new(BufReader::with_capacity(
+                READ_AHEAD,
+                whole.take(most_bytes),
+            )),
+            most_bytes,
+            bytes: 0,
+        })
     } else {
         Box::new(whole)
     };
@@ -41,6 +54,27 @@ pub fn open<'a>(mut input: impl Read + 'a, most_bytes: u64) -> io::Result<impl R
         bytes: 0,
         most_bytes,
     })
+}
+
+struct Expanded<R> {
+    decoder: MultiGzDecoder<BufReader<Take<R>>>,
+    /// The limit that the `Take` began with.
+    most_bytes: u64,
+    bytes: u64,
+}
+
+impl<R: Read> Read for Expanded<R> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.decoder.read(buffer)?;
+        self.bytes += length as u64;
+        let compressed = self.most_bytes - self.decoder.get_ref().get_ref().limit();
+        if self.bytes > ALWAYS_EXPANDED.max(compressed * MOST_EXPANSION) {
+            return Err(io::Error::other(format!(
+                "it expands more than the limit of {MOST_EXPANSION} times, so unpack it first"
+            )));
+        }
+        Ok(length)
+    }
 }
 
 struct Mended<R> {
@@ -66,8 +100,7 @@ impl<R: BufRead> Mended<R> {
             }
             self.bytes += length as u64;
             if self.bytes > self.most_bytes {
-                let cause = format!("it holds more than {} MiB of text", self.most_bytes >> 20);
-                return Err(io::Error::new(io::ErrorKind::FileTooLarge, cause));
+                return Err(bounded::too_large(self.most_bytes));
             }
             self.scanner.scan(chunk, output)?;
             self.input.consume(length);
@@ -125,7 +158,7 @@ impl Scanner {
         }
         if self.token_bytes > LONGEST_TOKEN {
             return Err(io::Error::other(format!(
-                "one value is longer than {} MiB",
+                "one value is longer than the limit of {} MiB",
                 LONGEST_TOKEN >> 20
             )));
         }
@@ -137,7 +170,7 @@ impl Scanner {
             b'"' => self.within = Within::String,
             b'[' | b'{' if self.depth == DEEPEST => {
                 return Err(io::Error::other(format!(
-                    "it is nested more than {DEEPEST} deep"
+                    "it is nested deeper than the limit of {DEEPEST}"
                 )));
             }
             b'[' | b'{' => self.depth += 1,

@@ -48,7 +48,7 @@ impl Connection {
             }
         };
         let mut responses = ResponseReader(BufReader::new(socket.try_clone()?));
-        let (Response::Ready { class, device, .. }, _) = responses.receive()? else {
+        let Response::Ready { class, device, .. } = responses.receive()? else {
             bail!("the server did not say ready")
         };
         info!(class, device = device.name, "connected to the launcher");
@@ -64,7 +64,7 @@ impl Connection {
     pub fn load(&mut self, job: Spec, payload: &[&[u8]]) -> Result<u64> {
         // If the server has hung up, its last response says why, which is the better error.
         _ = self.requests.send(&Request::Load { id: 0, job }, payload);
-        let (Response::Loaded { job, .. }, _) = self.responses.receive()? else {
+        let Response::Loaded { job, .. } = self.responses.receive()? else {
             bail!("the server did not say loaded")
         };
         Ok(job)
@@ -99,11 +99,21 @@ impl RequestWriter {
 }
 
 impl ResponseReader {
-    /// Returns the next response and its payload. `Failed` and `Closed` become errors.
-    pub fn receive(&mut self) -> Result<(Response, Vec<u8>)> {
+    /// Returns the next response, which may have no payload. `Failed` and `Closed` become errors.
+    pub fn receive(&mut self) -> Result<Response> {
+        let (response, _) = self.receive_up_to(0)?;
+        Ok(response)
+    }
+
+    /// The same, with a payload, for a client that has asked for at most `most_bytes`.
+    pub fn receive_up_to(&mut self, most_bytes: u64) -> Result<(Response, Vec<u8>)> {
         const GONE: &str = "the launcher ended before the job did";
         let message = protocol::receive(&mut self.0).context(GONE)?;
         let (response, length) = message.context(GONE)?;
+        ensure!(
+            length <= most_bytes,
+            "the launcher sent {length} bytes, over the limit of {most_bytes} that was asked for"
+        );
         let mut payload = Vec::new();
         self.0.by_ref().take(length).read_to_end(&mut payload)?;
         ensure!(payload.len() as u64 == length, GONE);

@@ -3,15 +3,22 @@
 //! In memory they are always little-endian bytes. A `.txt` or `.csv` file holds them as numbers in
 //! text, and any other file holds the bytes themselves.
 
-use anyhow::{Context, Result, ensure};
+use crate::bounded::{self, MIB};
+use crate::policy::escaped;
+use anyhow::{Context, Result, bail, ensure};
+use encoding_rs_io::DecodeReaderBytes;
 use serde::Deserialize;
 use std::fs::{self, File};
-use std::io::Read;
+use std::io::{BufReader, Read};
 use std::path::Path;
 
-/// A text file is read up to this many bytes for each byte of its buffer, plus `TEXT_SLACK`.
+/// A text file may have this many bytes for each byte of its buffer, plus `TEXT_SLACK`.
 const TEXT_PER_BYTE: u64 = 64;
 const TEXT_SLACK: u64 = 4096;
+/// The largest f64 has 309 digits.
+const MAX_WORD_BYTES: usize = 1024;
+/// A pipe or a device does not tell its size, so only reading it shows that it is wrong.
+const MAX_PIPED_BYTES: u64 = 128 * MIB;
 const MAX_RANDOM_BYTES: u64 = 1 << 30;
 /// The constants of Knuth's MMIX generator, which is easy to repeat in any language.
 const MMIX_MULTIPLIER: u64 = 6_364_136_223_846_793_005;
@@ -47,14 +54,38 @@ impl ElementType {
 
     /// Reads a file that must hold exactly `bytes` bytes of elements.
     pub fn read(self, path: &Path, bytes: u64) -> Result<Vec<u8>> {
-        let contents = if is_text(path) {
-            let limit = bytes.saturating_mul(TEXT_PER_BYTE) + TEXT_SLACK;
-            let text = read_up_to(path, limit + 1)?;
-            self.parse_text(path, &String::from_utf8_lossy(&text))?
+        let reading = || format!("read {}", path.display());
+        let file = File::open(path).with_context(reading)?;
+        let metadata = file.metadata().with_context(reading)?;
+        ensure!(
+            metadata.is_file() || bytes <= MAX_PIPED_BYTES,
+            "{} is not a regular file, and the buffer is {} for those; save the data to a file",
+            path.display(),
+            bounded::too_large(MAX_PIPED_BYTES)
+        );
+        let mut contents = Vec::new();
+        if is_text(path) {
+            let mut limit = bytes * TEXT_PER_BYTE + TEXT_SLACK;
+            if !metadata.is_file() {
+                limit = limit.min(MAX_PIPED_BYTES);
+            }
+            let mut text = file.take(limit + 1);
+            contents = self.parse_text(path, &mut text, bytes)?;
+            if text.limit() == 0 && contents.len() as u64 <= bytes {
+                return Err(bounded::too_large(limit)).with_context(reading);
+            }
         } else {
-            read_up_to(path, bytes + 1)?
-        };
-        let found_bytes = contents.len() as u64;
+            if metadata.is_file() {
+                self.check_count(path, metadata.len(), bytes)?;
+            }
+            let read = file.take(bytes + 1).read_to_end(&mut contents);
+            read.with_context(reading)?;
+        }
+        self.check_count(path, contents.len() as u64, bytes)?;
+        Ok(contents)
+    }
+
+    fn check_count(self, path: &Path, found_bytes: u64, bytes: u64) -> Result<()> {
         let wanted = bytes / self.size();
         let found = if found_bytes > bytes {
             "more".into()
@@ -66,7 +97,7 @@ impl ElementType {
             "{} should hold {wanted} numbers, and holds {found}",
             path.display()
         );
-        Ok(contents)
+        Ok(())
     }
 
     /// Writes a file. A text file gets `width` numbers to a line.
@@ -118,14 +149,31 @@ impl ElementType {
         Ok(())
     }
 
-    fn parse_text(self, path: &Path, text: &str) -> Result<Vec<u8>> {
+    /// Stops at the first number past `bytes`. The text is never held whole.
+    fn parse_text(self, path: &Path, text: impl Read, bytes: u64) -> Result<Vec<u8>> {
+        let path = path.display();
         let mut contents = Vec::new();
-        for word in text.split(is_separator).filter(|word| !word.is_empty()) {
-            let element = self.encode(word).with_context(|| {
-                let path = path.display();
-                format!("{path}: {word:.32} is not a number of the buffer's type")
-            })?;
-            contents.extend(element);
+        let mut word = Vec::new();
+        let letters = BufReader::new(DecodeReaderBytes::new(text)).bytes();
+        for letter in letters.chain([Ok(b'\n')]) {
+            let letter = letter.with_context(|| format!("read {path}"))?;
+            if !is_separator(letter) {
+                word.push(letter);
+                if word.len() > MAX_WORD_BYTES {
+                    bail!("{path}: a word is longer than the limit of {MAX_WORD_BYTES} bytes");
+                }
+                continue;
+            }
+            for number in String::from_utf8_lossy(&word).split_whitespace() {
+                contents.extend(self.encode(number).with_context(|| {
+                    let shown = escaped(number);
+                    format!("{path}: {shown} is not a number of the buffer's type")
+                })?);
+            }
+            word.clear();
+            if contents.len() as u64 > bytes {
+                break;
+            }
         }
         Ok(contents)
     }
@@ -172,15 +220,6 @@ impl ElementType {
     }
 }
 
-/// Reads a file, or its first `limit` bytes.
-pub fn read_up_to(path: &Path, limit: u64) -> Result<Vec<u8>> {
-    let mut contents = Vec::new();
-    File::open(path)
-        .and_then(|file| file.take(limit).read_to_end(&mut contents))
-        .with_context(|| format!("read {}", path.display()))?;
-    Ok(contents)
-}
-
 /// The tolerance is absolute for numbers up to 1, and relative for larger ones.
 fn is_close(found: f64, expected: f64, tolerance: f64) -> bool {
     if expected.is_nan() {
@@ -190,9 +229,9 @@ fn is_close(found: f64, expected: f64, tolerance: f64) -> bool {
     found == expected || (expected.is_finite() && (found - expected).abs() <= allowed)
 }
 
-/// A spreadsheet may start its file with a byte order mark.
-fn is_separator(character: char) -> bool {
-    character.is_whitespace() || character == ',' || character == '\u{feff}'
+/// A spreadsheet may put its numbers in quotes.
+fn is_separator(letter: u8) -> bool {
+    letter.is_ascii_whitespace() || b",;\"".contains(&letter)
 }
 
 fn is_text(path: &Path) -> bool {

@@ -2,17 +2,23 @@
 //!
 //! The `Written` types mirror the TOML. A `JobFile` has been checked, and needs no more files.
 
-use super::data::{ElementType, read_up_to};
+use super::data::ElementType;
+use crate::bounded::{self, GIB, MIB};
 use crate::launcher::spec::{self, Batching, Kernel, Language, Spec};
-use crate::policy::{Source, units};
+use crate::policy::{FileKind, Source, units};
 use anyhow::{Context, Result, anyhow, bail, ensure};
 use indexmap::IndexMap;
 use serde::Deserialize;
 use std::path::{Path, PathBuf};
 
 const MAX_RUNS: u64 = 10_000_000;
-/// No file is this large. Capping a size here keeps the arithmetic on it from overflowing.
-const MAX_FILE_BYTES: u64 = 1 << 56;
+/// Of all that the client holds for one job: inputs, outputs and expected outputs.
+const MAX_HELD_BYTES: u64 = 256 * GIB;
+const FILE: FileKind = FileKind {
+    name: "a job file",
+    max_bytes: 4 * MIB,
+    how_to_shrink: "split it into several jobs",
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -89,9 +95,11 @@ pub fn default_name(path: &Path) -> String {
 impl JobFile {
     /// Paths in the file are relative to its folder.
     pub fn read(path: &Path) -> Result<Self> {
-        let source = Source::read(path)
-            .map_err(|invalid| anyhow!("{}: {}", path.display(), invalid.0[0].fault.cause))?;
-        let text = source.text.trim_start_matches('\u{feff}');
+        let source = Source::read_toml(path, &FILE).map_err(|invalid| {
+            let fault = &invalid.0[0].fault;
+            anyhow!("{}: {}; {}", path.display(), fault.cause, fault.remedy)
+        })?;
+        let text = &source.text;
         let written: Written = toml::from_str(text).map_err(|error| {
             let offset = error.span().map_or(0, |span| span.start);
             let line = text[..offset].split('\n').count();
@@ -116,7 +124,9 @@ impl JobFile {
         let runs = written.runs.unwrap_or(1);
         ensure!((1..=MAX_RUNS).contains(&runs), "`runs` is 1 to {MAX_RUNS}");
         let language = language_of(&written.code)?;
-        let code = read_up_to(&folder.join(&written.code), spec::MAX_CODE + 1)?;
+        let code_path = folder.join(&written.code);
+        let code = bounded::read_file(&code_path, spec::MAX_CODE)
+            .with_context(|| format!("read {}", code_path.display()))?;
 
         let buffers = written.buffer.iter();
         let spec = Spec {
@@ -135,10 +145,18 @@ impl JobFile {
         };
         spec.check()?;
 
+        let held = written
+            .buffer
+            .values()
+            .map(|buffer| buffer.held_bytes(runs));
+        ensure!(
+            held.fold(0, u64::saturating_add) <= MAX_HELD_BYTES,
+            "its inputs and outputs are {}; lower `runs` or a `count`",
+            bounded::too_large(MAX_HELD_BYTES)
+        );
         let mut contents = Vec::new();
         for (written, buffer) in written.buffer.into_values().zip(&spec.buffers) {
-            let rows = if buffer.per_request { runs } else { 1 };
-            let bytes = buffer.bytes.saturating_mul(rows).min(MAX_FILE_BYTES);
+            let bytes = written.bytes_over(runs);
             let read = written.read_contents(folder, bytes);
             contents.push(read.with_context(|| format!("buffer {:?}", buffer.name))?);
         }
@@ -175,6 +193,21 @@ impl WrittenBuffer {
             Some((job, buffer)) => Some((job, Some(buffer))),
             None => Some((from, None)),
         }
+    }
+
+    /// The size of one of its files.
+    fn bytes_over(&self, runs: u64) -> u64 {
+        let rows = if self.per_request { runs } else { 1 };
+        let row = self.count.saturating_mul(self.element_type.size());
+        row.saturating_mul(rows)
+    }
+
+    fn held_bytes(&self, runs: u64) -> u64 {
+        let has_input = self.input.is_some() || self.random.is_some();
+        let has_output = self.output.is_some() || self.expect.is_some();
+        let copies = [has_input, has_output, self.expect.is_some()];
+        let copies = copies.into_iter().filter(|is_held| *is_held).count();
+        self.bytes_over(runs).saturating_mul(copies as u64)
     }
 
     fn to_spec(&self, name: &str) -> spec::Buffer {

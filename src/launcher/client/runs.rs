@@ -87,7 +87,7 @@ fn buffers(file: &JobFile) -> impl Iterator<Item = (&Buffer, &Contents)> {
 
 fn is_read_after(run: u64, file: &JobFile, buffer: &Buffer, contents: &Contents) -> bool {
     let is_wanted = contents.output.is_some() || contents.expected.is_some();
-    is_wanted && (buffer.per_request || run + 1 == file.runs)
+    is_wanted && (buffer.per_request || run == file.runs - 1)
 }
 
 fn send_runs(requests: &RequestWriter, file: &JobFile, job: u64) -> io::Result<()> {
@@ -115,10 +115,14 @@ fn receive_runs(
     report: &mut Report,
 ) -> Result<Outputs> {
     let mut outputs = vec![Vec::new(); file.contents.len()];
+    let last_run = file.runs - 1;
+    let read_last =
+        buffers(file).filter(|(it, contents)| is_read_after(last_run, file, it, contents));
+    let most_bytes = read_last.map(|(buffer, _)| buffer.bytes).sum();
     while report.runs < file.runs {
-        let (response, payload) = responses.receive()?;
+        let (response, payload) = responses.receive_up_to(most_bytes)?;
         match response {
-            Response::Queued { id } if id + 1 == file.runs => on_queued(),
+            Response::Queued { id } if id == last_run => on_queued(),
             Response::Done {
                 id,
                 gpu_us,
