@@ -3,6 +3,7 @@
 //! It lists them, follows their changes, and wakes the main thread when one matters. While the API
 //! server is away, the pods that were last known keep their classes.
 
+use super::kubeconfig;
 use super::shared::{Part, Shared};
 use crate::policy::pods::{ANNOTATION, Pod};
 use anyhow::{Context, Result};
@@ -95,6 +96,7 @@ async fn watch_and_reconnect(shared: &Shared) -> Result<()> {
 
 /// Reads the configuration each time, since certificates rotate.
 async fn connect() -> Result<Api<ApiPod>> {
+    kubeconfig::check_sizes()?;
     let mut config = if is_set("KUBECONFIG") {
         Config::from_kubeconfig(&Default::default()).await?
     } else {

@@ -12,6 +12,7 @@
 
 mod child;
 mod http;
+mod kubeconfig;
 mod kubernetes;
 mod main_loop;
 mod options;

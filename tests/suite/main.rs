@@ -26,6 +26,7 @@ mod gpu_status;
 mod import;
 mod jobs;
 mod kubernetes;
+mod limits;
 mod logging;
 mod manual;
 mod marker;
