@@ -185,6 +185,8 @@ fn a_near_miss_gets_its_right_spelling() {
         ("latency_slo = '1,5s'", r#"write "1.5s""#),
         ("latency_slo = '00:01:30'", r#"write "0h 1m 30s""#),
         ("latency_slo = 'PT5M'", r#"write "5m""#),
+        ("latency_slo = '00'", r#"as in "80ms""#),
+        (r#"latency_slo = "pt7.\u000b18M""#, r#"as in "80ms""#),
         // This sum makes humantime panic.
         ("latency_slo = '18446744073709551615s 1000ms'", r#"as in "80ms""#),
         ("[[gpu]]\npci_ids = ['10de:2330']", r#"write "0x233010DE""#),

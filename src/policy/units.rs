@@ -5,7 +5,7 @@
 //! that could mean two things is refused, with both offered. A near miss is refused with the right
 //! spelling, and every spelling that is offered parses.
 
-use super::problem::{Fault, fault, quoted};
+use super::problem::{Fault, escaped, fault, quoted};
 use super::spelling::{self, unit_prefix};
 use std::fmt;
 use std::time::Duration;
@@ -88,7 +88,9 @@ fn refusal<T>(
     parse: impl Fn(&str) -> Option<T>,
     usual: &str,
 ) -> Fault {
-    let valid = guesses.iter().filter(|guess| parse(guess).is_some());
+    // A guess that a message would escape or cut short cannot be copied from it.
+    let is_valid = |guess: &&String| parse(guess).is_some() && escaped(guess) == **guess;
+    let valid = guesses.iter().filter(is_valid);
     let offers: Vec<String> = valid.map(|guess| quoted(guess)).collect();
     let cause = format!("{} {why}", quoted(text));
     if offers.is_empty() {
@@ -366,16 +368,19 @@ impl Memory {
 }
 
 pub fn duration_or_zero(text: &str) -> Result<Duration, Fault> {
+    exact_duration(text).ok_or_else(|| not_a_duration(text, Duration::ZERO))
+}
+
+/// The remedy offers nothing shorter than `least`.
+fn not_a_duration(text: &str, least: Duration) -> Fault {
     const USUAL: &str = "write one with a unit, as in \"80ms\"";
-    exact_duration(text).ok_or_else(|| {
-        let has_unit = text.contains(char::is_alphabetic);
-        let why = if has_unit {
-            "is not a length of time"
-        } else {
-            "is not a length of time with a unit"
-        };
-        refusal(text, why, spelling::durations(text), exact_duration, USUAL)
-    })
+    let why = if text.contains(char::is_alphabetic) {
+        "is not a length of time"
+    } else {
+        "is not a length of time with a unit"
+    };
+    let parse = |guess: &str| exact_duration(guess).filter(|time| *time >= least);
+    refusal(text, why, spelling::durations(text), parse, USUAL)
 }
 
 fn exact_duration(text: &str) -> Option<Duration> {
@@ -389,7 +394,8 @@ fn exact_duration(text: &str) -> Option<Duration> {
 }
 
 pub fn duration(text: &str) -> Result<Duration, Fault> {
-    let duration = duration_or_zero(text)?;
+    let least = Duration::from_nanos(1);
+    let duration = exact_duration(text).ok_or_else(|| not_a_duration(text, least))?;
     if duration.is_zero() {
         return Err(fault(
             format!("{} is no time at all", quoted(text)),
