@@ -37,6 +37,7 @@ const LAYERS: &[&[&str]] = &[
     &["import"],
     &["policy"],
     &["printable"],
+    &["bounded"],
 ];
 
 /// These do not import each other, in either direction.

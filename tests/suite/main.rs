@@ -28,6 +28,7 @@ mod import;
 mod jobs;
 mod kubernetes;
 mod later_release;
+mod limits;
 mod logging;
 mod manual;
 mod marker;
