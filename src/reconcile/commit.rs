@@ -324,7 +324,7 @@ impl Commit<'_> {
         let policy = self.preparation.transition.policy.as_ref();
         self.store.publish_client_policy();
         if policy.is_some() {
-            outcome.warnings.extend(queue::trouble(self.store));
+            self.outcome.warnings.extend(queue::trouble(self.store));
         }
         let workloads = &self.preparation.snapshot.workloads;
         if let Err(error) = members::publish(self.store, policy, workloads) {
