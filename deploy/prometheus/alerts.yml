@@ -37,6 +37,18 @@ groups:
         labels: { severity: warning }
         annotations:
           summary: "A process on GPU {{ $labels.gpu }} sits on another class's partition."
+      - alert: GpuwfqUngoverned
+        expr: gpuwfq_gpu_ungoverned_processes > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "The weights do not bind a process on GPU {{ $labels.gpu }}; `gpuwfq status` names it, and says why."
+      - alert: GpuwfqMisclassed
+        expr: gpuwfq_gpu_misclassed_processes > 0
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A process on GPU {{ $labels.gpu }} is not in the class of its pod or cgroup; `gpuwfq status` names it."
       - alert: GpuwfqResetNeeded
         expr: gpuwfq_gpu_mig_enabled != gpuwfq_gpu_mig_pending
         for: 30m

@@ -5,8 +5,10 @@ use crate::gpu::meter::Load;
 use crate::gpu::mps::Daemon;
 use crate::policy::gpus::SHARED;
 use crate::queue::shares::Shares;
+use crate::status::outsiders;
 use crate::status::report::{Gpu, Mig, Mps};
 use crate::store::evictions::Evicted;
+use indexmap::IndexSet;
 
 const GIBIBYTE: f64 = (1u64 << 30) as f64;
 
@@ -138,17 +140,17 @@ fn process_table(gpus: &[Gpu]) -> Option<String> {
 }
 
 fn ungoverned(gpus: &[Gpu]) -> Option<String> {
-    let mut names = Vec::new();
+    let mut names = IndexSet::new();
     for process in gpus.iter().flat_map(|gpu| &gpu.processes) {
-        if !process.governed {
+        if process.escape.is_some() {
             let name = process.name.as_deref().unwrap_or("unknown");
-            names.push(format!("{name} (pid {})", process.pid));
+            names.insert(format!("{name} (pid {})", process.pid));
         }
     }
     if names.is_empty() {
         return None;
     }
-    let names = output::line(&names.join(", "));
+    let names = output::line(&outsiders::some_of(&Vec::from_iter(names)));
     Some(format!("Ungoverned, outside the fair queue: {names}"))
 }
 
@@ -192,18 +194,33 @@ pub fn shares(devices: &[Shares]) -> Option<String> {
     let percent = |ratio: f64| format!("{:.1}%", ratio * 100.0);
     let mut rows = Vec::new();
     for shares in devices {
+        let ungoverned = shares.ungoverned.filter(|all| all.processes > 0);
+        // Time that cannot be told apart is in the classes' figures.
+        let is_bound = ungoverned.is_some_and(|all| all.measured.is_none());
+        let measured = |ratio| format!("{}{}", if is_bound { "≤ " } else { "" }, percent(ratio));
         for (class, share) in &shares.classes {
             rows.push(vec![
                 or_dash(shares.gpu),
                 format!("{:.12}", shares.device),
                 class.clone(),
                 percent(share.promised),
-                or_dash(share.measured.map(percent)),
+                or_dash(share.measured.map(measured)),
                 or_dash(share.queue_depth),
                 or_dash(share.delay_p50_ms.map(milliseconds)),
                 or_dash(share.delay_p99_ms.map(milliseconds)),
                 or_dash(share.longest_ms.map(milliseconds)),
             ]);
+        }
+        if let Some(ungoverned) = ungoverned {
+            let mut row = vec![
+                or_dash(shares.gpu),
+                format!("{:.12}", shares.device),
+                "(ungoverned)".into(),
+                "-".into(),
+                or_dash(ungoverned.measured.map(percent)),
+            ];
+            row.resize(header.len(), "-".into());
+            rows.push(row);
         }
     }
     Some(format!("GPU time\n{}", output::table(&header, 3, rows)))

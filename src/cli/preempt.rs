@@ -3,16 +3,23 @@
 //! A hold stops the class's launches for a time. A signal and a grace period can come first, so
 //! that its programs checkpoint. An eviction also moves its GPU memory to the host until the hold
 //! ends. Nobody is signalled for a hold that cannot be made.
+//!
+//! A hold binds only governed programs. Once it is made, the others are looked for, so a driver
+//! that hangs delays the report and never the hold.
 
 use super::exit::Usage;
 use super::output::{self, Output};
 use super::{arguments, eviction, gpu_tables, timers};
 use crate::evict::{self, Driver, Evictor};
-use crate::policy::units;
+use crate::gpu;
+use crate::gpu::nvml::NoDriver;
+use crate::policy::{Policy, units};
 use crate::queue;
 use crate::queue::holds;
 use crate::run::programs;
 use crate::sched::control;
+use crate::status::RollCall;
+use crate::status::outsiders::{self, Outsider, Who};
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
 use crate::store::process::Program;
@@ -80,6 +87,9 @@ struct Report {
     /// Every process of the class that is evicted now, by this command or an earlier one.
     evicted: Vec<Evicted>,
     restored: Vec<u32>,
+    /// The processes of the class, or on its devices, that the hold does not bind. It is `None`
+    /// after a release, and where none was found but not every GPU could be seen.
+    ungoverned: Option<Vec<Outsider>>,
     warnings: Vec<String>,
 }
 
@@ -105,16 +115,17 @@ pub fn run(args: &Args, out: Output) -> Result<()> {
     Ok(())
 }
 
-fn check_holdable(store: &Store, class: &str) -> Result<()> {
+fn check_holdable(store: &Store, class: &str) -> Result<Policy> {
     let applied = store.client_policy()?.context("no policy is applied")?;
     arguments::check_class(&applied.policy, class)?;
     let _lock = store.lock()?;
-    queue::check_published(store, class)
+    queue::check_published(store, class)?;
+    Ok(applied.policy)
 }
 
 fn hold(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Result<()> {
     let class = &args.class;
-    check_holdable(store, class)?;
+    let policy = check_holdable(store, class)?;
     let was_held = if args.evict {
         hold_and_evict(store, args, time, report)?
     } else {
@@ -133,6 +144,34 @@ fn hold(store: &Store, args: &Args, time: Duration, report: &mut Report) -> Resu
     }
     report.changed = true;
     report.held_seconds = Some(time.as_secs_f64());
+    if let Err(error) = find_ungoverned(store, &policy, report) {
+        let warning = format!("it is held, but ungoverned processes would go unseen: {error:#}");
+        report.warnings.push(warning);
+    }
+    Ok(())
+}
+
+fn find_ungoverned(store: &Store, policy: &Policy, report: &mut Report) -> Result<()> {
+    let driver = match gpu::driver::Driver::open() {
+        Err(error) if error.is::<NoDriver>() && !gpu::driver::is_in_kernel() => {
+            report.ungoverned = Some(Vec::new());
+            return Ok(());
+        }
+        other => other?,
+    };
+    let seen = driver.observe()?;
+    report.warnings.extend(seen.warnings());
+    let roll_call = RollCall::take(store, policy, &driver, seen);
+    let found = outsiders::list(roll_call.near(&report.class));
+    let findings = outsiders::ungoverned(&found);
+    let warnings = findings.iter().map(ToString::to_string);
+    report.warnings.extend(warnings);
+    if !found.is_empty() || roll_call.unlisted.is_empty() {
+        report.ungoverned = Some(found);
+    }
+    if let Some(gpu) = roll_call.unlisted.first() {
+        bail!("the driver does not list the processes of GPU {gpu}");
+    }
     Ok(())
 }
 
@@ -232,15 +271,25 @@ fn render(report: &Report, time: Option<Duration>) -> String {
             count => format!("Class {class} is released, and {count} processes are restored."),
         };
     };
-    let held = format!(
-        "Signalled {} programs. Class {class} launches nothing for {}.",
-        report.signalled.len(),
-        humantime::format_duration(time)
-    );
-    match gpu_tables::evicted(&report.evicted) {
+    let time = humantime::format_duration(time);
+    let effect = match report.ungoverned.as_deref() {
+        Some([]) => format!("Class {class} launches nothing for {time}."),
+        _ => format!("Class {class} is held for {time}."),
+    };
+    let held = format!("Signalled {} programs. {effect}", report.signalled.len());
+    let summary = match gpu_tables::evicted(&report.evicted) {
         Some(table) => format!(
             "{table}\n{held} Its memory comes back then. Its ranks on other nodes will stall."
         ),
         None => format!("{held} It keeps its memory, and its ranks on other nodes will stall."),
+    };
+    match report.ungoverned.as_deref() {
+        Some([]) => summary,
+        Some(found) => {
+            let names: Vec<&Who> = found.iter().map(|outsider| &outsider.who).collect();
+            let names = output::line(&outsiders::some_of(&names));
+            format!("{summary}\nUngoverned, and not held: {names}")
+        }
+        None => format!("{summary}\nAny ungoverned process goes on, and could not be looked for."),
     }
 }

@@ -3,20 +3,23 @@
 //! A node with no driver can still shape its network, so that fails only if the policy needs a GPU.
 
 use super::checks::{Checks, Verdict};
+use super::governed;
 use crate::gpu::driver::Driver;
 use crate::gpu::mps::Mps;
 use crate::gpu::nvml::NoDriver;
 use crate::gpu::settings::{Sharing, Virtualization};
 use crate::gpu::{self, Gpu, goal};
 use crate::policy::Policy;
+use crate::store::Store;
 use anyhow::Result;
 
 /// The launcher needs this driver. MIG and `run` work with older ones.
 const LAUNCHER_DRIVER: u32 = 550;
-const CHECKS_THAT_NEED_A_DRIVER: [&str; 4] = ["mig", "vgpu", "compute-mode", "preemption"];
+const CHECKS_THAT_NEED_A_DRIVER: [&str; 5] =
+    ["mig", "vgpu", "compute-mode", "preemption", governed::NAME];
 const ASK_NVIDIA_SMI: &str = "see `nvidia-smi -q`";
 
-pub fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
+pub fn examine(checks: &mut Checks, store: &Store, policy: Option<&Policy>, mps: &Mps) {
     let (nvml, observed) = match open_and_observe() {
         Ok(found) => found,
         Err(error) => return no_driver(checks, policy, &error),
@@ -34,6 +37,7 @@ pub fn examine(checks: &mut Checks, policy: Option<&Policy>, mps: &Mps) {
     mig(checks, &observed.gpus);
     checks.otherwise_ok("vgpu", "no GPU is a vGPU");
     checks.otherwise_ok("compute-mode", "processes can share each GPU");
+    governed::examine(checks, store, policy, &nvml, observed);
     preemption(checks, mps);
 }
 

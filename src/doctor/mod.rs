@@ -4,6 +4,7 @@
 //! what that policy needs. Without one, they are of anything that a policy might need.
 
 mod checks;
+mod governed;
 mod gpus;
 mod host;
 mod mps;
@@ -23,7 +24,7 @@ pub fn examine(store: &Store, policy: Option<&Policy>) -> Vec<Check> {
         checks.fail("links", format!("{error:#}"), remedy);
     }
     let mps = Mps::find();
-    gpus::examine(&mut checks, policy, &mps);
+    gpus::examine(&mut checks, store, policy, &mps);
     mps::examine(&mut checks, &mps, policy);
     checks.into_list()
 }

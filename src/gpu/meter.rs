@@ -1,20 +1,23 @@
-//! How busy the GPUs and their buses are.
+//! How busy the GPUs and their buses are, and which processes keep them so.
 //!
 //! Rates come from two samples of NVML's performance counters (GPM), which Hopper and later have.
 //! Older GPUs give only NVML's own averages. What a GPU cannot measure is `None`, never 0.
 
-use super::state::Gpu;
+use super::state::{Gpu, Process};
 use super::{nvml, nvml_mig, observe};
 use nvml_wrapper::enum_wrappers::device::PcieUtilCounter;
 use nvml_wrapper::enums::gpm::GpmMetricId as Metric;
+use nvml_wrapper::error::NvmlError;
 use nvml_wrapper::gpm::{GpmSample, gpm_metrics_get};
 use nvml_wrapper::{Device, Nvml};
 use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
 /// The performance counters refresh every 100 ms.
 const SAMPLING_TIME: Duration = Duration::from_millis(200);
+/// The driver samples processes as seldom as once a second, so this holds at least one sample.
+const PROCESS_WINDOW: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Load {
@@ -40,6 +43,15 @@ pub struct Reading {
     pub buses: Buses,
     /// The load of each GPU instance, by its id.
     pub instances: BTreeMap<u32, Load>,
+    /// Each busy process's part of the GPU's time, by its id.
+    processes: Option<BTreeMap<u32, f64>>,
+}
+
+impl Reading {
+    /// The part of the last two seconds, from 0 to 1, in which a process's kernels ran.
+    pub fn share_of(&self, pid: u32) -> Option<f64> {
+        Some(self.processes.as_ref()?.get(&pid).copied().unwrap_or(0.0))
+    }
 }
 
 /// Whose counters they are.
@@ -80,13 +92,47 @@ pub fn measure(nvml: &Nvml, gpus: &[Gpu]) -> Vec<Reading> {
             first,
             second,
         };
+        let load = interval.gpu_load();
         readings[position] = Reading {
-            load: interval.gpu_load(),
+            processes: process_shares(&interval.device, gpu, &load),
+            load,
             instances: interval.instance_loads(gpu),
             buses: interval.buses(),
         };
     }
     readings
+}
+
+/// NVML has no such samples under MIG, and counts the work of all MPS clients as their server's.
+fn process_shares(device: &Device, gpu: &Gpu, load: &Load) -> Option<BTreeMap<u32, f64>> {
+    let uses_mps = |process: &Process| process.mps_client || process.is_mps_server();
+    if gpu.processes.is_empty() || gpu.mig_on() || gpu.processes.iter().any(uses_mps) {
+        return None;
+    }
+    let since = SystemTime::now().duration_since(UNIX_EPOCH + PROCESS_WINDOW);
+    let samples = match device.process_utilization_stats(since.ok()?.as_micros() as u64) {
+        Err(NvmlError::NotFound) => Vec::new(),
+        other => other.ok()?,
+    };
+    let percents = samples.iter().map(|sample| (sample.pid, sample.sm_util));
+    let shares = mean_shares(percents)?;
+    // If the GPU is busy and no process is, the samples are not to be had here.
+    let is_idle = load.utilization_percent == Some(0.0);
+    (is_idle || !shares.is_empty()).then_some(shares)
+}
+
+/// Some drivers pad their answer with entries for process 0, and some give garbage over 100%.
+fn mean_shares(percents: impl Iterator<Item = (u32, u32)>) -> Option<BTreeMap<u32, f64>> {
+    let mut by_process: BTreeMap<u32, Vec<u32>> = BTreeMap::new();
+    for (pid, percent) in percents.filter(|(pid, _)| *pid != 0) {
+        if percent > 100 {
+            return None;
+        }
+        by_process.entry(pid).or_default().push(percent);
+    }
+    let mean = |all: Vec<u32>| f64::from(all.iter().sum::<u32>()) / (100 * all.len()) as f64;
+    let means = by_process.into_iter().map(|(pid, all)| (pid, mean(all)));
+    Some(means.collect())
 }
 
 fn sample<'a>(device: &Device<'a>, gpu: &Gpu) -> Sample<'a> {
@@ -193,4 +239,11 @@ impl Interval<'_> {
             Some((bytes as f64 * 8.0 / seconds) as u64)
         })
     }
+}
+
+#[test]
+fn a_processs_samples_are_averaged_and_garbage_spoils_them_all() {
+    let shares = mean_shares([(7, 20), (0, 0), (9, 50), (7, 40)].into_iter());
+    assert_eq!(shares, Some([(7, 0.3), (9, 0.5)].into()));
+    assert_eq!(mean_shares([(7, 20), (9, 32_767)].into_iter()), None);
 }

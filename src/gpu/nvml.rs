@@ -83,6 +83,7 @@ pub fn find<'a>(nvml: &'a Nvml, uuid: &str) -> Result<Device<'a>> {
 pub struct ListedProcess {
     pub info: ProcessInfo,
     pub mps_client: bool,
+    pub graphics: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -113,6 +114,7 @@ pub fn processes(device: &Device) -> Result<Option<Vec<ListedProcess>>> {
             found.push(ListedProcess {
                 info: ProcessInfo::from(entry),
                 mps_client: list == ProcessList::Mps,
+                graphics: list == ProcessList::Graphics,
             });
         }
     }

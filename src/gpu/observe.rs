@@ -257,7 +257,12 @@ fn add_processes(
     let Some(listed) = permitted(nvml::processes(device))?.flatten() else {
         return Ok(Listing::Refused);
     };
-    for ListedProcess { info, mps_client } in listed {
+    for entry in listed {
+        let ListedProcess {
+            info,
+            mps_client,
+            graphics,
+        } = entry;
         let (instance, compute_instance) = match mig_ids {
             Some((instance, compute)) => (Some(instance), Some(compute)),
             None => (info.gpu_instance_id, info.compute_instance_id),
@@ -267,6 +272,7 @@ fn add_processes(
         });
         if let Some(known) = known {
             known.mps_client |= mps_client;
+            known.graphics_only &= graphics;
             continue;
         }
         let memory = match info.used_gpu_memory {
@@ -280,6 +286,7 @@ fn add_processes(
             instance,
             compute_instance,
             mps_client,
+            graphics_only: graphics,
         });
     }
     Ok(Listing::Complete)

@@ -111,6 +111,8 @@ pub struct Process {
     pub instance: Option<u32>,
     pub compute_instance: Option<u32>,
     pub mps_client: bool,
+    /// It draws, and has no CUDA context.
+    pub graphics_only: bool,
 }
 
 impl Observed {

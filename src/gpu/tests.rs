@@ -240,6 +240,7 @@ fn one_busy_instance_outweighs_any_number_of_idle_ones() {
         instance: Some(5),
         compute_instance: Some(0),
         mps_client: false,
+        graphics_only: false,
     });
     let plan = plan(gpu.clone(), requests(&gpu, &[0, 0, 0, 4]));
     assert!(plan.refusals.is_empty());

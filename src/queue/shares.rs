@@ -17,15 +17,25 @@ use indexmap::IndexMap;
 use serde::Serialize;
 use std::sync::atomic::Ordering::Relaxed;
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Shares {
     /// The UUID of a GPU or a MIG device.
     pub device: String,
     /// The index of that GPU, if NVML knows it.
     pub gpu: Option<u32>,
     pub classes: IndexMap<String, Share>,
+    /// The queue knows nothing of these, so it is `None` until NVML's list of processes is added.
+    pub ungoverned: Option<Ungoverned>,
     #[serde(skip)]
     read_at: Nanos,
+}
+
+/// The processes on a device that are outside its queue.
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Ungoverned {
+    pub processes: usize,
+    /// Their part of the device's time. If that is unknown, the classes' shares hold some of it.
+    pub measured: Option<f64>,
 }
 
 #[derive(Debug, Default, Serialize)]
@@ -78,6 +88,7 @@ pub fn read(
                 device: device.uuid,
                 gpu: device.gpu,
                 classes,
+                ungoverned: None,
                 read_at: now,
             });
         }

@@ -1,20 +1,18 @@
 //! The GPUs' part of the report: their load, their MIG devices and who is on them.
 //!
-//! A partition is a whole GPU or a MIG device, with the classes that may use it. A process is
-//! governed if it is a client of the fair queue, and trespasses if it is on a partition that its
-//! class may not use.
+//! A partition is a whole GPU or a MIG device, with the classes that may use it. A process
+//! trespasses if it is on a partition that its class may not use.
 
+use super::outsiders;
+use super::processes::Census;
 use super::report::{Gpu, Instance, Mig, Process, Status};
 use crate::gpu::meter::Reading;
 use crate::gpu::partition::{self, Partition};
 use crate::gpu::{self, goal};
+use crate::policy::Policy;
 use crate::policy::gpus::{self, SHARED};
-use crate::policy::{Policy, cgroups};
-use crate::queue::clients::Candidate;
-use crate::queue::shares::Shares;
 use crate::reconcile::Inspection;
 use crate::store::Store;
-use crate::workload::Directory;
 
 /// Adds nothing on a node with no driver.
 pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitions: &[Partition]) {
@@ -39,23 +37,30 @@ pub fn add(status: &mut Status, store: &Store, inspection: &Inspection, partitio
         }
         gpus.iter().map(|_| Reading::default()).collect()
     });
+    let policy = inspection.policy.as_ref();
     let mut reporter = Reporter {
-        policy: inspection.policy.as_ref(),
-        directory: Directory::read(store),
+        policy,
         partitions,
-        shares: &status.gpu_shares,
+        census: Census::new(store, policy, partitions, &status.gpu_shares),
         warnings: &mut status.warnings,
     };
     for (gpu, reading) in gpus.iter().zip(readings) {
         status.gpus.push(reporter.gpu(gpu, reading));
     }
+
+    // With no policy there is nothing to escape from.
+    if policy.is_some() {
+        let mut findings = outsiders::ungoverned(&outsiders::list(status.processes()));
+        findings.extend(outsiders::misclassed(status.processes()));
+        let warnings = findings.iter().map(ToString::to_string);
+        status.warnings.extend(warnings);
+    }
 }
 
 struct Reporter<'a> {
     policy: Option<&'a Policy>,
-    directory: Directory,
     partitions: &'a [Partition],
-    shares: &'a [Shares],
+    census: Census<'a>,
     warnings: &'a mut Vec<String>,
 }
 
@@ -80,12 +85,10 @@ impl Reporter<'_> {
             }
         }
 
-        let mut processes = Vec::new();
-        for process in &gpu.processes {
-            if !process.is_mps_server() {
-                processes.push(self.process(gpu, process));
-            }
-        }
+        let processes = self.census.take(gpu, &reading);
+        let trespassers = processes.iter().filter(|process| process.trespassing);
+        let warnings = trespassers.map(|process| trespass(gpu, process));
+        self.warnings.extend(warnings);
 
         Gpu {
             index: gpu.id.index,
@@ -153,56 +156,16 @@ impl Reporter<'_> {
             _ => Some(SHARED.into()),
         }
     }
+}
 
-    /// Returns the class in which a process has joined the fair queue. A launcher's worker serves
-    /// several classes, and counts as the first.
-    fn class_in_queue(&self, gpu: &gpu::Gpu, pid: u32) -> Option<usize> {
-        let process = Candidate::read(pid)?;
-        let (name, _) = self
-            .shares
-            .iter()
-            .filter(|device| device.gpu == Some(gpu.id.index))
-            .flat_map(|device| &device.classes)
-            .find(|(name, share)| share.clients.iter().any(|client| process.is(client, name)))?;
-        self.policy?.class_named(name).ok()
-    }
-
-    fn process(&mut self, gpu: &gpu::Gpu, process: &gpu::Process) -> Process {
-        let cgroup = cgroups::of_process(process.pid);
-        let mut class = self.class_in_queue(gpu, process.pid);
-        let governed = class.is_some();
-        if !governed
-            && let Some(policy) = self.policy
-            && let Some(cgroup) = &cgroup
-        {
-            class = Some(self.directory.class_of(policy, cgroup));
-        }
-        let class_name = class.and_then(|class| self.class_name(class));
-
-        let mut partitions = self.partitions.iter();
-        let partition = partitions.find(|partition| partition.holds(gpu, process));
-        let owners = partition.map_or(&[][..], |partition| &partition.classes);
-        let trespassing = !owners.is_empty() && class.is_some_and(|class| !owners.contains(&class));
-        if trespassing {
-            let class = class_name.as_deref().unwrap_or_default();
-            let owners = self.class_names(owners).join(" and ");
-            self.warnings.push(format!(
-                "{gpu}: {process} of class {class} sits on a partition of {owners}"
-            ));
-        }
-
-        Process {
-            pid: process.pid,
-            name: process.name.clone(),
-            cgroup,
-            class: class_name,
-            memory_bytes: process.memory,
-            device: partition.and_then(|partition| partition.uuid.clone()),
-            trespassing,
-            governed,
-            mps_client: process.mps_client,
-        }
-    }
+fn trespass(gpu: &gpu::Gpu, process: &Process) -> String {
+    format!(
+        "{gpu}: {} (pid {}) of class {} sits on a partition of {}",
+        process.name.as_deref().unwrap_or("a process"),
+        process.pid,
+        process.class.as_deref().unwrap_or_default(),
+        process.owners.join(" and ")
+    )
 }
 
 fn mig(gpu: &gpu::Gpu, mode: gpu::Mode) -> Mig {

@@ -8,7 +8,7 @@ use super::{pressure, rdma};
 use crate::policy::Policy;
 use crate::policy::workloads::Workloads;
 use crate::queue::long_work::LongWork;
-use crate::queue::shares::Shares;
+use crate::queue::shares::{Share, Shares};
 use crate::store::clock;
 use crate::store::{Store, tuned};
 
@@ -46,6 +46,7 @@ pub fn add(
 
         let symptoms = Symptoms {
             gpu_delay: gpu_delay_ms(&status.gpu_shares, name) / slo_ms,
+            ungoverned: ungoverned_share(&status.gpu_shares, name),
             network_delay: backlog_ms(&status.links, name) / slo_ms,
             dropping: drops(&status.links, name) > drops(&earlier.links, name),
             fabric_congested,
@@ -70,6 +71,17 @@ fn gpu_delay_ms(devices: &[Shares], class: &str) -> f64 {
     devices
         .iter()
         .filter_map(|device| device.classes.get(class)?.delay_p99_ms)
+        .fold(0.0, f64::max)
+}
+
+/// Returns the most that ungoverned processes take of a device on which the class has a program.
+fn ungoverned_share(devices: &[Shares], class: &str) -> f64 {
+    let has_program = |share: &Share| !share.clients.is_empty();
+    devices
+        .iter()
+        .filter(|device| device.classes.get(class).is_some_and(has_program))
+        .filter_map(|device| device.ungoverned)
+        .map(|ungoverned| ungoverned.measured.unwrap_or(SIZE_IF_PRESENT))
         .fold(0.0, f64::max)
 }
 
@@ -118,6 +130,8 @@ fn long_work<'a>(
 #[derive(Clone, Copy, Debug, Default)]
 struct Symptoms {
     gpu_delay: f64,
+    /// A part of the GPU's time.
+    ungoverned: f64,
     network_delay: f64,
     dropping: bool,
     fabric_congested: bool,
@@ -129,6 +143,7 @@ impl Symptoms {
         let size = |present: bool| if present { SIZE_IF_PRESENT } else { 0.0 };
         let suspects = [
             ("GPU queue", self.gpu_delay),
+            ("ungoverned process", self.ungoverned),
             ("network", self.network_delay.max(size(self.dropping))),
             ("fabric", size(self.fabric_congested)),
             ("CPU", self.pressure.cpu.unwrap_or(0.0)),

@@ -7,14 +7,20 @@
 //! Rates need two readings, so a report is always measured against an earlier one.
 
 mod classes;
+mod escape;
 mod gpus;
 mod latency;
 mod links;
 pub mod metrics;
 mod mps;
+pub mod outsiders;
 mod pressure;
+mod processes;
 pub mod rdma;
 mod read;
 pub mod report;
+mod roll_call;
+mod time_apart;
 
 pub use read::{measure, read};
+pub use roll_call::RollCall;

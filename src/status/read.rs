@@ -4,7 +4,7 @@
 //! same plan as `apply`. Each step then adds its part, and its warnings in that order.
 
 use super::report::{AppliedPolicy, Status};
-use super::{classes, gpus, latency, links, mps, rdma};
+use super::{classes, gpus, latency, links, mps, rdma, time_apart};
 use crate::gpu::{host, partition};
 use crate::policy::Policy;
 use crate::queue::{self, holds, shares};
@@ -73,6 +73,7 @@ pub fn read(store: &Store, earlier: Option<&Status>) -> Result<Status> {
     if let Some(earlier) = earlier {
         links::add_throughput(&mut status, earlier);
         gpus::add(&mut status, store, &inspection, &partitions);
+        time_apart::add(&mut status, &inspection.seen.gpu);
         mps::add(&mut status, policy, &inspection.seen.gpu);
         if let Some(policy) = policy {
             latency::add(&mut status, store, policy, &inspection.workloads, earlier);

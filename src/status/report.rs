@@ -3,6 +3,7 @@
 //! Field names are the JSON document's, so scripts depend on them: add fields, and never rename
 //! or remove one. A figure that is unavailable is `None`, never zero.
 
+use super::escape::Escape;
 use crate::gpu::meter::{Buses, Load};
 use crate::gpu::mps::Daemon;
 use crate::policy::Direction;
@@ -69,6 +70,12 @@ impl Status {
             rdma: Vec::new(),
             observed_at,
         }
+    }
+
+    /// Every GPU's processes, each with the GPU's index.
+    pub fn processes(&self) -> impl Iterator<Item = (u32, &Process)> {
+        let gpus = self.gpus.iter();
+        gpus.flat_map(|gpu| gpu.processes.iter().map(|process| (gpu.index, process)))
     }
 }
 
@@ -226,7 +233,7 @@ pub struct Instance {
     pub pids: Vec<u32>,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Process {
     pub pid: u32,
     pub name: Option<String>,
@@ -240,6 +247,19 @@ pub struct Process {
     /// It is in the fair queue.
     pub governed: bool,
     pub mps_client: bool,
+    /// Why it is ungoverned. A process that is not in the fair queue has none if it is gpuwfq's
+    /// own, or has the shim and no work for this GPU.
+    pub escape: Option<Escape>,
+    /// The class of its pod or cgroup, if it is in another that it did not claim.
+    pub expected_class: Option<String>,
+    /// Its part of the GPU's time lately, from 0 to 1, by NVML's samples.
+    pub sampled_share: Option<f64>,
+    /// The classes in which it has a slot on this GPU.
+    #[serde(skip)]
+    pub queue_classes: Vec<String>,
+    /// The classes that may use its partition.
+    #[serde(skip)]
+    pub owners: Vec<String>,
 }
 
 #[derive(Debug, Serialize)]

@@ -125,3 +125,31 @@ fn promtool_accepts_the_metrics_and_every_panel_and_alert_has_samples_to_read() 
     let alerts = node.write("alerts.yml", ALERTS);
     promtool(&node, &["check", "rules", &alerts, &panels], "");
 }
+
+#[test]
+#[ignore = "needs the tools"]
+fn the_alert_fires_for_a_process_that_stays_ungoverned_and_not_for_a_short_one() {
+    let node = Node::new();
+    let series = |gpu: u32, values: &str| {
+        let series = format!("gpuwfq_gpu_ungoverned_processes{{gpu=\"{gpu}\"}}");
+        json!({ "series": series, "values": values })
+    };
+    let firing = json!({
+        "exp_labels": { "severity": "warning", "gpu": "1" },
+        "exp_annotations": {
+            "summary": "The weights do not bind a process on GPU 1; \
+                        `gpuwfq status` names it, and says why."
+        },
+    });
+    let at = |time: &str, alerts: Value| json!({ "eval_time": time, "alertname": "GpuwfqUngoverned", "exp_alerts": alerts });
+    let test = json!({
+        "rule_files": [node.write("alerts.yml", ALERTS)],
+        "tests": [{
+            "interval": "1m",
+            "input_series": [series(0, "1x5 0x15"), series(1, "2x20")],
+            "alert_rule_test": [at("5m", json!([])), at("15m", json!([firing]))],
+        }],
+    });
+    let test = node.write("test.yml", &test.to_string());
+    promtool(&node, &["test", "rules", &test], "");
+}

@@ -36,6 +36,7 @@ mod mig;
 mod mig_faults;
 mod mps;
 mod output;
+mod outsiders;
 mod package;
 mod priority;
 mod queue_files;

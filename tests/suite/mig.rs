@@ -14,11 +14,14 @@ fn h100() -> Node {
 #[test]
 #[ignore = "needs the tools"]
 fn nvidias_own_binding_agrees_with_the_fake() {
-    let node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
+    let mut node = Node::with_gpus(&["H100-80GB", "A100-40GB"]);
+    node.add_cuda();
     node.occupy(1, None, 1);
+    let busy = node.start_client("", "linked second-device 500000");
     Ran::from(
         node.command(tool("python/bin/python"))
-            .arg("tests/fakes/nvml/check_abi.py"),
+            .arg("tests/fakes/nvml/check_abi.py")
+            .arg(busy.0.id().to_string()),
         "",
     )
     .exits(0)

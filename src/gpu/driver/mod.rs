@@ -51,6 +51,11 @@ pub fn longest_step() -> Duration {
     time_limit().unwrap_or(DEFAULT_LIMIT) * (WRITE_FACTOR + 1)
 }
 
+/// Whether the kernel has NVIDIA's driver. It can, in a container that lacks NVML.
+pub fn is_in_kernel() -> bool {
+    std::path::Path::new("/proc/driver/nvidia").exists()
+}
+
 pub struct Driver {
     /// The error says why the worker was lost.
     worker: RefCell<Result<Subprocess, String>>,

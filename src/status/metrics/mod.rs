@@ -11,6 +11,7 @@ mod exposition;
 
 use super::report::{Link, Mig, Status};
 use crate::gpu::meter::{Buses, Load};
+use crate::queue::shares::Shares;
 use anyhow::{Context, Result};
 use exposition::{Exposition, Figure, Labels, label};
 use indexmap::IndexMap;
@@ -26,7 +27,9 @@ pub fn render(status: &Status) -> Result<String> {
     link_classes(&mut exposition, status);
     devices(&mut exposition, status);
     gpu_processes(&mut exposition, status);
+    escapes(&mut exposition, status);
     gpu_shares(&mut exposition, status);
+    ungoverned_shares(&mut exposition, status);
     rdma_ports(&mut exposition, status);
     exposition.into_text().context("encode the metrics")
 }
@@ -354,7 +357,16 @@ fn gpu_processes(exposition: &mut Exposition, status: &Status) {
     rows.gauge(
         "gpu_ungoverned_processes",
         "Those outside the fair queue.",
-        |all| all.iter().filter(|process| !process.governed).count(),
+        |all| all.iter().filter_map(|process| process.escape).count(),
+    );
+    rows.gauge(
+        "gpu_misclassed_processes",
+        "Those in a class that is not their pod's or cgroup's, and that they did not claim.",
+        |all| {
+            all.iter()
+                .flat_map(|process| &process.expected_class)
+                .count()
+        },
     );
     rows.gauge(
         "gpu_trespassing_processes",
@@ -363,15 +375,49 @@ fn gpu_processes(exposition: &mut Exposition, status: &Status) {
     );
 }
 
+fn escapes(exposition: &mut Exposition, status: &Status) {
+    let mut counts: IndexMap<Labels, usize> = IndexMap::new();
+    for (gpu, process) in status.processes() {
+        if let Some(escape) = process.escape {
+            let labels = vec![
+                label("gpu", gpu),
+                label("class", process.class.as_deref().unwrap_or_default()),
+                label("cause", escape.cause),
+            ];
+            *counts.entry(labels).or_default() += 1;
+        }
+    }
+    let mut rows = exposition.rows(counts.into_iter().collect());
+    rows.gauge(
+        "gpu_ungoverned_processes_by_cause",
+        "Ungoverned processes, by the class that they would be in and why they escape.",
+        |count| *count,
+    );
+}
+
+fn device_labels(shares: &Shares) -> Labels {
+    let gpu = shares.gpu.map(|index| index.to_string());
+    vec![
+        label("gpu", gpu.unwrap_or_default()),
+        label("device", &shares.device),
+    ]
+}
+
+fn ungoverned_shares(exposition: &mut Exposition, status: &Status) {
+    let devices = status.gpu_shares.iter();
+    let rows = devices.map(|shares| (device_labels(shares), shares.ungoverned));
+    let mut rows = exposition.rows(rows.collect());
+    rows.gauge(
+        "gpu_ungoverned_share_ratio",
+        "The share of GPU time that ungoverned processes just took.",
+        |ungoverned| ungoverned.as_ref()?.measured,
+    );
+}
+
 fn gpu_shares(exposition: &mut Exposition, status: &Status) {
     let mut rows = Vec::new();
     for shares in &status.gpu_shares {
-        let gpu = shares.gpu.map(|index| index.to_string());
-        let labels = vec![
-            label("gpu", gpu.unwrap_or_default()),
-            label("device", &shares.device),
-        ];
-        rows.extend(by_class(&labels, &shares.classes));
+        rows.extend(by_class(&device_labels(shares), &shares.classes));
     }
     let mut rows = exposition.rows(rows);
     rows.gauge(

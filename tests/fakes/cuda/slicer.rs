@@ -12,6 +12,9 @@ const SLICE: u64 = 2_000_000;
 const SWITCH: u64 = 25_000;
 const CONTEXTS: usize = 32;
 const SPELLS: usize = 256;
+/// NVML samples each context's use in periods of this length, and keeps this many.
+const PERIOD: u64 = 1_000_000_000 / 6;
+const PERIODS: usize = 64;
 
 #[repr(C)]
 struct Shared {
@@ -33,6 +36,8 @@ struct Context {
     spells: [(u64, u64); SPELLS],
     spell_count: usize,
     spell_ends: u64,
+    /// A period's number, and how much ran in it.
+    periods: [(u64, u64); PERIODS],
 }
 
 pub struct Slicer {
@@ -58,7 +63,8 @@ fn alive(pid: i32) -> bool {
 }
 
 impl Slicer {
-    pub fn join(path: &Path) -> Self {
+    /// Maps the file, and takes no context.
+    fn open(path: &Path) -> Self {
         let file = OpenOptions::new()
             .read(true)
             .write(true)
@@ -93,7 +99,12 @@ impl Slicer {
             at as usize
         };
         file.unlock().unwrap();
-        let index = Self { shared, index: 0 }.with(|shared| {
+        Self { shared, index: 0 }
+    }
+
+    pub fn join(path: &Path) -> Self {
+        let gpu = Self::open(path);
+        let index = gpu.with(|shared| {
             let index = shared
                 .contexts
                 .iter()
@@ -102,9 +113,32 @@ impl Slicer {
             let context = &mut shared.contexts[index];
             (context.pid, context.submitted, context.executed) = (std::process::id() as i32, 0, 0);
             (context.spell_count, context.spell_ends) = (0, 0);
+            context.periods = [(0, 0); PERIODS];
             index
         });
-        Self { shared, index }
+        Self { index, ..gpu }
+    }
+
+    /// Each process's percentage of the whole periods in the last `window`, if it ran at all.
+    #[allow(dead_code, reason = "the fake NVML calls it")]
+    pub fn percentages(path: &Path, window: u64) -> Vec<(u32, u32)> {
+        let count = (window / PERIOD).clamp(1, PERIODS as u64 - 1);
+        Self::open(path).with(|shared| {
+            let current = shared.time / PERIOD;
+            let wanted = current.saturating_sub(count)..current;
+            let mut found = Vec::new();
+            for context in &shared.contexts {
+                let periods = context.periods.iter();
+                let periods = periods.filter(|(number, _)| wanted.contains(number));
+                let ran: u64 = periods.map(|(_, ran)| ran).sum();
+                // A slice that ends in the next period counts in the one where it began.
+                let percent = (100 * ran / (count * PERIOD)).min(100);
+                if ran > 0 {
+                    found.push((context.pid as u32, percent as u32));
+                }
+            }
+            found
+        })
     }
 
     fn with<T>(&self, work: impl FnOnce(&mut Shared) -> T) -> T {
@@ -182,6 +216,9 @@ impl Shared {
                 context.spells[context.spell_count % SPELLS] = (self.time, context.executed);
                 context.spell_count += 1;
             }
+            let number = self.time / PERIOD;
+            let period = &mut context.periods[number as usize % PERIODS];
+            *period = (number, run + if period.0 == number { period.1 } else { 0 });
             (self.time, self.slice_left) = (self.time + run, self.slice_left - run);
             (context.executed, context.spell_ends) = (context.executed + run, self.time);
         }

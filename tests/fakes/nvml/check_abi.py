@@ -1,9 +1,11 @@
 """Drives the fake through NVIDIA's own binding, so that its ABI is proved by code that we did not write.
 
-Expects an idle H100 with MIG off at index 0, and a busy A100 with MIG off at index 1.
+Expects an idle H100 with MIG off at index 0, and a busy A100 with MIG off at index 1. The argument is the id
+of the process that keeps it busy.
 """
 
 import ctypes
+import sys
 import time
 
 import pynvml as n
@@ -42,6 +44,17 @@ memory = n.nvmlDeviceGetMemoryInfo(ampere, n.nvmlMemory_v2)
 assert (memory.total, memory.used) == (40192 << 20, 1 << 30)
 rates = n.nvmlDeviceGetUtilizationRates(ampere)
 assert (rates.gpu, rates.memory) == (87, 31)
+refused(n.NVML_ERROR_NOT_FOUND, n.nvmlDeviceGetProcessUtilization, hopper, 0)
+for _ in range(3600):
+    try:
+        [sample] = n.nvmlDeviceGetProcessUtilization(ampere, int((time.time() - 0.2) * 1e6))
+    except n.NVMLError_NotFound:
+        sample = None
+    if sample and sample.smUtil > 90:
+        break
+    time.sleep(0.05)
+assert sample and (sample.pid, sample.memUtil, sample.decUtil) == (int(sys.argv[1]), 0, 0)
+assert 90 < sample.smUtil <= 100 and abs(sample.timeStamp / 1e6 - time.time()) < 3600
 assert n.nvmlDeviceGetPcieThroughput(ampere, n.NVML_PCIE_UTIL_RX_BYTES) == 2000
 fields = [n.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_TX, n.NVML_FI_DEV_NVLINK_THROUGHPUT_DATA_RX]
 sent, received = n.nvmlDeviceGetFieldValues(ampere, [(field, 0xFFFFFFFF) for field in fields])

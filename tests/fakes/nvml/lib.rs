@@ -18,4 +18,7 @@ mod handle;
 mod meters;
 mod mig;
 mod session;
+#[path = "../cuda/slicer.rs"]
+#[allow(dead_code, reason = "the fake CUDA driver uses the rest")]
+mod slicer;
 mod state;

@@ -1,13 +1,16 @@
 //! Memory and activity.
 //!
-//! Each figure is a constant of its own, so that a test can tell which one it was shown.
+//! Each figure is a constant of its own, so that a test can tell which one it was shown. Only
+//! a process's use is what it ran on the fake CUDA driver.
 
-use crate::abi::{put, require_version_2};
+use crate::abi::{put, put_all, require_version_2};
 use crate::devices::{ANY_DEVICE, processes_on};
 use crate::handle::{Handle, Kind};
 use crate::session::{nvml, require_root};
+use crate::slicer::Slicer;
 use crate::state::*;
 use std::ffi::c_char;
+use std::path::PathBuf;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 /// The memory of a board with no MIG profiles.
@@ -39,6 +42,14 @@ pub struct Field {
     kind: u32,
     result: Code,
     value: u64,
+}
+
+#[repr(C)]
+pub struct ProcessSample {
+    pid: u32,
+    timestamp: u64,
+    multiprocessors: u32,
+    memory_and_codecs: [u32; 3],
 }
 
 #[repr(C)]
@@ -114,6 +125,26 @@ fn fill_field(gpu: &Gpu, field: &mut Field, micros: u64) {
     field.value = micros % (1 << 40) * links * per_microsecond;
 }
 
+/// `since` and the timestamps are microseconds of the wall clock.
+fn process_samples(gpu: &Gpu, since: u64) -> Vec<ProcessSample> {
+    let folder = std::env::var_os("FAKE_CUDA").map(PathBuf::from);
+    let file = folder.map(|folder| folder.join(&gpu.uuid));
+    let Some(file) = file.filter(|file| file.exists()) else {
+        return Vec::new();
+    };
+    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap();
+    let timestamp = now.as_micros() as u64;
+    let window = timestamp.saturating_sub(since).saturating_mul(1000);
+    let sample = |(pid, multiprocessors)| ProcessSample {
+        pid,
+        timestamp,
+        multiprocessors,
+        memory_and_codecs: [0; 3],
+    };
+    let percentages = Slicer::percentages(&file, window);
+    percentages.into_iter().map(sample).collect()
+}
+
 nvml! {
     fn nvmlDeviceGetMemoryInfo_v2(state, device: Handle, to: *mut Memory) {
         let gpu = &*device.gpu(state, ANY_DEVICE)?;
@@ -135,6 +166,21 @@ nvml! {
         let gpu = device.gpu(state, ANY_DEVICE)?;
         require(!gpu.mode, NOT_SUPPORTED)?;
         put(to, if gpu.processes.is_empty() { [0, 0] } else { [87, 31] })
+    }
+
+    fn nvmlDeviceGetProcessUtilization(
+        state, device: Handle, to: *mut ProcessSample, count: *mut u32, since: u64
+    ) {
+        let gpu = device.gpu(state, ANY_DEVICE)?;
+        require(!gpu.mode, NOT_SUPPORTED)?;
+        require(!count.is_null(), INVALID_ARGUMENT)?;
+        let samples = process_samples(gpu, since);
+        require(!samples.is_empty(), NOT_FOUND)?;
+        if to.is_null() || samples.len() > *count as usize {
+            put(count, samples.len() as u32)?;
+            return Err(INSUFFICIENT_SIZE);
+        }
+        put_all(to, count, samples)
     }
 
     fn nvmlDeviceGetPcieThroughput(state, device: Handle, counter: u32, kibibytes: *mut u32) {

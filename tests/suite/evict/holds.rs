@@ -20,7 +20,8 @@ fn memory_leaves_and_returns_and_the_job_goes_on() {
     let report = job.run(&format!("{EVICT} --json")).exits(0).json();
     assert_eq!(job.states(), "CC");
     assert_eq!(field(&report["evicted"], "pid"), json!(job.pids));
-    assert_eq!(report["warnings"], json!([]));
+    let mut warnings = report["warnings"].as_array().unwrap().iter();
+    assert!(warnings.all(|warning| warning.to_string().contains("in a PID namespace")));
 
     let status = job.node.status();
     assert_eq!(status["evicted"], report["evicted"]);
