@@ -8,9 +8,10 @@
 //! policy that a client of this release can act on. So a release that changes `state.json`, or what
 //! a key means, goes on writing this file in today's terms.
 
-use super::files::{Folder, Format, WORLD_READABLE};
+use super::files::{self, Folder, Format, WORLD_READABLE};
 use super::folders::Store;
-use super::state::{STATE_FILE, hash};
+use super::state::hash;
+use super::state_file::STATE_FILE;
 use crate::policy::{Policy, Source};
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
@@ -84,7 +85,7 @@ impl Store {
 
     /// Returns `None` for a file that no release would have written.
     fn state_of_any_version(&self) -> Option<Value> {
-        let bytes = fs::read(self.state_dir.join(STATE_FILE)).ok()?;
+        let bytes = files::read_bytes(&self.state_dir.join(STATE_FILE)).ok()?;
         let state: Value = serde_json::from_slice(&bytes).ok()?;
         state["version"].is_u64().then_some(state)
     }

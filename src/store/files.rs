@@ -99,7 +99,7 @@ pub fn read<T: DeserializeOwned>(path: &Path, format: &Format) -> Result<Option<
     Ok(Some(body))
 }
 
-fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
+pub fn read_bytes(path: &Path) -> io::Result<Vec<u8>> {
     // Without the flag, opening a named pipe would wait for a writer.
     let mut options = OpenOptions::new();
     let mut file = options
