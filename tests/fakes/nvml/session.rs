@@ -5,6 +5,7 @@
 
 use crate::state::*;
 use std::ffi::c_char;
+use std::path::PathBuf;
 use std::sync::Mutex;
 
 const STATE_VARIABLE: &str = "FAKE_NVML";
@@ -75,9 +76,13 @@ fn injected_failure(state: &State, name: &str) -> Option<Code> {
 }
 
 fn save(state: &State) {
-    let path = std::env::var_os(STATE_VARIABLE).unwrap();
+    let path = PathBuf::from(std::env::var_os(STATE_VARIABLE).unwrap());
+    // Another program may be reading it, so it is replaced at one stroke.
+    let draft = path.with_extension(std::process::id().to_string());
     // A caller without root cannot write it, and has changed nothing.
-    _ = std::fs::write(path, serde_json::to_vec(state).unwrap());
+    if std::fs::write(&draft, serde_json::to_vec(state).unwrap()).is_ok() {
+        _ = std::fs::rename(draft, path);
+    }
 }
 
 /// The owner of the state file stands for root, so that any user can run the tests.

@@ -4,7 +4,7 @@ use super::{of_each, start_on_gpu, warnings_with};
 use crate::rig::cgroup::Cgroups;
 use crate::rig::cuda::WEIGHTS;
 use crate::rig::programs::client_path;
-use crate::rig::{Node, Ran, Running, edit, eventually, until};
+use crate::rig::{Node, Ran, Running, edit, until};
 use serde_json::json;
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -161,4 +161,35 @@ fn a_container_without_the_loader_is_in_its_cgroups_class_and_gets_its_runtimes_
         json!([["no_plugin", "no_cdi_device"], ["inference", "training"]])
     );
     assert_eq!(warnings_with(&status, "--nri").len(), 1);
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_program_whose_cgroup_was_hidden_from_it_is_named_until_another_apply_tells_it() {
+    let cgroups = Cgroups::new();
+    let rule = format!("match.cgroups = ['{}/vllm*']\nlatency_slo", cgroups.name);
+    let policy = edit(WEIGHTS, "latency_slo", &rule);
+    let node = Node::with_cuda(&policy);
+    let script = r#"echo 0 >"$0"; exec unshare --cgroup "$1" linked hoard"#;
+    let [hidden, _claimant] = ["", "training"].map(|claim| {
+        let mut shell = with_loader(&node, "sh");
+        shell.env("GPUWFQ_CLAIM", claim).args(["-c", script]);
+        shell.arg(cgroups.make("vllm")).arg(client_path("linked"));
+        start_on_gpu(&node, &mut shell)
+    });
+    let warning = format!(
+        "linked (pid {}, GPU 0, class training) is in a pod or cgroup of class inference",
+        hidden.0.id()
+    );
+    until(|| warnings_with(&node.status(), &warning).len() == 1);
+    until(|| node.run("doctor", "").out.contains(&warning));
+    let metric = "gpuwfq_gpu_misclassed_processes{gpu=\"0\"} 1";
+    until(|| node.run("metrics", "").out.contains(metric));
+
+    node.apply(&policy);
+    until(|| {
+        let status = node.status();
+        of_each(&status, "/class") == json!(["inference", "training"])
+            && of_each(&status, "/expected_class") == json!([null, null])
+    });
 }
