@@ -12,6 +12,7 @@ mod import;
 mod launcher;
 mod marker;
 mod net;
+mod placement;
 mod policy;
 mod printable;
 mod queue;

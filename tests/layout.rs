@@ -15,8 +15,8 @@ use imports::Imports;
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::path::Path;
 
-/// The binary, and the shim, which is a crate of its own.
-const CRATE_ROOTS: [&str; 2] = ["main.rs", "shim/lib.rs"];
+/// The binary, and the shim and the loader, which are crates of their own.
+const CRATE_ROOTS: [&str; 3] = ["main.rs", "shim/lib.rs", "loader/lib.rs"];
 
 /// A folder may import from its own row and from the rows below it.
 const LAYERS: &[&[&str]] = &[
@@ -26,7 +26,7 @@ const LAYERS: &[&[&str]] = &[
     &["cluster"],
     &["doctor", "demo", "experiment", "tune"],
     &["launcher"],
-    &["run", "shim", "evict"],
+    &["run", "shim", "loader", "evict"],
     &["status"],
     &["reconcile"],
     &["workload"],
@@ -36,6 +36,7 @@ const LAYERS: &[&[&str]] = &[
     &["sched"],
     &["import"],
     &["policy"],
+    &["placement"],
     &["printable"],
     &["bounded"],
 ];

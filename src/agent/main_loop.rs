@@ -11,6 +11,7 @@ use super::shared::Shared;
 use super::singleton::{self, Role};
 use super::wakeups::Wakeups;
 use super::{http, kubernetes, periodic};
+use crate::run::delivery;
 use crate::store::Store;
 use crate::store::heartbeat::Heartbeat;
 use anyhow::{Context, Result};
@@ -45,6 +46,9 @@ pub fn run(store: Store, options: Options) -> Result<()> {
         None => None,
     };
 
+    if let Err(error) = delivery::refresh(&shared.store) {
+        shared.warn(&format!("{error:#}"));
+    }
     start_http(&shared)?;
     if role == Role::InCluster {
         start_thread(&shared, "kubernetes", kubernetes::watch)?;

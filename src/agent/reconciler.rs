@@ -8,11 +8,13 @@ use super::shared::{Part, Shared};
 use super::singleton::Role;
 use super::wakeups::{Causes, Wakeups};
 use crate::policy::pods::Pod;
+use crate::policy::workloads::Workloads;
 use crate::policy::{Policy, cgroups, kubelet};
 use crate::reconcile::{self, Outcome, Request};
 use crate::store::clock::Now;
 use crate::store::heartbeat;
 use crate::store::state::Applied;
+use crate::workload::table;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
@@ -21,6 +23,8 @@ use tracing::debug;
 
 /// Attaching by tcx raises no event, and a CNI does it soon after making a veth.
 const RECHECK_LINKS_AFTER: Duration = Duration::from_secs(1);
+/// Watches are scarce, and a cgroup beyond these waits only for the next pass.
+const MAX_CLASSED_WATCHES: usize = 1024;
 const INITIAL_BACKOFF: Duration = Duration::from_millis(25);
 const SHORTEST_PAUSE: Duration = Duration::from_millis(6);
 const LONGEST_PAUSE: Duration = Duration::from_secs(1);
@@ -152,10 +156,16 @@ impl<'a> Reconciler<'a> {
         let Ok(root) = cgroups::root() else {
             return Ok(folders);
         };
+        let assigned = self.shared.store.assigned()?.cgroups;
         if let Some(policy) = policy {
             folders.extend(cgroups::watched_directories(policy, &root));
+            // A new container in one of these knows its class only once its id is published.
+            let workloads = Workloads::resolve(policy, &[], &assigned);
+            let classed = table::classed_cgroups(&root, policy, &workloads);
+            let classed = classed.into_iter().take(MAX_CLASSED_WATCHES);
+            folders.extend(classed.map(|(_, path)| root.join(path)));
         }
-        for assignment in self.shared.store.assigned()?.cgroups {
+        for assignment in assigned {
             if let Some(parent) = assignment.cgroup.parent() {
                 folders.insert(root.join(parent));
             }

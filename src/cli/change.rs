@@ -10,6 +10,7 @@ use super::slices::{self, View};
 use super::{exit, timers};
 use crate::policy::Source;
 use crate::reconcile::{self, BetweenStates, Disruption, Outcome, Request};
+use crate::run::delivery;
 use crate::store::Store;
 use anyhow::{Result, bail};
 use clap::ValueHint;
@@ -117,7 +118,15 @@ fn change_node(request: Request, allowed: &[Disruption]) -> Result<Outcome> {
         Request::Remove => ChangeKind::Removal,
         _ => ChangeKind::Other,
     };
+    // This comes first, since containers need their files at boot whatever becomes of the policy.
+    let refreshed = match request {
+        Request::Apply(..) | Request::Restore => delivery::refresh(&store),
+        _ => Ok(()),
+    };
     let mut outcome = reconcile::change(&store, request, allowed)?;
+    outcome
+        .warnings
+        .extend(refreshed.err().map(|error| format!("{error:#}")));
     // Every change does this, since a reboot ends the timer and not the weight.
     if let Err(error) = timers::start_weight_expiry(&store) {
         let warning = format!("timed weights will last until the next change: {error}");

@@ -12,7 +12,6 @@ use crate::policy::units;
 use crate::queue;
 use crate::queue::holds;
 use crate::run::programs;
-use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{self, Evicted};
 use crate::store::process::Program;
@@ -203,7 +202,7 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
 fn signal_and_wait(store: &Store, args: &Args, report: &mut Report) {
     let Some(signal) = args.signal else { return };
     let mut signalled = Vec::new();
-    for program in programs::top_level(&args.class, &store.run_dir.join(control::FILE)) {
+    for program in programs::top_level(store, &args.class) {
         if program.signal(signal) {
             info!(pid = program.pid, %signal, "signalled a program");
             signalled.push(program);

@@ -6,7 +6,7 @@
 use super::protocol::{Failure, Request, State, Tenant};
 use crate::gpu::driver::longest_step;
 use crate::gpu::subprocess::Subprocess;
-use crate::sched::CLASS_VARIABLE;
+use crate::placement::CLASS_VARIABLE;
 use crate::store::process::Program;
 use serde::de::DeserializeOwned;
 use std::collections::BTreeMap;

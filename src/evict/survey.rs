@@ -8,7 +8,6 @@ use super::host_memory;
 use super::process::Process;
 use super::protocol::{Failure, State, Tenant, code};
 use crate::run::programs;
-use crate::sched::control;
 use crate::store::Store;
 use crate::store::evictions::{Evicted, Stage};
 use crate::store::process::Program;
@@ -34,9 +33,8 @@ pub fn take(
     // Without NVML the sizes are unknown, which is warned of below.
     let tenants = driver.tenants().unwrap_or_default();
 
-    let control = store.run_dir.join(control::FILE);
     let is_new = |program: &Program| recorded.iter().all(|entry| entry.pid != program.pid);
-    let newcomers = programs::governed(class, &control).filter(is_new);
+    let newcomers = programs::governed(store, class).filter(is_new);
     for program in recorded.iter().filter_map(Evicted::open).chain(newcomers) {
         let earlier = recorded.iter().find(|entry| entry.pid == program.pid);
         let listed: Vec<&Tenant> = tenants

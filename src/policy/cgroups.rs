@@ -6,8 +6,9 @@
 
 use super::model::Policy;
 use super::problem::{Fault, fault, quoted};
+use crate::placement::Whereabouts;
 use anyhow::{Result, bail};
-use glob::{MatchOptions, Pattern};
+use glob::Pattern;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::os::unix::fs::MetadataExt;
@@ -186,37 +187,34 @@ pub fn watched_directories(policy: &Policy, root: &Path) -> BTreeSet<PathBuf> {
     directories
 }
 
-/// A process's cgroup, relative to the root.
+/// A process's cgroup, from the root of our own cgroup namespace.
 pub fn of_process(pid: u32) -> Option<String> {
-    let table = fs::read_to_string(format!("/proc/{pid}/cgroup")).ok()?;
-    let path = table.lines().find_map(|line| line.strip_prefix("0::/"))?;
-    Some(path.to_owned())
+    Whereabouts::seen_path(&pid.to_string())
 }
 
-/// The class of the deepest match at or above a cgroup, or else the default class.
-pub fn class_of(policy: &Policy, cgroup: &str) -> usize {
-    for path in Path::new(cgroup).ancestors() {
-        if path.as_os_str().is_empty() {
-            break;
-        }
-        for (index, class) in policy.classes.iter().enumerate() {
-            if class
-                .rules
-                .cgroups
-                .iter()
-                .any(|pattern| matches(pattern, path))
+/// The id and the path of a cgroup and of those below it, up to `limit` in all.
+pub fn subtree(root: &Path, top: &Path, limit: usize) -> Vec<(u64, PathBuf)> {
+    let mut cgroups = Vec::new();
+    let mut unread = vec![top.to_owned()];
+    while cgroups.len() < limit
+        && let Some(path) = unread.pop()
+    {
+        let Ok(metadata) = fs::metadata(root.join(&path)) else {
+            continue;
+        };
+        // Most have no children, and their many files are slow to list.
+        if metadata.nlink() > 2 {
+            for entry in fs::read_dir(root.join(&path))
+                .into_iter()
+                .flatten()
+                .flatten()
             {
-                return index;
+                if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                    unread.push(path.join(entry.file_name()));
+                }
             }
         }
+        cgroups.push((metadata.ino(), path));
     }
-    policy.default_class
-}
-
-fn matches(pattern: &str, path: &Path) -> bool {
-    let options = MatchOptions {
-        require_literal_separator: true,
-        ..MatchOptions::new()
-    };
-    Pattern::new(pattern).is_ok_and(|pattern| pattern.matches_path_with(path, options))
+    cgroups
 }

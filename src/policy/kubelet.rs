@@ -4,6 +4,7 @@
 //! a pod's cgroup or a delegated one, where anyone could make a cgroup with such a name.
 
 use super::pods::Pod;
+use crate::placement::pod_uid::{self, bare};
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::fs;
 use std::os::unix::fs::{DirEntryExt, MetadataExt};
@@ -20,20 +21,6 @@ pub struct Tree {
     pub searched: Vec<PathBuf>,
 }
 
-/// Drops a UID's punctuation, since the systemd driver writes it with underscores.
-pub fn bare(uid: &str) -> String {
-    uid.replace(['-', '_'], "")
-}
-
-/// The UID in a cgroup's name, which is like `podUID` or `kubepods-burstable-podUID.slice`.
-pub fn uid_in(name: &str) -> Option<String> {
-    let last_word = match name.strip_suffix(".slice") {
-        Some(slice) => slice.rsplit('-').next()?,
-        None => name,
-    };
-    last_word.strip_prefix("pod").map(bare)
-}
-
 impl Tree {
     /// Searches breadth first, so of two cgroups with one UID the shallower counts.
     pub fn read(root: &Path) -> Self {
@@ -43,7 +30,7 @@ impl Tree {
             for entry in subdirectories(&root.join(&parent)) {
                 let name = entry.file_name().to_string_lossy().into_owned();
                 let path = parent.join(entry.file_name());
-                if under_kubepods && let Some(uid) = uid_in(&name) {
+                if under_kubepods && let Some(uid) = pod_uid::in_name(&name) {
                     tree.pods.entry(uid).or_insert((entry.ino(), path));
                     continue;
                 }

@@ -3,8 +3,9 @@
 //! A client writes its process id as it knows it, and each container numbers its own from 1. So the
 //! id only narrows the search, and the tag of `sched::owner` settles it.
 
+use crate::placement::CLASS_VARIABLE;
 use crate::sched::board::Slot;
-use crate::sched::{CLASS_VARIABLE, owner};
+use crate::sched::owner;
 use crate::store::process::read_proc;
 use std::fs;
 use std::sync::atomic::Ordering::Relaxed;

@@ -170,6 +170,21 @@ fn write_files(store: &Store, policy: Option<&Policy>) -> Result<()> {
     Ok(())
 }
 
+/// Makes whichever file is missing, with no classes in it. A container does not start without the
+/// files that it mounts.
+pub fn ensure_files(store: &Store) -> Result<()> {
+    let files = [
+        (control_path(store), CONTROL_SIZE, CONTROL_MODE),
+        (queue_path(store), QUEUE_SIZE, QUEUE_MODE),
+    ];
+    for (path, size, mode) in files {
+        if !path.exists() {
+            make_file(&path, size, mode).with_context(|| format!("write {}", path.display()))?;
+        }
+    }
+    Ok(())
+}
+
 /// Mends the file at `path` in place, or puts a file of zeroes there if there is none.
 fn ensure_file(path: &Path, size: u64, mode: u32) -> io::Result<File> {
     let found = match fs::symlink_metadata(path) {

@@ -11,4 +11,6 @@ pub mod long_work;
 mod room;
 pub mod shares;
 
-pub use files::{check_published, check_queue, is_stale, path_of, private, publish, trouble};
+pub use files::{
+    check_published, check_queue, ensure_files, is_stale, path_of, private, publish, trouble,
+};

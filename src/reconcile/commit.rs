@@ -24,7 +24,7 @@ use crate::gpu::plan::{Action as GpuAction, Step as GpuStep};
 use crate::queue;
 use crate::store::clock::Now;
 use crate::store::{Boot, Journal, State, Store};
-use crate::workload::{members, reasons};
+use crate::workload::{reasons, table};
 use anyhow::{Context, Result, bail};
 use tracing::{debug, info};
 
@@ -327,10 +327,11 @@ impl Commit<'_> {
             self.outcome.warnings.extend(queue::trouble(self.store));
         }
         let workloads = &self.preparation.snapshot.workloads;
-        if let Err(error) = members::publish(self.store, policy, workloads) {
-            self.outcome
-                .warnings
-                .push(format!("`run` cannot learn its pod's class: {error:#}"));
+        let assigned = &self.preparation.transition.assigned;
+        if let Err(error) = table::publish(self.store, policy, workloads, assigned) {
+            self.outcome.warnings.push(format!(
+                "programs cannot learn their class from where they run: {error:#}"
+            ));
         }
     }
 

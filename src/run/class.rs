@@ -5,118 +5,125 @@
 //! since most containers run as root, whom `users` cannot hold back.
 
 use super::setting::Setting;
-use crate::policy::{Policy, cgroups};
+use crate::placement::table::Reason;
+use crate::placement::{Hints, Table, Whereabouts};
+use crate::policy::Policy;
 use crate::store::Store;
 use crate::workload::Directory;
-use anyhow::Result;
+use anyhow::{Context, Result};
 use nix::unistd::{getgid, getgroups, getuid};
 use std::time::{Duration, Instant};
 use tracing::{debug, info};
 
-/// It comes from the downward API, since a container sees only its own part of its cgroup's path.
-const POD_VARIABLE: &str = "GPUWFQ_POD_UID";
 /// A container can start before the agent has heard of its pod.
 const POD_TIMEOUT: Duration = Duration::from_secs(3);
 const POD_POLL: Duration = Duration::from_millis(20);
 
-/// Where this process runs.
-struct Caller {
-    cgroup: String,
-    /// The classes that its pod may claim. It is `None` outside any known pod.
-    pod_claims: Option<Vec<String>>,
-    own_class: usize,
-    /// Why that is its own class, for the log.
-    reason: &'static str,
+pub struct Chosen {
+    pub index: usize,
+    /// Without a claim, the program's class follows where it is.
+    pub is_claim: bool,
 }
 
-/// Returns the class's index. `claimed` is what `--class` gave.
+/// `claimed` is what `--class` gave.
 pub fn choose(
     setting: &mut Setting,
     store: &Store,
     policy: &Policy,
     claimed: Option<&str>,
-) -> Result<usize> {
-    let caller = identify(setting, store, policy);
-    let own_name = &policy.classes[caller.own_class].name;
-    let (index, reason) = match (claimed, &caller.pod_claims) {
-        (None, _) => (caller.own_class, caller.reason),
-        (Some(name), Some(claims)) if !claims.iter().any(|claim| claim == name) => {
-            if name != own_name {
+) -> Result<Chosen> {
+    // The class of an outer `run` is not ours.
+    let hints = Hints {
+        pod: Hints::of_this_process().pod,
+        ..Hints::default()
+    };
+    let mut table = Directory::read(store).table(policy);
+    let place = Whereabouts::of_this_process(table.root);
+    if policy.classes_pods() && hints.pod.is_some() {
+        wait_for_pod(setting, store, policy, &mut table, &place, &hints);
+    }
+    let own = table
+        .class_of(&place, &hints)
+        .context("the policy has no default class")?;
+
+    let mut chosen = Chosen {
+        index: policy.class_named(own.class)?,
+        is_claim: false,
+    };
+    let mut reason = own.reason.describe();
+    match (claimed, own.pod) {
+        (None, _) if own.reason == Reason::Hidden => warn_if_unsure(setting, store, &table),
+        (None, _) => {}
+        (Some(name), Some(pod)) if !pod.claims.iter().any(|claim| claim == name) => {
+            if name != own.class {
                 setting.warn(format!(
-                    "this pod may not claim class {name}, so it stays in {own_name}"
+                    "this pod may not claim class {name}, so it stays in {}",
+                    own.class
                 ));
             }
-            (caller.own_class, "this pod may not claim another")
+            reason = "this pod may not claim another";
         }
-        (Some(name), _) => (
-            claim(policy, name)?,
-            "--class names it, and this user may claim it",
-        ),
-    };
+        (Some(name), _) => {
+            chosen = Chosen {
+                index: claim(policy, name)?,
+                is_claim: true,
+            };
+            reason = "--class names it, and this user may claim it";
+        }
+    }
     info!(
-        class = policy.classes[index].name,
+        class = policy.classes[chosen.index].name,
         reason,
-        cgroup = caller.cgroup,
+        cgroup = place.path,
         "chose the program's class"
     );
-    Ok(index)
+    Ok(chosen)
 }
 
-fn identify(setting: &mut Setting, store: &Store, policy: &Policy) -> Caller {
-    let cgroup = cgroups::of_process(std::process::id()).unwrap_or_default();
-    let mut directory = Directory::read(store);
-    let mut pod_by_uid = None;
-    if policy.classes_pods()
-        && directory.pod_above(&cgroup).is_none()
-        && let Ok(uid) = std::env::var(POD_VARIABLE)
+/// Reads `table` again until the agent has published the pod, or the time is up.
+fn wait_for_pod(
+    setting: &mut Setting,
+    store: &Store,
+    policy: &Policy,
+    table: &mut Table,
+    place: &Whereabouts,
+    hints: &Hints,
+) {
+    debug!(
+        uid = hints.pod,
+        "looking for this pod among those that the agent published"
+    );
+    let start = Instant::now();
+    while table
+        .class_of(place, hints)
+        .and_then(|own| own.pod)
+        .is_none()
     {
-        wait_for_pod(store, &mut directory, &uid);
-        pod_by_uid = directory.pod_with(&uid);
-        if pod_by_uid.is_none() {
+        if start.elapsed() > POD_TIMEOUT {
             setting.warn(
                 "the agent does not know this pod, so its class does not count; \
                  is the agent running?",
             );
+            return;
         }
-    }
-
-    let (own_class, reason) = if let Some(pod) = pod_by_uid
-        && let Ok(class) = policy.class_named(&pod.class)
-    {
-        (class, "it is the class of the pod in GPUWFQ_POD_UID")
-    } else {
-        let class = directory.class_of(policy, &cgroup);
-        if class == policy.default_class {
-            (
-                class,
-                "it is the default, and nothing puts this cgroup in another class",
-            )
-        } else {
-            (
-                class,
-                "a pod, an assignment or a cgroup rule puts this cgroup in it",
-            )
-        }
-    };
-    let pod = pod_by_uid.or_else(|| directory.pod_above(&cgroup));
-    Caller {
-        cgroup,
-        pod_claims: pod.map(|pod| pod.claims.clone()),
-        own_class,
-        reason,
+        std::thread::sleep(POD_POLL);
+        *table = Directory::read(store).table(policy);
     }
 }
 
-/// Reads `directory` again until the agent has published the pod, or the time is up.
-fn wait_for_pod(store: &Store, directory: &mut Directory, uid: &str) {
-    debug!(
-        uid,
-        "looking for this pod among those that the agent published"
-    );
-    let start = Instant::now();
-    while directory.pod_with(uid).is_none() && start.elapsed() <= POD_TIMEOUT {
-        std::thread::sleep(POD_POLL);
-        *directory = Directory::read(store);
+/// The table has only the ids of the cgroups that there were at the last change. An agent keeps it
+/// up to date.
+fn warn_if_unsure(setting: &mut Setting, store: &Store, table: &Table) {
+    let could_be_another = !table.rules.is_empty() || !table.cgroups.is_empty();
+    if could_be_another
+        && !store
+            .heartbeat()
+            .is_ok_and(|heartbeat| heartbeat.is_alive())
+    {
+        setting.warn(
+            "a cgroup namespace hides where this program is, and no class lists its cgroup, so it \
+             is in the default class; the agent, or another apply, lists a new cgroup",
+        );
     }
 }
 

@@ -1,11 +1,14 @@
 //! The environment that brings an unmodified program under the fair queue.
 //!
-//! `prepare` chooses the program's class, then its devices and MPS limits, and then puts the shim
-//! in front of its libcuda. A program with the shim is *governed*. Only what the policy rules out
+//! `prepare` chooses the program's class, then its devices and MPS limits, and then gives it the
+//! loader, which puts the shim in front of its libcuda. A program with the shim is *governed*. Only what the policy rules out
 //! is an error. If anything else is missing, the program is left *ungoverned*, with the reason.
 
 mod class;
+#[allow(dead_code)]
+pub mod delivery;
 mod devices;
+mod driver;
 mod mps;
 pub mod programs;
 mod setting;
@@ -16,13 +19,18 @@ pub use setting::Setting;
 use crate::gpu::mps::Mps;
 use crate::gpu::selection::Selection;
 use crate::gpu::visible::{Choice, Survey};
+use crate::placement::{CLAIM_VARIABLE, CLASS_VARIABLE};
 use crate::policy::Policy;
 use crate::queue;
-use crate::sched::CLASS_VARIABLE;
 use crate::store::Store;
 use crate::store::client_policy::ClientPolicy;
 use anyhow::{Context, Result};
+use delivery::{AUDIT_VARIABLE, KEEP_ENVIRONMENT};
+use std::ffi::CStr;
 use tracing::{debug, info};
+
+/// Under an older glibc the loader stands aside, so `run` preloads the shim.
+const OLDEST_GLIBC_FOR_LOADER: [u32; 2] = [2, 35];
 
 /// `class` and `instance` are what `--class` and `--instance` gave.
 pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> Result<Setting> {
@@ -30,11 +38,12 @@ pub fn prepare(store: &Store, class: Option<&str>, instance: Option<usize>) -> R
     match applied_policy(store) {
         Ok(ClientPolicy { policy, warning }) => {
             setting.warnings.extend(warning);
-            let index = class::choose(&mut setting, store, &policy, class)?;
+            let class::Chosen { index, is_claim } =
+                class::choose(&mut setting, store, &policy, class)?;
             let name = &policy.classes[index].name;
             setting.class = Some(name.clone());
             place(&mut setting, store, &policy, index, instance)?;
-            if let Err(why) = govern(&mut setting, store, name) {
+            if let Err(why) = govern(&mut setting, store, name, is_claim) {
                 setting.ungoverned = Some(format!("{why:#}"));
             }
         }
@@ -103,33 +112,58 @@ fn place(
 /// Sets the variables that load the shim and tell it its class.
 ///
 /// If only the queue file is at fault, they are set in spite of the error. The program then has its
-/// memory limit and can be held, and it joins the queue once the file is mended.
-fn govern(setting: &mut Setting, store: &Store, class: &str) -> Result<()> {
+/// memory limit and can be held, and it joins the queue once the file is mended. So they are if we
+/// find no driver, since the program may.
+fn govern(setting: &mut Setting, store: &Store, class: &str, is_claim: bool) -> Result<()> {
     queue::check_published(store, class)?;
-    let folder = shim::install(&store.state_dir)?;
-    let run_dir = std::path::absolute(&store.run_dir)?;
-    let run_dir = run_dir
-        .to_str()
-        .context("the run folder's name is not UTF-8")?;
+    let driver = driver::find();
+    let run_dir = delivery::run_dir(store)?;
+    let mut loader = None;
+    let mut preloaded = None;
+    if glibc_version().as_slice() >= OLDEST_GLIBC_FOR_LOADER.as_slice() {
+        let folder = shim::install(&store.state_dir, None)?;
+        loader = Some(format!("{folder}/{}", shim::LOADER_NAME));
+    } else if let Ok(driver) = &driver {
+        preloaded = Some(shim::install(&store.state_dir, Some(driver))?);
+    }
 
     setting.set(CLASS_VARIABLE, class);
-    // Without it, setproctitle would overwrite the variables by which `preempt` knows the program.
-    setting.set("SPT_NOENV", "1");
+    // An empty one takes back the claim of an outer `run`.
+    setting.set(CLAIM_VARIABLE, if is_claim { class } else { "" });
+    setting.set(KEEP_ENVIRONMENT.0, KEEP_ENVIRONMENT.1);
     setting.set(programs::RUN_DIR_VARIABLE, run_dir);
-    let library = format!("{folder}/{}", shim::NAME);
-    prepend(setting, "LD_PRELOAD", &library, &[':', ' ']);
-    prepend(setting, "LD_LIBRARY_PATH", &folder, &[':']);
+    let library = preloaded
+        .as_ref()
+        .map(|folder| format!("{folder}/{}", driver::NAME));
+    prepend(setting, AUDIT_VARIABLE, loader, &[':']);
+    prepend(setting, "LD_PRELOAD", library, &[':', ' ']);
+    prepend(setting, "LD_LIBRARY_PATH", preloaded, &[':']);
+    let driver = driver?;
+    debug!(driver = %driver.display(), "found the driver");
     queue::check_queue(store)
 }
 
-/// Puts `first` in front of the caller's list, and takes out the shim of any outer `run`.
-fn prepend(setting: &mut Setting, variable: &'static str, first: &str, separators: &[char]) {
+/// Puts `first` in front of the caller's list, and takes out the libraries of any outer `run`.
+fn prepend(
+    setting: &mut Setting,
+    variable: &'static str,
+    first: Option<String>,
+    separators: &[char],
+) {
     let old = std::env::var(variable).unwrap_or_default();
-    let mut entries = vec![first];
-    // An empty list would split into one empty entry, which means the current folder.
-    if !old.is_empty() {
-        let old_entries = old.split(separators);
-        entries.extend(old_entries.filter(|entry| !entry.contains(shim::FOLDER_PREFIX)));
+    if first.is_some() || old.contains(shim::FOLDER_PREFIX) {
+        setting.set(
+            variable,
+            shim::in_front_of(first.as_deref(), &old, separators),
+        );
     }
-    setting.set(variable, entries.join(":"));
+}
+
+fn glibc_version() -> Vec<u32> {
+    // SAFETY: it returns a constant text.
+    let version = unsafe { CStr::from_ptr(libc::gnu_get_libc_version()) }.to_string_lossy();
+    version
+        .split('.')
+        .map_while(|number| number.parse().ok())
+        .collect()
 }

@@ -1,13 +1,14 @@
-//! Writes the embedded shim out, beside a link to the driver that this process would get.
+//! Writes the embedded shim and loader out, for `run`.
 //!
-//! The folder is named by a hash of the shim and the driver's path, appears whole or not at all,
-//! and never changes afterwards. So running programs keep their shim across an upgrade. Programs
-//! will load what is in it, so nobody but root and this user may be able to change it.
+//! The folder is named by a hash of what is in it, appears whole or not at all, and never changes
+//! afterwards. So running programs keep their shim across an upgrade. Programs will load what is in
+//! it, so nobody but root and this user may be able to change it.
 
+use super::driver::{self, NAME};
 use crate::sched::key;
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail, ensure};
+use nix::sys::statvfs::{FsFlags, statvfs};
 use nix::unistd::geteuid;
-use std::ffi::{CStr, CString, OsStr, c_void};
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::os::unix::ffi::OsStrExt;
@@ -16,38 +17,33 @@ use std::path::{Path, PathBuf};
 use tracing::{debug, info};
 
 const SHIM: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/shim.so"));
+const LOADER: &[u8] = include_bytes!(concat!(env!("OUT_DIR"), "/loader.so"));
+pub const LOADER_NAME: &str = env!("GPUWFQ_LOADER");
+/// Each library's name and contents. The loader is last, since it leads programs to the shim.
+pub const LIBRARIES: [(&str, &[u8]); 2] = [(NAME, SHIM), (LOADER_NAME, LOADER)];
+pub const LIBRARY_MODE: u32 = 0o755;
 /// The name under which the shim needs the real driver.
 const DRIVER_LINK: &str = env!("GPUWFQ_DRIVER");
-/// The shim takes the driver's own name.
-pub const NAME: &str = "libcuda.so.1";
-pub const FOLDER_PREFIX: &str = "gpuwfq-shim-";
-/// The dynamic loader splits or expands its lists of paths at these.
-const LOADER_SYNTAX: [char; 5] = [':', ' ', ';', '$', '\n'];
+pub const FOLDER_PREFIX: &str = env!("GPUWFQ_FOLDER_PREFIX");
+/// The dynamic linker splits or expands its lists of paths at these.
+const LINKER_SYNTAX: [char; 5] = [':', ' ', ';', '$', '\n'];
 
-/// Without any one of these, the shim would let every launch through.
-const NEEDED_SYMBOLS: [&CStr; 5] = [
-    c"cuCtxGetCurrent",
-    c"cuCtxGetDevice",
-    c"cuDeviceGetUuid_v2",
-    c"cuDeviceTotalMem_v2",
-    c"cuStreamIsCapturing",
-];
-
-/// Installs the shim in the first place that will do, and returns its folder.
-pub fn install(state_dir: &Path) -> Result<String> {
-    let driver = find_driver()?;
-    let hash = key(&[SHIM, driver.as_os_str().as_bytes()].concat());
+/// Installs the libraries in the first place that will do, and returns their folder. With a
+/// `driver`, the folder also links to that, so that the shim can be preloaded.
+pub fn install(state_dir: &Path, driver: Option<&Path>) -> Result<String> {
+    let drivers_path = driver.map_or(&[][..], |path| path.as_os_str().as_bytes());
+    let hash = key(&[SHIM, LOADER, drivers_path].concat());
     let name = format!("{FOLDER_PREFIX}{hash:016x}");
     let mut failures = Vec::new();
     for parent in candidate_parents(state_dir) {
-        match install_in(&parent, &name, &driver) {
+        match install_in(&parent, &name, driver) {
             Ok(folder) => {
                 let reason = if failures.is_empty() {
                     "the state folder is the first choice".into()
                 } else {
                     format!("the earlier choices failed ({})", failures.join("; "))
                 };
-                info!(folder, driver = %driver.display(), reason, "chose the shim's folder");
+                info!(folder, reason, "chose the shim's folder");
                 return Ok(folder);
             }
             Err(why) => failures.push(format!("{}: {why:#}", parent.display())),
@@ -68,15 +64,13 @@ fn candidate_parents(state_dir: &Path) -> Vec<PathBuf> {
     parents
 }
 
-fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
+fn install_in(parent: &Path, name: &str, driver: Option<&Path>) -> Result<String> {
     DirBuilder::new()
         .recursive(true)
         .mode(0o755)
         .create(parent)?;
     let parent = fs::canonicalize(parent)?;
-    for ancestor in parent.ancestors() {
-        check_protected(ancestor)?;
-    }
+    check_home(&parent)?;
 
     let folder = parent.join(name);
     if !folder.exists() {
@@ -91,31 +85,70 @@ fn install_in(parent: &Path, name: &str, driver: &Path) -> Result<String> {
         }
     }
 
-    let library = folder.join(NAME);
     check_protected(&folder)?;
-    check_protected(&library)?;
-    ensure!(
-        fs::read(&library)? == SHIM && fs::read_link(folder.join(DRIVER_LINK))? == driver,
-        "{name} is damaged; delete it"
-    );
-    // A preload that does not load would kill every program that inherits it.
-    load(library.as_os_str())?;
-    match folder.to_str() {
-        Some(folder) if !folder.contains(LOADER_SYNTAX) => Ok(folder.into()),
-        _ => bail!("the loader cannot take a path like that"),
+    for (library, contents) in LIBRARIES {
+        let path = folder.join(library);
+        check_protected(&path)?;
+        ensure!(fs::read(path)? == contents, "{name} is damaged; delete it");
     }
+    if let Some(driver) = driver {
+        let link = fs::read_link(folder.join(DRIVER_LINK))?;
+        ensure!(link == driver, "{name} is damaged; delete it");
+        // A preload that does not load would kill every program that inherits it.
+        driver::load(folder.join(NAME).as_os_str())?;
+    }
+    for_linker(&folder)
 }
 
 /// Fills `draft`, and then renames it to `folder`.
-fn write_folder(draft: &Path, folder: &Path, driver: &Path) -> io::Result<()> {
+fn write_folder(draft: &Path, folder: &Path, driver: Option<&Path>) -> io::Result<()> {
     debug!(folder = %folder.display(), "writing the shim");
     DirBuilder::new().mode(0o700).create(draft)?;
-    fs::write(draft.join(NAME), SHIM)?;
-    symlink(NAME, draft.join("libcuda.so"))?;
-    symlink(driver, draft.join(DRIVER_LINK))?;
-    fs::set_permissions(draft.join(NAME), Permissions::from_mode(0o755))?;
+    for (library, contents) in LIBRARIES {
+        fs::write(draft.join(library), contents)?;
+        fs::set_permissions(draft.join(library), Permissions::from_mode(LIBRARY_MODE))?;
+    }
+    if let Some(driver) = driver {
+        symlink(NAME, draft.join("libcuda.so"))?;
+        symlink(driver, draft.join(DRIVER_LINK))?;
+    }
     fs::set_permissions(draft, Permissions::from_mode(0o755))?;
     fs::rename(draft, folder)
+}
+
+/// Fails unless libraries can be kept safely in this folder, and loaded from it. Its path has no
+/// symbolic link.
+pub fn check_home(folder: &Path) -> Result<()> {
+    for ancestor in folder.ancestors() {
+        check_protected(ancestor)?;
+    }
+    ensure!(
+        !statvfs(folder)?.flags().contains(FsFlags::ST_NOEXEC),
+        "{} is mounted noexec",
+        folder.display()
+    );
+    Ok(())
+}
+
+/// A path as it goes in one of the dynamic linker's variables.
+pub fn for_linker(path: &Path) -> Result<String> {
+    match path.to_str() {
+        Some(path) if !path.contains(LINKER_SYNTAX) => Ok(path.into()),
+        _ => bail!("the dynamic linker cannot take a path like {path:?}"),
+    }
+}
+
+/// Puts `first` in front of one of the linker's lists, and takes out any other folder of ours.
+pub fn in_front_of(first: Option<&str>, list: &str, separators: &[char]) -> String {
+    let mut entries = Vec::from_iter(first);
+    // An empty list would split into one empty entry, which means the current folder.
+    if !list.is_empty() {
+        entries.extend(
+            list.split(separators)
+                .filter(|entry| !entry.contains(FOLDER_PREFIX)),
+        );
+    }
+    entries.join(":")
 }
 
 /// Fails unless only root and this user can change what is at `path`.
@@ -131,56 +164,4 @@ fn check_protected(path: &Path) -> Result<()> {
         path.display()
     );
     Ok(())
-}
-
-/// Loads a library, which then stays loaded.
-fn load(name: &OsStr) -> Result<*mut c_void> {
-    let name = CString::new(name.as_bytes())?;
-    // SAFETY: the name ends in a NUL.
-    let library = unsafe { libc::dlopen(name.as_ptr(), libc::RTLD_NOW) };
-    if library.is_null() {
-        // SAFETY: a failed `dlopen` always leaves a message.
-        let message = unsafe { CStr::from_ptr(libc::dlerror()) };
-        bail!("{}", message.to_string_lossy());
-    }
-    Ok(library)
-}
-
-fn find_driver() -> Result<PathBuf> {
-    let library = load(NAME.as_ref()).context("there is no NVIDIA driver")?;
-    // The shim does not hook `cuInit`, so this finds the real driver even under another `run`.
-    let Some(path) = file_that_defines(library, c"cuInit") else {
-        bail!("{NAME} is not NVIDIA's driver");
-    };
-    for symbol in NEEDED_SYMBOLS {
-        ensure!(
-            file_that_defines(library, symbol).is_some(),
-            "the driver lacks {}, which the shim needs; upgrade it",
-            symbol.to_string_lossy()
-        );
-    }
-    // An upgrade removes the versioned file, and a preload whose dependency has gone kills every
-    // program. So the link beside the file is better, where there is one.
-    let file = fs::canonicalize(path)?;
-    let link = file.with_file_name(NAME);
-    if fs::canonicalize(&link).is_ok_and(|target| target == file) {
-        Ok(link)
-    } else {
-        Ok(file)
-    }
-}
-
-/// `library` comes from `load`.
-fn file_that_defines(library: *mut c_void, symbol: &CStr) -> Option<PathBuf> {
-    // SAFETY: the library is loaded, the struct is plain data, and a successful `dladdr` gives a
-    // file's name.
-    let name = unsafe {
-        let address = libc::dlsym(library, symbol.as_ptr());
-        let mut info = std::mem::zeroed::<libc::Dl_info>();
-        if address.is_null() || libc::dladdr(address, &mut info) == 0 {
-            return None;
-        }
-        CStr::from_ptr(info.dli_fname)
-    };
-    Some(OsStr::from_bytes(name.to_bytes()).into())
 }

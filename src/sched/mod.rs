@@ -27,8 +27,6 @@ pub const MICROSECOND: Nanos = 1_000;
 pub const MILLISECOND: Nanos = 1_000_000;
 pub const SECOND: Nanos = 1_000_000_000;
 
-/// By which `run` tells the shim a program's class.
-pub const CLASS_VARIABLE: &str = "GPUWFQ_CLASS";
 /// By which `run` tells the shim that it has already warned that the program starts ungoverned.
 pub const WARNED_VARIABLE: &str = "GPUWFQ_WARNED";
 

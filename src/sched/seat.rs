@@ -213,6 +213,16 @@ impl<'a> Seat<'a> {
         }
     }
 
+    /// Moves us to another class, which pays for whatever we have in flight.
+    #[allow(dead_code, reason = "only the shim's programs move")]
+    pub fn change_class(&mut self, class: u64) {
+        if std::mem::replace(&mut self.class, class) != class {
+            self.going = false;
+            self.borrowed = 0;
+            self.leave();
+        }
+    }
+
     /// A lone client has nobody to tell, and so makes no system call.
     fn ring(&self) {
         if let Some(place) = self.place

@@ -26,8 +26,8 @@ use std::time::Duration;
 const READER_PATIENCE: Nanos = 2 * SECOND;
 /// How long a new server waits for what its neighbours queued before they knew of it.
 const BACKLOG_PATIENCE: Nanos = 250 * MILLISECOND;
-/// Pools give memory back by themselves, and the shared files may be mended or replaced. So both are
-/// looked at again this often.
+/// Pools give memory back by themselves, the shared files may be mended or replaced, and the class
+/// may change. So all are looked at again this often.
 const CHORE_PERIOD: Nanos = 100 * MILLISECOND;
 
 pub struct Device {
@@ -335,12 +335,12 @@ impl Device {
     }
 
     /// The reader thread.
-    pub fn keep_reading(&self, follow_files: impl Fn()) {
+    pub fn keep_reading(&self, follow_node: impl Fn()) {
         let mut chores_done = 0;
         while let Some(sleep) = self.tend() {
             sleep.take();
             if now() > chores_done + CHORE_PERIOD {
-                follow_files();
+                follow_node();
                 self.tend_pools();
                 chores_done = now();
             }

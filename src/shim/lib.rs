@@ -1,4 +1,4 @@
-//! The library that `run` puts in front of libcuda, under libcuda's own name. `build.rs` builds it.
+//! The library that the loader puts in front of libcuda, under libcuda's own name. `build.rs` builds it.
 //!
 //! It exports only its hooks, and every other symbol comes from the real driver, which it depends
 //! on. It starts nothing until a call shows that CUDA is up, holds no lock across a driver call,
@@ -13,6 +13,7 @@
 )]
 
 mod allocation;
+mod class;
 mod collectives;
 mod context;
 mod device;
@@ -23,6 +24,9 @@ mod launch;
 mod limit;
 mod log;
 mod memory;
+#[path = "../placement/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "the binary uses the rest")]
+mod placement;
 #[path = "../printable.rs"]
 mod printable;
 mod process;
@@ -31,7 +35,3 @@ mod real;
 #[allow(dead_code, reason = "the binary uses the rest")]
 mod sched;
 mod threads;
-
-/// By which a nested `run` knows that this is not the driver.
-#[unsafe(no_mangle)]
-pub static GPUWFQ_SHIM: u8 = 1;

@@ -1,5 +1,6 @@
 //! The shim's state in one process: the shared files, and each device that it uses.
 
+use crate::class::Class;
 use crate::device::Device;
 use crate::log::{self, warn};
 use crate::real;
@@ -7,12 +8,12 @@ use crate::sched::control::{self, Limit};
 use crate::sched::files::Files;
 use crate::sched::seat::Seat;
 use crate::sched::shared::now;
-use crate::sched::{CLASS_VARIABLE, WARNED_VARIABLE, board, key, owner};
-use crate::threads::start_thread;
+use crate::sched::{WARNED_VARIABLE, board, key, owner};
+use crate::threads::{lock, start_thread};
 use std::ffi::c_int;
 use std::path::PathBuf;
-use std::sync::OnceLock;
 use std::sync::atomic::{AtomicBool, AtomicPtr, Ordering::*};
+use std::sync::{Mutex, OnceLock};
 
 unsafe extern "C" {
     fn pthread_atfork(
@@ -25,10 +26,35 @@ unsafe extern "C" {
 
 struct Process {
     files: Files,
-    class: u64,
+    /// Taken before any device's state.
+    class: Mutex<Class>,
     /// By CUDA's ordinal.
     devices: [OnceLock<Device>; 64],
     exiting: AtomicBool,
+}
+
+impl Process {
+    /// Looks at the shared files and at where we are, and returns our class's key.
+    fn follow(&self) -> u64 {
+        let trouble = self.files.follow();
+        let mut class = lock(&self.class);
+        class.follow();
+        // With no policy, a program that nobody asked us to govern has nothing to be told.
+        if let Some(trouble) = trouble
+            && class.name.is_some()
+        {
+            warn_until_mended(&trouble);
+        }
+        let key = key_of(&class);
+        for device in self.devices.iter().filter_map(OnceLock::get) {
+            lock(&device.state).gate.seat.change_class(key);
+        }
+        key
+    }
+}
+
+fn key_of(class: &Class) -> u64 {
+    key(class.name.as_deref().unwrap_or_default().as_bytes())
 }
 
 /// Replaced in a forked child, where the old one's thread is gone and its locks may be held.
@@ -75,6 +101,7 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
     let uuid = real::uuid(ordinal)?;
     let total_memory = real::total_memory(ordinal)?;
     let process = opened()?;
+    let class = process.follow();
     let mut new_owner = None;
     let device = process.devices.get(ordinal as usize)?.get_or_init(|| {
         let owner = key(&[u64::from(std::process::id()), now()]
@@ -82,7 +109,7 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
             .concat());
         new_owner = Some(owner);
         let Files { control, table, .. } = process.files;
-        let seat = Seat::new(control, table, uuid, process.class, owner);
+        let seat = Seat::new(control, table, uuid, class, owner);
         Device::new(ordinal, total_memory, seat)
     });
     let Some(owner) = new_owner else {
@@ -92,12 +119,7 @@ pub fn device(ordinal: c_int) -> Option<&'static Device> {
     log::note(format_args!(
         "joined the queue of device {ordinal}, UUID {uuid:032x}"
     ));
-    let follow_files = || {
-        if let Some(trouble) = process.files.follow() {
-            warn_until_mended(&trouble);
-        }
-    };
-    let read = move || device.keep_reading(follow_files);
+    let read = move || device.keep_reading(|| _ = process.follow());
     if !start_thread(&owner::thread_name(owner), read) {
         warn_ungoverned("no thread can be started");
         at_exit();
@@ -113,7 +135,7 @@ pub fn current_device() -> Option<&'static Device> {
 /// The class's, with no seat taken: programs ask about devices that they never use.
 pub fn memory_limit() -> Option<Limit> {
     let process = opened()?;
-    process.files.control.find(process.class)?.memory
+    process.files.control.find(process.follow())?.memory
 }
 
 fn warn_ungoverned(why: &str) {
@@ -127,31 +149,32 @@ fn warn_until_mended(trouble: &str) {
 }
 
 fn open() -> Result<Process, String> {
-    let class =
-        std::env::var(CLASS_VARIABLE).map_err(|_| format!("{CLASS_VARIABLE} is not set"))?;
-    let folder = PathBuf::from(std::env::var_os("GPUWFQ_RUN_DIR").unwrap_or("/run/gpuwfq".into()));
+    let folder = std::env::var_os("GPUWFQ_RUN_DIR").filter(|folder| !folder.is_empty());
+    let folder = PathBuf::from(folder.unwrap_or("/run/gpuwfq".into()));
     let files = Files::new(folder.join(control::FILE), folder.join(board::FILE))
         .map_err(|error| format!("map memory for the queue: {error}"))?;
-    if let Some(trouble) = files.follow() {
-        if std::env::var_os(WARNED_VARIABLE).is_none() {
+    let trouble = files.follow();
+    let mut class = Class::new(folder);
+    class.follow();
+    match (&class.name, trouble) {
+        (None, _) => log::note(format_args!("no policy names a class for this program")),
+        (Some(_), Some(trouble)) if std::env::var_os(WARNED_VARIABLE).is_none() => {
             warn_until_mended(&trouble);
         }
-    } else if files.control.row_of(key(class.as_bytes())).is_none() {
-        warn_ungoverned(&format!("the policy has no class {class:?} at present"));
+        (Some(name), None) if files.control.row_of(key_of(&class)).is_none() => {
+            warn_ungoverned(&format!("the policy has no class {name:?} at present"));
+        }
+        _ => {}
     }
-    if crate::address!(cuFuncGetName) == 0 {
+    if class.name.is_some() && crate::address!(cuFuncGetName) == 0 {
         warn("drivers before 545 cannot name kernels, so NCCL's wait like others");
     }
-    log::note(format_args!(
-        "class {class}, with the queue in {}",
-        folder.display()
-    ));
     // SAFETY: both handlers last as long as the process. The driver's exit handlers are older, so
     // they run after ours.
     unsafe { (pthread_atfork(None, None, after_fork), atexit(at_exit)) };
     Ok(Process {
         files,
-        class: key(class.as_bytes()),
+        class: Mutex::new(class),
         devices: [const { OnceLock::new() }; 64],
         exiting: AtomicBool::new(false),
     })

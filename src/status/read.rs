@@ -10,15 +10,13 @@ use crate::policy::Policy;
 use crate::queue::{self, holds, shares};
 use crate::reconcile::Inspection;
 use crate::reconcile::Request;
-use crate::store::{Store, evictions, heartbeat};
+use crate::store::{Store, evictions};
 use anyhow::Result;
 use std::time::Duration;
 use tracing::debug;
 
 /// The time between the two readings that give a rate.
 const SAMPLE: Duration = Duration::from_millis(250);
-/// An agent that has missed this many heartbeats counts as gone.
-const MISSED_HEARTBEATS: u32 = 3;
 
 /// Takes two readings, far enough apart for rates, and returns the second.
 pub fn measure(store: &Store) -> Result<Status> {
@@ -115,10 +113,8 @@ fn add_drift(status: &mut Status, inspection: &Inspection) {
 
 fn add_agent(status: &mut Status, store: &Store, policy: Option<&Policy>) {
     let mut watches_kubernetes = false;
-    // An agent that stops in good order leaves a heartbeat at time zero.
     if let Ok(heartbeat) = store.heartbeat()
-        && heartbeat.at > 0
-        && heartbeat.age() < MISSED_HEARTBEATS * heartbeat::PERIOD
+        && heartbeat.is_alive()
     {
         for problem in &heartbeat.report.problems {
             if !status.warnings.contains(problem) {

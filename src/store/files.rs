@@ -126,10 +126,15 @@ pub fn copy(from: &Path, to: &Path) -> io::Result<()> {
 }
 
 pub fn write(path: &Path, format: &Format, body: &impl Serialize) -> Result<()> {
+    replace(path, format.mode, &encode(format, body)?, format.folder)
+}
+
+/// Replaces a file of any kind atomically. `folder` says whether that must reach the disk.
+pub fn replace(path: &Path, mode: u32, bytes: &[u8], folder: Folder) -> Result<()> {
     let draft = path.with_extension("new");
     let written = make_dir(path.parent().unwrap_or(path))
-        .and_then(|()| create_draft(&draft, format))
-        .and_then(|file| fill_and_rename(file, &draft, path, format, body));
+        .and_then(|()| create_draft(&draft, mode))
+        .and_then(|file| fill_and_rename(file, &draft, path, bytes, folder));
     if let Err(error) = written {
         _ = fs::remove_file(&draft);
         return Err(write_error(path, error));
@@ -137,15 +142,21 @@ pub fn write(path: &Path, format: &Format, body: &impl Serialize) -> Result<()> 
     Ok(())
 }
 
+fn encode(format: &Format, body: &impl Serialize) -> Result<Vec<u8>> {
+    let version = format.version;
+    Ok(serde_json::to_vec_pretty(&Versioned { version, body })?)
+}
+
 /// Uses up the spare. It takes no new space, unless the file system copies on write.
 pub fn write_over_spare(path: &Path, format: &Format, body: &impl Serialize) -> Result<()> {
+    let bytes = encode(format, body)?;
     let spare = path.with_extension("spare");
     let mut options = OpenOptions::new();
     options
         .write(true)
         .custom_flags(libc::O_NOFOLLOW)
         .open(&spare)
-        .and_then(|file| fill_and_rename(file, &spare, path, format, body))
+        .and_then(|file| fill_and_rename(file, &spare, path, &bytes, format.folder))
         .map_err(|error| write_error(path, error))
 }
 
@@ -156,22 +167,22 @@ pub fn keep_spare(path: &Path, format: &Format) -> io::Result<()> {
     if fs::metadata(&spare).is_ok_and(|found| found.len() >= size + SPARE_MARGIN / 2) {
         return Ok(());
     }
-    let file = create_draft(&spare, format)?;
+    let file = create_draft(&spare, format.mode)?;
     // A disk that is nearly full may still have room for less.
     let allocate = |bytes: u64| nix::fcntl::posix_fallocate(&file, 0, bytes as libc::off_t);
     allocate(size + SPARE_MARGIN).or_else(|_| allocate(size))?;
     Ok(())
 }
 
-fn create_draft(draft: &Path, format: &Format) -> io::Result<File> {
+fn create_draft(draft: &Path, mode: u32) -> io::Result<File> {
     // The draft is made afresh, so that a link left in its place is not followed.
     _ = fs::remove_file(draft);
     let file = OpenOptions::new()
         .write(true)
         .create_new(true)
-        .mode(format.mode)
+        .mode(mode)
         .open(draft)?;
-    file.set_permissions(Permissions::from_mode(format.mode))?;
+    file.set_permissions(Permissions::from_mode(mode))?;
     Ok(file)
 }
 
@@ -179,25 +190,20 @@ fn fill_and_rename(
     mut file: File,
     draft: &Path,
     path: &Path,
-    format: &Format,
-    body: &impl Serialize,
+    bytes: &[u8],
+    folder: Folder,
 ) -> io::Result<()> {
-    let document = Versioned {
-        version: format.version,
-        body,
-    };
-    let bytes = serde_json::to_vec_pretty(&document)?;
-    file.write_all(&bytes)?;
+    file.write_all(bytes)?;
     file.set_len(bytes.len() as u64)?;
-    if format.folder == Folder::State {
+    if folder == Folder::State {
         file.sync_all()?;
     }
     fs::rename(draft, path)?;
-    if format.folder == Folder::State {
+    if folder == Folder::State {
         // The rename has happened, so failing here would undo a change that is on record.
         _ = File::open(path.parent().unwrap_or(path)).and_then(|dir| dir.sync_all());
     }
-    debug!(path = %path.display(), version = format.version, "wrote a file");
+    debug!(path = %path.display(), "wrote a file");
     Ok(())
 }
 

@@ -40,6 +40,12 @@ impl Heartbeat {
     pub fn age(&self) -> Duration {
         Duration::from_nanos(now().saturating_sub(self.at))
     }
+
+    /// An agent that stops in good order leaves a heartbeat at time zero.
+    pub fn is_alive(&self) -> bool {
+        const MISSED_HEARTBEATS: u32 = 3;
+        self.at > 0 && self.age() < MISSED_HEARTBEATS * PERIOD
+    }
 }
 
 impl Store {

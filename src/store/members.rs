@@ -1,7 +1,7 @@
 //! `pods/members.json`: each pod's class, for `run` to look up from inside the pod.
 //!
-//! Pods mount the file's folder. So the folder holds nothing else, and the file says nothing of a
-//! pod but its classes.
+//! Pods mount the file's folder. So the folder holds only this and the table of classes, and
+//! neither says anything of a pod but its classes.
 
 use super::files::{Folder, Format, WORLD_READABLE};
 use super::folders::Store;

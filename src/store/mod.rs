@@ -10,6 +10,7 @@
 
 pub mod assigned;
 pub mod boot;
+mod class_table;
 pub mod client_policy;
 pub mod clock;
 pub mod evictions;
@@ -33,7 +34,7 @@ pub mod tuned;
 
 pub use assigned::ASSIGNED_FILE;
 pub use boot::{Boot, Journal};
-pub use files::{Damaged, OtherVersion, make_dir};
+pub use files::{Damaged, Folder, OtherVersion, make_dir, replace};
 pub use folders::{Store, boot_id};
 pub use lock::Progress;
 pub use state::State;

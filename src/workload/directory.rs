@@ -1,17 +1,21 @@
-//! Finds a process's class from its cgroup, with the files that any user can read.
+//! Finds a process's class, with the files that any user can read.
+//!
+//! It asks the same table as the shim does. That is made afresh from the policy here, since the
+//! first release publishes none.
 
-use super::{assignments, reasons};
-use crate::policy::{Policy, cgroups, kubelet};
+use super::{assignments, table};
+use crate::placement::{Table, Whereabouts};
+use crate::policy::Policy;
 use crate::store::Store;
 use crate::store::assigned::Assigned;
-use crate::store::members::{Member, Members};
-use std::path::Path;
+use crate::store::members::Members;
 use tracing::info;
 
 #[derive(Default)]
 pub struct Directory {
     members: Members,
     assigned: Assigned,
+    published: Table,
 }
 
 impl Directory {
@@ -20,61 +24,35 @@ impl Directory {
         Self {
             members: store.members().unwrap_or_default(),
             assigned: assignments::live(store.assigned().unwrap_or_default()),
+            published: store.class_table(),
         }
     }
 
-    pub fn pod_with(&self, uid: &str) -> Option<&Member> {
-        self.members.pods.get(&kubelet::bare(uid))
+    /// Every class in it is one of the policy's.
+    pub fn table(&self, policy: &Policy) -> Table {
+        let mut cgroups = self.published.cgroups.clone();
+        cgroups.retain(|_, cgroup| policy.find_class(&cgroup.class).is_some());
+        Table {
+            root: self.published.root,
+            cgroups,
+            ..table::of_paths(policy, &self.members, &self.assigned)
+        }
     }
 
-    /// The pod whose cgroup is this one, or is above it.
-    pub fn pod_above(&self, cgroup: &str) -> Option<&Member> {
-        let mut uids = cgroup.split('/').filter_map(kubelet::uid_in);
-        uids.find_map(|uid| self.members.pods.get(&uid))
-    }
-
-    /// The index of the class that a process in this cgroup is in.
+    /// The index of the class of a cgroup, whose path is as the kernel shows it to us.
     pub fn class_of(&self, policy: &Policy, cgroup: &str) -> usize {
-        let (class, reason) = self.classify(policy, cgroup);
+        let table = table::of_paths(policy, &self.members, &self.assigned);
+        // The agent's pod has a cgroup namespace of its own.
+        let place = Whereabouts::of(cgroup, self.published.root);
+        let verdict = table.at_path(place.path.as_deref().unwrap_or(cgroup), &[]);
+        let class = verdict.and_then(|verdict| policy.find_class(verdict.class));
+        let class = class.unwrap_or(policy.default_class);
         info!(
             cgroup,
             class = policy.classes[class].name,
-            reason,
+            reason = verdict.map(|verdict| verdict.reason.describe()),
             "found a process's class"
         );
         class
-    }
-
-    /// A name that the policy no longer has is passed over.
-    fn classify(&self, policy: &Policy, cgroup: &str) -> (usize, &'static str) {
-        if let Some(pod) = self.pod_above(cgroup)
-            && pod.explicit
-            && let Ok(class) = policy.class_named(&pod.class)
-        {
-            return (
-                class,
-                "its pod's annotation or a `match.pods` rule names it",
-            );
-        }
-        for ancestor in Path::new(cgroup).ancestors() {
-            let mut assignments = self.assigned.cgroups.iter();
-            if let Some(assignment) = assignments.find(|assignment| assignment.cgroup == ancestor)
-                && let Ok(class) = policy.class_named(&assignment.class)
-            {
-                return (class, reasons::ASSIGNED);
-            }
-        }
-        let class = cgroups::class_of(policy, cgroup);
-        if class == policy.default_class {
-            (
-                class,
-                "it is the default, and no other class's rule comes first",
-            )
-        } else {
-            (
-                class,
-                "a `match.cgroups` rule matches its cgroup, or one above it",
-            )
-        }
     }
 }

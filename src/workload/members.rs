@@ -1,16 +1,21 @@
-//! Publishes each pod's class, so that `run` can look it up without the policy's pod rules.
+//! Each pod's class, for clients to look up without the policy's pod rules.
 
 use super::reasons;
+use crate::placement::pod_uid;
+use crate::policy::Policy;
 use crate::policy::pods::Reason;
 use crate::policy::workloads::{ClassifiedPod, Workloads};
-use crate::policy::{Policy, kubelet};
 use crate::store::Store;
 use crate::store::members::{Member, Members};
 use anyhow::Result;
 use tracing::info;
 
-/// Writes the file only if it would change.
-pub fn publish(store: &Store, policy: Option<&Policy>, workloads: &Workloads) -> Result<()> {
+/// Writes the file only if it would change, and returns what it holds.
+pub(super) fn publish(
+    store: &Store,
+    policy: Option<&Policy>,
+    workloads: &Workloads,
+) -> Result<Members> {
     let published = store.members().ok();
     let mut members = Members::default();
     if let Some(policy) = policy
@@ -18,7 +23,7 @@ pub fn publish(store: &Store, policy: Option<&Policy>, workloads: &Workloads) ->
     {
         for placed in &workloads.pods {
             let member = member(policy, placed);
-            let uid = kubelet::bare(&placed.pod.uid);
+            let uid = pod_uid::bare(&placed.pod.uid);
             let before = published.as_ref().and_then(|before| before.pods.get(&uid));
             if before != Some(&member) {
                 info!(
@@ -36,10 +41,10 @@ pub fn publish(store: &Store, policy: Option<&Policy>, workloads: &Workloads) ->
             members.pods.insert(uid, member);
         }
     }
-    if published.as_ref() == Some(&members) {
-        return Ok(());
+    if published.as_ref() != Some(&members) {
+        store.save_members(&members)?;
     }
-    store.save_members(&members)
+    Ok(members)
 }
 
 fn member(policy: &Policy, placed: &ClassifiedPod) -> Member {
@@ -56,5 +61,5 @@ fn member(policy: &Policy, placed: &ClassifiedPod) -> Member {
 
 fn uid_in_cgroup(placed: &ClassifiedPod) -> Option<String> {
     let (_, path) = placed.cgroup.as_ref()?;
-    kubelet::uid_in(path.file_name()?.to_str()?)
+    pod_uid::in_name(path.file_name()?.to_str()?)
 }

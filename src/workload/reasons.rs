@@ -9,8 +9,6 @@ use crate::policy::workloads::Workloads;
 use crate::store::assigned::Assigned;
 use tracing::{debug, info};
 
-pub const ASSIGNED: &str = "its cgroup, or one above it, is assigned";
-
 pub fn of_pod(reason: Reason) -> &'static str {
     match reason {
         Reason::Annotation => "the pod's annotation names it",
