@@ -73,7 +73,9 @@ pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<E
             let fault = gpus::claimed_twice(gpu.id.index, entry);
             refusals.push(Invalid(vec![second.place.problem(fault)]).into());
         }
-        if let Some(goal) = goal_of(policy, entry) {
+        if !passes_over(entry, gpu)
+            && let Some(goal) = goal_of(policy, entry)
+        {
             goals.insert(gpu.id.uuid.clone(), goal);
         }
     }
@@ -90,6 +92,12 @@ pub fn goals(policy: &Policy, seen: &Observed) -> (BTreeMap<String, Goal>, Vec<E
     (goals, refusals)
 }
 
+/// An optional layout leaves a GPU that has no MIG, such as a display card, as mig-parted does.
+fn passes_over(entry: &Entry, gpu: &Gpu) -> bool {
+    let is_layout = matches!(entry.mig, Some((Mig::Instances(_) | Mig::ByWeight, _)));
+    entry.optional && is_layout && gpu.mode.is_none()
+}
+
 /// Warns if every layout misses the node or, in a policy with none, every entry does. An entry that
 /// is not optional has a refusal of its own.
 pub fn unmatched(policy: &Policy, seen: &Observed) -> Option<String> {
@@ -100,7 +108,8 @@ pub fn unmatched(policy: &Policy, seen: &Observed) -> Option<String> {
         .filter(|entry| entry.mig.is_some() || !has_layouts)
         .peekable();
     entries.peek()?;
-    let misses = |entry: &Entry| !seen.gpus.iter().any(|gpu| entry.selects(&gpu.id));
+    let takes = |entry: &Entry, gpu: &Gpu| entry.selects(&gpu.id) && !passes_over(entry, gpu);
+    let misses = |entry: &Entry| !seen.gpus.iter().any(|gpu| takes(entry, gpu));
     if !entries.all(|entry| entry.optional && misses(entry)) {
         return None;
     }

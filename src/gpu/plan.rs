@@ -218,7 +218,8 @@ fn solve(
     if gpu.mode.is_none() {
         let Place { file, line, key } = place;
         bail!(
-            "{file}:{line}: {key}: {named} has no MIG; select other GPUs with `devices` or `model`"
+            "{file}:{line}: {key}: {named} has no MIG; select other GPUs with `devices` or \
+             `model`, or set `optional = true`"
         );
     }
     let wants_no_instances = requests.as_ref().is_ok_and(Vec::is_empty);

@@ -141,7 +141,7 @@ fn pci_ids(device_filter: Option<&Node>) -> Result<Filter, Fault> {
     let mut ids = BTreeSet::new();
     for item in filter.items().unwrap_or(std::slice::from_ref(filter)) {
         match item.text() {
-            Some("") => {}
+            Some("") if filter.items().is_none() => {}
             Some(text) => _ = ids.insert(gpus::pci_id(text)?),
             None => {
                 let remedy = "write ids such as \"0x233010DE\"";
@@ -297,8 +297,9 @@ fn gpu_table(by_index: Selection, by_id: Selection, mig: &str) -> String {
     if !exclude.is_empty() {
         text += &format!("exclude = [{}]\n", exclude.join(", "));
     }
-    // mig-parted passes over the indices and ids that a node lacks.
-    if has_indices || has_pci_ids || !exclude.is_empty() {
+    // mig-parted passes over the indices and ids that a node lacks, and under `all` over the GPUs
+    // that have no MIG.
+    if has_indices || has_pci_ids || !exclude.is_empty() || mig != "false" {
         text += "optional = true\n";
     }
     text + &format!("mig = {mig}\n")

@@ -122,10 +122,16 @@ pub fn list(netlink: &mut Netlink) -> Result<Interfaces> {
     let replies = netlink
         .dump(RouteNetlinkMessage::GetLink(request))
         .context("list the interfaces")?;
-    replies
-        .iter()
-        .map(|reply| decode(reply).map(|interface| (interface.index, interface)))
-        .collect()
+    // IPv6 goes by this setting, whatever an interface's own says.
+    let forwards_all = std::fs::read("/proc/sys/net/ipv6/conf/all/forwarding")
+        .is_ok_and(|setting| !setting.starts_with(b"0"));
+    let mut interfaces = Interfaces::new();
+    for reply in &replies {
+        let mut interface = decode(reply)?;
+        interface.forwards |= forwards_all;
+        interfaces.insert(interface.index, interface);
+    }
+    Ok(interfaces)
 }
 
 /// Picks out a few attributes, so that a driver's unfamiliar ones cannot hide its interface.
@@ -186,7 +192,6 @@ fn forwards(families: &[u8]) -> bool {
         settings.and_then(|settings| u32_at(settings, index)) > Some(0)
     };
     is_on(libc::AF_INET, IFLA_INET_CONF, 0)
-        || is_on(libc::AF_INET6, IFLA_INET6_CONF, 0)
         || is_on(libc::AF_INET6, IFLA_INET6_CONF, DEVCONF_FORCE_FORWARDING)
 }
 

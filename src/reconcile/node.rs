@@ -67,7 +67,7 @@ impl Node {
         }
         seen.gpu = match &self.driver {
             Some(Ok(driver)) => driver
-                .observe()
+                .observe_with(|| self.note_progress())
                 .unwrap_or_else(|error| gpu::Observed::without_driver(&error)),
             Some(Err(error)) => gpu::Observed::without_driver(error),
             None => gpu::Observed::default(),

@@ -14,6 +14,8 @@ const READ_WRITE: c_int = 3;
 const PRIVATE_ANONYMOUS_FIXED: c_int = 0x32;
 const SIGBUS: c_int = 7;
 const WITH_INFO_ON_STACK: c_int = 0x0800_0004;
+/// `SA_RESETHAND`.
+const ONCE_ONLY: c_int = c_int::MIN;
 /// Handlers up to this value are the default action and "ignore".
 const IGNORE: usize = 1;
 
@@ -137,6 +139,10 @@ unsafe extern "C" fn on_bus_error(signal: c_int, info: *const Info, context: *co
         }
         match EARLIER_ACTION.get() {
             Some(earlier) if earlier.handler > IGNORE => {
+                // Such a handler may just return, and count on the next fault to end the program.
+                if earlier.flags & ONCE_ONLY != 0 {
+                    sigaction(SIGBUS, &Action::default(), null_mut());
+                }
                 std::mem::transmute::<usize, Handler>(earlier.handler)(signal, info, context);
             }
             earlier => {

@@ -14,7 +14,7 @@ use crate::launch::launch;
 use crate::memory::Made;
 use crate::process::{current_device, device, devices};
 use crate::real::{Code, Handle, PER_THREAD_STREAM};
-use crate::{address, call, context, log};
+use crate::{address, call, context, log, threads};
 use std::ffi::{c_char, c_int};
 use std::sync::Once;
 
@@ -44,6 +44,7 @@ macro_rules! hooks {
         pub unsafe extern "C" fn $name($($argument: $kind),*) -> Code {
             static CALLED: Once = Once::new();
             CALLED.call_once(|| log::note(format_args!("hooked {}", stringify!($name))));
+            threads::unblock_bus_errors();
             let $real = || call!($name($($argument => $kind),*));
             $(let $named = |stream: Handle| if stream == 0 { $default } else { stream };)?
             $body

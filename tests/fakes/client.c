@@ -4,9 +4,11 @@
 #include <cuda.h>
 #include <dlfcn.h>
 #include <math.h>
+#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/wait.h>
 #include <time.h>
 #include <unistd.h>
@@ -204,11 +206,24 @@ static void pools(long count) {
     }
 }
 
+static void note_fault(int signal) { puts("fault"), fflush(stdout); }
+
 int main(int count, char **words) {
     long repeats = count > 4 ? atol(words[4]) : 1L << 40;
     int status = 0;
     how = words[1], task = words[2], nanoseconds = count > 3 ? atof(words[3]) * 1000 : 0;
+    sigset_t all;
+    sigfillset(&all);
+    if (TASK("deaf")) sigprocmask(SIG_BLOCK, &all, NULL);
+    if (TASK("fault")) sigaction(SIGBUS, &(struct sigaction){.sa_handler = note_fault, .sa_flags = SA_RESETHAND}, NULL);
     start(TASK("second-device"));
+    if (TASK("fault")) return *(volatile char *)mmap(NULL, 1, PROT_READ, MAP_SHARED, memfd_create("empty", 0), 0);
+    if (TASK("deaf")) {
+        // The launch touches the queue before the shim's own thread can.
+        if (truncate(getenv("QUEUE"), 0)) return 1;
+        launch(stream);
+        return 0;
+    }
     if (TASK("serve")) serve(repeats);
     else if (TASK("train")) train(repeats);
     else if (TASK("decode")) decode(repeats);

@@ -149,6 +149,9 @@ fn an_egress_chain_counts_where_arriving_packets_are_forwarded() {
     node.run("restore", "").says(named);
     assert!(is_dropped(&node, &pod, POD));
 
+    // This does not stop IPv6 from being forwarded.
+    node.ns
+        .sh("echo 0 >/proc/sys/net/ipv6/conf/eth0/forwarding");
     for family in ["ipv4", "ipv6"] {
         node.run("apply -", &policy).exits(1).says(named);
         let setting = format!("/proc/sys/net/{family}/conf/all/forwarding");

@@ -168,3 +168,20 @@ fn the_gpus_that_exist_are_laid_out_and_none_at_all_is_a_warning() {
     assert!(!applied.exits(0).err.contains(warning));
     assert_eq!([node.layout(0), node.layout(1)], ["7g.80gb@0"; 2]);
 }
+
+#[test]
+fn all_devices_means_those_that_have_mig_and_an_empty_id_in_a_list_is_refused() {
+    let node = Node::with_gpus(&["L4", "H100-80GB"]);
+    let import = |filter: &str| {
+        let entry =
+            format!("{{devices: all, {filter}mig-enabled: true, mig-devices: {{7g.80gb: 1}}}}");
+        node.run(
+            "import mig-parted -",
+            &format!("version: v1\nmig-configs: {{whole: [{entry}]}}"),
+        )
+    };
+    node.apply(&import("").exits(0).out);
+    assert_eq!([node.layout(0), node.layout(1)], ["off", "7g.80gb@0"]);
+    // mig-parted takes this to match no GPU, where "" and [] match all.
+    import("device-filter: [''], ").exits(2).says("PCI id");
+}

@@ -136,6 +136,15 @@ fn a_program_that_starts_on_a_truncated_queue_has_its_limit_and_joins_later() {
     until(is_governed);
 }
 
+#[test]
+fn a_programs_own_handling_of_sigbus_neither_kills_nor_hangs_it() {
+    let node = Node::with_cuda(WEIGHTS);
+    let faulted = node.run_client("training", "linked fault");
+    assert_eq!((faulted.code, faulted.out.as_str()), (None, "fault\n"));
+    let mut deaf = node.client("training", "linked deaf 10");
+    Ran::from(deaf.env("QUEUE", node.file("run/queue.1")), "").exits(0);
+}
+
 /// Does `work` with a tmpfs on `folder`, in a mount namespace that ends with it.
 fn with_tmpfs(folder: &Path, options: &str, work: impl FnOnce() + Send) {
     fs::create_dir_all(folder).unwrap();

@@ -90,12 +90,18 @@ impl Driver {
     /// A GPU that cannot be read does not hide the others. One that hangs fails the whole reading,
     /// since the driver's lock then holds them all.
     pub fn observe(&self) -> Result<Observed> {
+        self.observe_with(|| {})
+    }
+
+    /// Each GPU has a time limit of its own, so `on_progress` is called before each.
+    pub fn observe_with(&self, on_progress: impl Fn()) -> Result<Observed> {
         let mut seen = Observed {
             contained: observe::is_in_pid_namespace(),
             ..Observed::default()
         };
         let count: u32 = self.ask(Request::Count, "count the GPUs", self.limit)??;
         for index in 0..count {
+            on_progress();
             let task = format!("read GPU {index}");
             match self.ask(Request::Read(index), &task, self.limit)? {
                 Ok(gpu) => seen.gpus.push(gpu),

@@ -9,7 +9,10 @@ use std::os::unix::fs::MetadataExt;
 
 /// The fields of `/proc/PID/stat` that follow the name, counted from 0.
 const STATE_FIELD: usize = 0;
+const FLAGS_FIELD: usize = 6;
+const THREADS_FIELD: usize = 17;
 const PENDING_SIGNALS_FIELD: usize = 28;
+const PF_EXITING: u64 = 4;
 
 /// Returns the process ids. Only this user's count, so that no other can shut us out.
 pub fn workers() -> Vec<String> {
@@ -37,10 +40,21 @@ fn is_stuck_worker(stat: &str) -> bool {
         return false;
     }
     let fields: Vec<&str> = rest.split(' ').collect();
-    let pending = fields.get(PENDING_SIGNALS_FIELD);
-    let pending: u64 = pending.and_then(|mask| mask.parse().ok()).unwrap_or(0);
-    let was_killed = pending & (1 << (libc::SIGKILL - 1)) != 0;
-    was_killed && fields[STATE_FIELD] == "D"
+    let number = |field: usize| {
+        fields
+            .get(field)
+            .and_then(|text| text.parse().ok())
+            .unwrap_or(0)
+    };
+    let is_kill_pending = number(PENDING_SIGNALS_FIELD) & (1 << (libc::SIGKILL - 1)) != 0;
+    // One that has taken the signal can still get stuck as it closes the driver's devices.
+    let is_exiting = number(FLAGS_FIELD) & PF_EXITING != 0;
+    match fields[STATE_FIELD] {
+        "D" => is_kill_pending || is_exiting,
+        // Its first thread has ended, and another cannot.
+        "Z" => number(THREADS_FIELD) > 1,
+        _ => false,
+    }
 }
 
 #[cfg(test)]
@@ -63,5 +77,15 @@ mod tests {
         assert!(!is_stuck_worker(&stat("python", "D", 256)));
         assert!(!is_stuck_worker(&stat("x (gpuwfq-nvml", "D", 256)));
         assert!(!is_stuck_worker("812 (gpuwfq-nvml) D"));
+    }
+
+    #[test]
+    fn so_is_one_that_cannot_finish_exiting() {
+        let exiting = |state| stat("gpuwfq-nvml", state, 0).replace("4194304", "4195332");
+        assert!(is_stuck_worker(&exiting("D")));
+        assert!(!is_stuck_worker(&exiting("Z")));
+        assert!(is_stuck_worker(
+            &exiting("Z").replace("20 0 1 0", "20 0 2 0")
+        ));
     }
 }
