@@ -11,6 +11,7 @@ pub mod table;
 mod tests;
 mod whereabouts;
 
+#[allow(unused_imports)]
 pub use hints::{CLAIM_VARIABLE, CLASS_VARIABLE, Hints, POD_VARIABLE};
 pub use table::Table;
 pub use whereabouts::Whereabouts;

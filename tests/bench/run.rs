@@ -12,6 +12,7 @@ use rig::Node;
 use rig::cuda::WEIGHTS;
 use rig::eventually;
 use std::io::Read;
+use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 fn node(policy: &str) -> Node {
@@ -165,6 +166,30 @@ fn alone() {
     println!("an empty launch takes {bare:.0} ns bare, and {governed:.0} ns under run");
 }
 
+/// What the loader costs a program that never loads CUDA.
+fn start() {
+    let node = Node::with_cuda(WEIGHTS);
+    let loader = node.run("run printenv LD_AUDIT", "").exits(0).out;
+    for program in [&["/bin/true"][..], &["/bin/systemctl", "--version"]] {
+        let time = |case: usize| {
+            let mut command = Command::new(program[0]);
+            command.args(&program[1..]).stdout(Stdio::null());
+            command.env("LD_AUDIT", ["", loader.trim_end()][case]);
+            let began = Instant::now();
+            assert!(command.status().unwrap().success());
+            began.elapsed().as_secs_f64() * 1e3
+        };
+        let [bare, loaded] = rounds(501, time).map(median);
+        target(
+            &format!(
+                "{} takes {bare:.2} ms bare, and {loaded:.2} with the loader; under 1 ms more",
+                program[0]
+            ),
+            loaded - bare < 1.0,
+        );
+    }
+}
+
 fn kill() {
     let node = node(&WEIGHTS.replace("100", "10000"));
     let _survivor = node.start_client("training", "resolver sync 100");
@@ -191,6 +216,7 @@ fn main() {
             ("shares", shares),
             ("latency", latency),
             ("alone", alone),
+            ("start", start),
             ("kill", kill),
         ],
     );

@@ -1,7 +1,7 @@
 //! Programs that a test has run to their end, or has left running.
 
 use serde_json::Value;
-use std::io::Write;
+use std::io::{BufRead, BufReader, Write};
 use std::process::{Child, Command, Stdio};
 
 pub const BINARY: &str = env!("CARGO_BIN_EXE_gpuwfq");
@@ -68,6 +68,12 @@ impl Running {
             Ok(child) => Self(child),
             Err(error) => panic!("start {command:?}: {error}"),
         }
+    }
+
+    /// Waits for a line of its standard output, which must be a pipe.
+    pub fn first_line(&mut self) -> String {
+        let output = BufReader::new(self.0.stdout.as_mut().unwrap());
+        output.lines().next().unwrap().unwrap()
     }
 
     /// Returns the ids of its own children.

@@ -14,7 +14,7 @@ use super::tools::nvidia;
 pub const SOURCES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/fakes");
 
 /// Compiles a program beside the fakes, and returns its path.
-fn compile(name: &str, source: &str, flags: &[&str]) -> PathBuf {
+pub fn compile(name: &str, source: &str, flags: &[&str]) -> PathBuf {
     let draft = tempfile::tempdir_in(fakes()).unwrap();
     let draft = draft.path();
     std::os::unix::fs::symlink("../libfake_cuda.so", draft.join("libcuda.so.1")).unwrap();

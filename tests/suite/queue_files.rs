@@ -7,7 +7,7 @@ use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
 use serde_json::{Value, json};
 use std::fs::{self, File, Permissions};
-use std::io::{BufRead, BufReader, Write};
+use std::io::Write;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -52,11 +52,6 @@ fn keeps_going(node: &Node) {
 
 fn writable(path: &Path) -> File {
     File::options().write(true).open(path).unwrap()
-}
-
-fn first_line(program: &mut Running) -> String {
-    let output = BufReader::new(program.0.stdout.as_mut().unwrap());
-    output.lines().next().unwrap().unwrap()
 }
 
 fn start(command: &mut Command) -> Running {
@@ -121,7 +116,7 @@ fn a_program_that_starts_on_a_truncated_queue_has_its_limit_and_joins_later() {
     let mut run = node.command(BINARY);
     run.arg("run").arg(client_path("linked"));
     let mut program = start(run.args(["linked", "hoard"]));
-    assert_eq!(first_line(&mut program), "hoard: 0 40/100");
+    assert_eq!(program.first_line(), "hoard: 0 40/100");
     node.occupy(0, None, program.0.id());
     let is_governed = || node.status()["gpus"][0]["processes"][0]["governed"] == true;
     assert!(!is_governed());
@@ -222,7 +217,7 @@ fn the_shim_goes_elsewhere_when_the_state_folder_is_full() {
         fill(&node.file("state/filler"), 8 << 10);
         let files = || fs::read_dir(node.file("state")).unwrap().count();
         let before = files();
-        let preload = node.run("run --strict printenv LD_PRELOAD", "").exits(0);
+        let preload = node.run("run --strict printenv LD_AUDIT", "").exits(0);
         assert!(Path::new(&preload.out).starts_with(node.file("cache")));
         assert_eq!(files(), before);
     });
@@ -234,7 +229,7 @@ fn start_contained(node: &Node, class: &str) -> (Running, u32) {
     let mut unshare = node.command("unshare");
     unshare.args(["--pid", "--kill-child", "--mount-proc"]);
     let mut container = start(unshare.arg(client.get_program()).args(client.get_args()));
-    first_line(&mut container);
+    container.first_line();
     let pid = container.children()[0];
     (container, pid)
 }

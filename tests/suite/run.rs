@@ -49,7 +49,7 @@ fn the_program_takes_runs_place() {
     let nested = node
         .run(
             &format!(
-                "run -- {BINARY} run --strict --class inference -- printenv LD_PRELOAD GPUWFQ_CLASS"
+                "run -- {BINARY} run --strict --class inference -- printenv LD_AUDIT GPUWFQ_CLASS"
             ),
             "",
         )
@@ -185,7 +185,7 @@ fn the_shim_is_never_taken_from_where_others_could_change_it() {
     let preload = || {
         Ran::from(
             node.command(BINARY)
-                .args(["run", "printenv", "LD_PRELOAD"])
+                .args(["run", "printenv", "LD_AUDIT"])
                 .env("XDG_CACHE_HOME", node.file("cache")),
             "",
         )

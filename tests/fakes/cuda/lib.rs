@@ -20,6 +20,7 @@ mod checkpoint;
 mod context;
 mod devices;
 mod doors;
+mod frameworks;
 mod kernels;
 mod memory;
 mod pools;

@@ -80,10 +80,7 @@ fn it_covers_the_classs_children_and_nobody_else() {
         // It keeps the class's name, and drops the shim.
         under_run(
             "training",
-            &format!(
-                "exec env -u LD_PRELOAD LD_LIBRARY_PATH={} {client} linked hoard",
-                node.file("lib").display()
-            ),
+            &format!("exec env -u LD_AUDIT {client} linked hoard"),
         ),
         // Another instance's class of the same name, on the same driver.
         spawn(
