@@ -32,8 +32,7 @@ use redirect::Redirect;
 use start::Start;
 use static_tls::Budget;
 
-/// The version of the audit interface since glibc 2.35. Before that, any auditor slows every call
-/// from one library to another.
+/// The version of the audit interface since glibc 2.35.
 const INTERFACE: c_uint = 2;
 const MAIN_NAMESPACE: isize = 0;
 /// `LA_ACT_CONSISTENT`.
@@ -86,16 +85,19 @@ unsafe extern "C" fn construct(
     state.start = Some(start);
 }
 
-/// Returning 0 makes the linker unload us in silence.
+/// Under an older interface, any auditor slows every call from one library to another. Declining it
+/// crashes a linker older than 2.30, and gives back no thread-local storage. So there the program is
+/// started again without us.
 #[unsafe(no_mangle)]
 pub unsafe extern "C" fn la_version(offered: c_uint) -> c_uint {
     // SAFETY: the linker is calling.
     let state = unsafe { state() };
-    if offered >= INTERFACE && state.start.is_some() {
-        INTERFACE
-    } else {
-        0
+    if offered < INTERFACE
+        && let Some(start) = state.start.take()
+    {
+        start.restart_without_loader();
     }
+    offered.min(INTERFACE)
 }
 
 /// The linker calls this with the name that was asked for, and then with each path that it tries.

@@ -11,7 +11,6 @@ use crate::start::Start;
 use crate::sys::{File, Identity};
 use core::ffi::{CStr, c_char};
 
-const LOADER_NAME: &[u8] = env!("GPUWFQ_LOADER").as_bytes();
 const SHIM_NAME: &[u8] = b"libcuda.so.1";
 const SHIM_FOLDER: &[u8] = env!("GPUWFQ_FOLDER_PREFIX").as_bytes();
 const SHIMS_DEPENDENCY: &[u8] = env!("GPUWFQ_DRIVER").as_bytes();
@@ -58,9 +57,7 @@ impl Redirect {
 
     /// The shim is beside the loader.
     pub fn find_shim(&mut self, start: &Start) {
-        let lists = start.values(b"LD_AUDIT=");
-        let mut auditors = lists.flat_map(|list| list.split(|byte| *byte == b':'));
-        if let Some(folder) = auditors.find_map(|path| path.strip_suffix(LOADER_NAME)) {
+        if let Some(folder) = start.loaders_folder() {
             self.shim.set(&[folder, SHIM_NAME]);
         }
     }

@@ -2,10 +2,12 @@
 //!
 //! These are read only before any of the program's code has run, since a program may overwrite them.
 
-use crate::path::file_name;
+use crate::path::{Text, file_name, find_last};
 use crate::sys::{self, File};
 use core::ffi::{CStr, c_char, c_int};
 
+const AUDITORS: &[u8] = b"LD_AUDIT=";
+const LOADER_NAME: &[u8] = env!("GPUWFQ_LOADER").as_bytes();
 /// `AT_BASE`: where the dynamic linker is. It is 0 if the linker was run as a command.
 const LINKER_BASE: usize = 7;
 /// `AT_EXECFN`: the path that was given to `execve`.
@@ -54,6 +56,23 @@ impl Start {
     pub fn values(&self, prefix: &'static [u8]) -> impl Iterator<Item = &'static [u8]> {
         let pairs = self.environment.iter();
         pairs.filter_map(move |pair| text(*pair).to_bytes().strip_prefix(prefix))
+    }
+
+    /// The loader's folder as `LD_AUDIT` gives it, with its last slash.
+    pub fn loaders_folder(&self) -> Option<&'static [u8]> {
+        let lists = self.values(AUDITORS);
+        let mut auditors = lists.flat_map(|list| list.split(|byte| *byte == b':'));
+        auditors.find_map(|path| path.strip_suffix(LOADER_NAME))
+    }
+
+    /// Returns only on failure.
+    pub fn restart_without_loader(&self) -> Option<()> {
+        let list = self.values(AUDITORS).next()?;
+        let (before, rest) = list.split_at_checked(find_last(list, LOADER_NAME)?)?;
+        let before = before.get(..find_last(before, b":").unwrap_or(0))?;
+        let mut pair = Text::new();
+        pair.set(&[AUDITORS, before, rest.get(LOADER_NAME.len()..)?])?;
+        self.restart(AUDITORS, pair.as_c_str())
     }
 
     /// Cuts the first variable that starts with `prefix` to a value of this length.

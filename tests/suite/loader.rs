@@ -20,6 +20,11 @@ fn opener(name: &str, flags: &[&str]) -> PathBuf {
     compile(&format!("opener-{name}"), "opener.c", flags)
 }
 
+fn large_tls(size: usize) -> PathBuf {
+    let flags = ["-shared", "-fPIC", &format!("-DSIZE={size}")];
+    compile(&format!("tls-{size}.so"), "large_tls.c", &flags)
+}
+
 fn loader_of(node: &Node) -> PathBuf {
     let printed = node.run("run printenv LD_AUDIT", "").exits(0).out;
     printed.trim_end().into()
@@ -156,11 +161,7 @@ fn with_no_driver_no_shim_or_no_policy_a_program_runs_as_it_would_bare() {
 #[test]
 fn a_program_whose_libraries_have_large_thread_local_variables_starts_unchanged() {
     let node = limited_node();
-    let libraries = [3_000, 70_000].map(|size| {
-        let flags = ["-shared", "-fPIC", &format!("-DSIZE={size}")];
-        compile(&format!("tls-{size}.so"), "large_tls.c", &flags)
-    });
-    let preloads = std::env::join_paths(libraries).unwrap();
+    let preloads = std::env::join_paths([3_000, 70_000].map(large_tls)).unwrap();
     let script = node.file("a script");
     // Another process writes it, since a fork of ours could hold it open for writing.
     let text = "#!/bin/sh -e\nread name </proc/$$/comm; echo \"$name|$0|$1|$2|$GLIBC_TUNABLES\"";
@@ -230,8 +231,7 @@ fn programs_with_sanitizers_are_governed_and_those_of_musl_run_quietly() {
     }
 }
 
-/// These are the libraries of RHEL 7 and 8. The second has the new audit interface, but cannot load
-/// the shim.
+/// These are the libraries of RHEL 7 and 8. Neither can load the shim.
 #[test]
 #[ignore = "needs older glibcs; the driver stage of tests/run fetches them"]
 fn under_an_older_glibc_the_loader_stands_aside() {
@@ -256,7 +256,8 @@ fn under_an_older_glibc_the_loader_stands_aside() {
         )
         .exits(0);
         let program = node.file(&format!("old-{version}/program"));
-        let ran = Ran::from(&mut with_loader(&node, &program, &[]), "").exits(7);
+        let mut command = with_loader(&node, &program, &[]);
+        let ran = Ran::from(command.env("LD_PRELOAD", large_tls(5_000)), "").exits(7);
         assert_eq!(ran.err, "", "{version}");
     }
 }

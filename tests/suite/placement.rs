@@ -67,7 +67,8 @@ impl Site {
     /// Starts a program, which becomes the one that NVML lists.
     fn spawn(&self, command: &mut Command) -> Running {
         let program = Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
-        self.node.edit_driver(|state| state.gpus[0].processes.clear());
+        self.node
+            .edit_driver(|state| state.gpus[0].processes.clear());
         self.node.occupy(0, None, program.0.id());
         program
     }
@@ -122,7 +123,7 @@ fn a_new_cgroup_needs_an_agent_or_an_apply_only_where_its_path_is_hidden() {
     site.node.apply(&site.policy);
     site.comes_to("serving");
 
-    let _agent = site.node.start("agent --listen 127.0.0.1:0");
+    let _agent = site.node.start("agent --listen 0.0.0.0:0");
     until(|| site.node.status()["agent"].is_object());
     let _late = site.start("vllm-new/worker/container", &contained);
     site.comes_to("serving");
