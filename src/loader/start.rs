@@ -70,9 +70,12 @@ impl Start {
         let list = self.values(AUDITORS).next()?;
         let (before, rest) = list.split_at_checked(find_last(list, LOADER_NAME)?)?;
         let before = before.get(..find_last(before, b":").unwrap_or(0))?;
+        let after = rest.get(LOADER_NAME.len()..)?;
         let mut pair = Text::new();
-        pair.set(&[AUDITORS, before, rest.get(LOADER_NAME.len()..)?])?;
-        self.restart(AUDITORS, pair.as_c_str())
+        pair.set(&[AUDITORS, before, after])?;
+        // To an old linker, even an empty list means an auditor.
+        let has_others = !before.is_empty() || !after.is_empty();
+        self.restart(AUDITORS, has_others.then(|| pair.as_c_str()))
     }
 
     /// Cuts the first variable that starts with `prefix` to a value of this length.
@@ -102,12 +105,15 @@ impl Start {
 
     /// Starts this process again, with `pair` in place of the variables that start with `prefix`.
     /// Returns only on failure.
-    pub fn restart(&self, prefix: &[u8], pair: &CStr) -> Option<()> {
+    pub fn restart(&self, prefix: &[u8], pair: Option<&CStr>) -> Option<()> {
         // SAFETY: a null pointer is zeroes.
         let environment = unsafe { sys::allocate::<*const c_char>(self.environment.len() + 2) }?;
         let pairs = self.environment.iter().map(|pair| pair.cast_const());
         let others = pairs.filter(|other| !text(*other).to_bytes().starts_with(prefix));
-        for (place, pair) in environment.iter_mut().zip(others.chain([pair.as_ptr()])) {
+        for (place, pair) in environment
+            .iter_mut()
+            .zip(others.chain(pair.map(CStr::as_ptr)))
+        {
             *place = pair;
         }
         let (path, arguments) = self.command()?;

@@ -84,7 +84,7 @@ impl Budget {
         let grant = hexadecimal(grant);
         let parts = [VARIABLE, own, colon, GRANT, &grant, b":", SURPLUS, &surplus];
         self.pair.set(&parts)?;
-        start.restart(VARIABLE, self.pair.as_c_str())
+        start.restart(VARIABLE, Some(self.pair.as_c_str()))
     }
 }
 

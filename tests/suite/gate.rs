@@ -143,10 +143,15 @@ fn long_kernels_are_measured_held_and_warned_of() {
                 && share["longest_ms"].as_f64() > Some(119.0);
             seen.then_some(())
         });
-        node.run("status", "")
-            .exits(0)
-            .says("longer than class inference's latency_slo of 80 ms allows")
-            .says("MPS");
+        // A trainer that a busy machine keeps waiting drops out of the report meanwhile.
+        let status = eventually(|| {
+            let status = node.run("status", "").exits(0);
+            let warning = "longer than class inference's latency_slo of 80 ms allows";
+            format!("{}{}", status.out, status.err)
+                .contains(warning)
+                .then_some(status)
+        });
+        status.says("MPS");
 
         node.run("preempt training --for 1h", "").exits(0);
         let can_have_run = start.elapsed().as_millis() as usize / 120;

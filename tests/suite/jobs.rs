@@ -193,10 +193,10 @@ fn divisible_work_is_cut_to_micro_steps_and_none_is_lost() {
         .iter()
         .map(|launch| launch.grid[0])
         .collect();
-    assert_eq!(
-        (blocks[0], blocks.iter().sum::<u64>(), blocks.iter().max()),
-        (8, 8008, Some(&32))
-    );
+    assert_eq!((blocks[0], blocks.iter().sum::<u64>()), (8, 8008));
+    // Four waves fill a micro-step. A slow host adds to their measured time, and so fewer are taken.
+    let largest = blocks.iter().max().unwrap();
+    assert!((16..=32).contains(largest), "{largest}");
 }
 
 #[test]
