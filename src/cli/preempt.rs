@@ -17,7 +17,6 @@ use crate::policy::{Policy, units};
 use crate::queue;
 use crate::queue::holds;
 use crate::run::programs;
-use crate::sched::control;
 use crate::status::RollCall;
 use crate::status::outsiders::{self, Outsider, Who};
 use crate::store::Store;
@@ -242,7 +241,7 @@ fn release(store: &Store, args: &Args, report: &mut Report) -> Result<()> {
 fn signal_and_wait(store: &Store, args: &Args, report: &mut Report) {
     let Some(signal) = args.signal else { return };
     let mut signalled = Vec::new();
-    for program in programs::top_level(&args.class, &store.run_dir.join(control::FILE)) {
+    for program in programs::top_level(store, &args.class) {
         if program.signal(signal) {
             info!(pid = program.pid, %signal, "signalled a program");
             signalled.push(program);

@@ -9,6 +9,7 @@ use super::report::Process;
 use crate::gpu;
 use crate::gpu::meter::Reading;
 use crate::gpu::partition::Partition;
+use crate::placement::Whereabouts;
 use crate::policy::{Policy, cgroups};
 use crate::queue::clients::Candidate;
 use crate::queue::shares::Shares;
@@ -17,6 +18,7 @@ use crate::workload::Directory;
 use std::collections::HashMap;
 
 pub struct Census<'a> {
+    store: &'a Store,
     policy: Option<&'a Policy>,
     partitions: &'a [Partition],
     shares: &'a [Shares],
@@ -34,12 +36,13 @@ struct Slot<'a> {
 
 impl<'a> Census<'a> {
     pub fn new(
-        store: &Store,
+        store: &'a Store,
         policy: Option<&'a Policy>,
         partitions: &'a [Partition],
         shares: &'a [Shares],
     ) -> Self {
         Self {
+            store,
             policy,
             partitions,
             shares,
@@ -73,9 +76,8 @@ impl<'a> Census<'a> {
             .or_else(|| slots.first().map(|slot| slot.class.into()))
             .or_else(|| own_class.clone());
         let is_misclassed = class != own_class
-            // From inside a cgroup namespace, we cannot tell where the process is either.
-            && cgroup.as_ref().is_some_and(|path| !path.starts_with(".."))
-            && escape::follows_its_cgroup(process.pid);
+            && escape::follows_its_cgroup(process.pid)
+            && cgroup.as_ref().is_some_and(|seen| self.can_place(seen));
 
         let mut partitions = self.partitions.iter();
         let partition = partitions.find(|partition| partition.holds(gpu, process));
@@ -126,6 +128,12 @@ impl<'a> Census<'a> {
         let policy = self.policy?;
         let class = self.directory.class_of(policy, cgroup?);
         Some(policy.classes[class].name.clone())
+    }
+
+    /// In a cgroup namespace of our own, we may know no better than the process where it is.
+    fn can_place(&self, cgroup: &str) -> bool {
+        let root = self.store.class_table().root;
+        Whereabouts::of(cgroup, root).path.is_some()
     }
 
     fn names(&self, classes: &[usize]) -> Vec<String> {

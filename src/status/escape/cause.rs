@@ -67,7 +67,7 @@ impl From<Cause> for Escape {
             Cause::OldGlibc => (
                 "old_glibc",
                 "the loader stands aside below glibc 2.35",
-                "use a newer image or system, or give the class a partition",
+                "restart under `gpuwfq run`, which then preloads the shim, or use a newer image",
             ),
             Cause::NoLoader => (
                 "no_loader",
@@ -125,8 +125,8 @@ impl From<Cause> for Escape {
             Cause::NoShim => (
                 "no_shim",
                 "the loader is there, but the driver was opened without the shim",
-                "see that the shim is beside the loader, and restart; if it is, give the class a \
-                 partition",
+                "see that the shim is beside the loader and needs no newer glibc, or give the class \
+                 a partition",
             ),
             Cause::NoLaunches => (
                 "no_launches",

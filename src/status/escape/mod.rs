@@ -10,7 +10,8 @@ mod suspect;
 
 pub use cause::{Cause, Escape};
 
-use crate::policy::{cgroups, kubelet};
+use crate::placement::{CLAIM_VARIABLE, pod_uid};
+use crate::policy::cgroups;
 use crate::queue;
 use crate::sched::{board, control};
 use crate::store::Store;
@@ -23,11 +24,10 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use suspect::{Environment, Mapping, Suspect};
 
-const CLAIM_VARIABLE: &str = "GPUWFQ_CLAIM";
 const RUN_DIR_VARIABLE: &str = "GPUWFQ_RUN_DIR";
 const DEFAULT_RUN_DIR: &str = "/run/gpuwfq";
 /// The loader and the shim of every release lie in a folder whose name starts with this.
-const FOLDER_PREFIX: &str = "gpuwfq-shim-";
+const FOLDER_PREFIX: &str = env!("GPUWFQ_FOLDER_PREFIX");
 const OLDEST_GLIBC: (u32, u32) = (2, 35);
 /// How many of a process's ancestors are asked for the loader.
 const MAX_ANCESTORS: usize = 64;
@@ -83,7 +83,7 @@ impl Inquiry {
         }
         // The mapping is asked first, since a program that sets its title overwrites its variables.
         if suspect.mapping(is_ours).is_some() {
-            self.queue_fault(suspect).unwrap_or(Cause::NoShim)
+            Cause::NoShim
         } else if offers_loader(&suspect.environment) {
             Cause::LoaderMissing
         } else {
@@ -199,7 +199,7 @@ fn why_no_loader(pid: u32) -> Cause {
 }
 
 fn who_should_give_it(cgroup: &str) -> Cause {
-    let is_pod = |name| kubelet::uid_in(name).is_some();
+    let is_pod = |name| pod_uid::in_name(name).is_some();
     let is_container =
         |name: &str| name == "docker" || name.starts_with("docker-") || name.starts_with("libpod-");
     if cgroup.contains("kubepods") && cgroup.split('/').any(is_pod) {

@@ -116,6 +116,15 @@ fn what_a_mount_namespace_lacks_is_named() {
     ];
     assert_eq!(of_each(&node.status(), "/escape/cause"), json!(causes));
 
+    let _fifth = start_after_mounts(
+        &node,
+        "cd ${LD_AUDIT%/*}; cp $LD_AUDIT $FAKE_CUDA/loader
+         mount -t tmpfs none $PWD; cp $FAKE_CUDA/loader $LD_AUDIT",
+    );
+    let status = node.status();
+    assert_eq!(of_each(&status, "/escape/cause")[4], "no_shim");
+    assert_eq!(warnings_with(&status, "is ungoverned too").len(), 1);
+
     let unprivileged = Ran::from(&mut node.as_nobody("status"), "").exits(0);
     unprivileged.says("/proc does not show why; run this as root");
 }
