@@ -114,7 +114,11 @@ fn a_timed_weight_shows_and_outlasts_an_apply() {
 fn a_timed_weight_expires_to_the_weight_before_it() {
     let node = busy_node();
     let _cgroup = Sample::named("busy").aged(2 * HOUR + MINUTE).install(&node);
-    run(&node, "confirm").exits(0);
+    // It is too late to confirm the sample's apply by now, and a rollback would take the weight away.
+    let mut state: Value =
+        serde_json::from_slice(&std::fs::read(node.file("state/state.json")).unwrap()).unwrap();
+    state.as_object_mut().unwrap().remove("pending");
+    node.write("state/state.json", &state.to_string());
     run(&node, "weight expire").exits(0);
     assert_eq!(current_weights(&node), json!([121, 10, 8]));
     assert_eq!(status(&node)["weights"]["inference"]["set_by"], "tune");
