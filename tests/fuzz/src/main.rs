@@ -12,6 +12,8 @@ mod bounded;
 mod experiment;
 mod launcher;
 mod net;
+#[path = "../../../src/placement/mod.rs"]
+mod placement;
 #[path = "../../../src/policy/mod.rs"]
 mod policy;
 mod quantities;

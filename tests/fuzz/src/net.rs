@@ -5,6 +5,7 @@
 #[path = "../../../src/net/interface.rs"]
 mod interface;
 mod netlink;
+mod nftables;
 #[path = "../../../src/net/observe.rs"]
 mod observe;
 #[path = "../../../src/net/sizing.rs"]
@@ -24,6 +25,7 @@ use netlink_packet_route::link::{LinkAttribute, LinkMessage};
 use netlink_packet_route::tc::{
     TcAction, TcActionAttribute, TcActionOption, TcAttribute, TcFilterU32Option, TcHandle, TcOption,
 };
+use nftables::firewall;
 use std::sync::LazyLock;
 use wire::{LeafWrite, our_handle};
 
@@ -89,6 +91,7 @@ fn emit(message: &impl Emitable) -> Vec<u8> {
 /// The input names a reply, and then lists edits to it, each an offset and a byte. An offset past
 /// the end adds its byte, and a last offset with no byte cuts the reply there.
 pub fn replies(bytes: &[u8]) {
+    nftables::reply(bytes);
     let [which, edits @ ..] = bytes else {
         return;
     };

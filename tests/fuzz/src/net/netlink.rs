@@ -1,7 +1,7 @@
 //! The product's attribute readers, beside a socket that only repeats given replies.
 
 #[path = "../../../../src/net/netlink.rs"]
-mod real;
+pub mod real;
 
 use netlink_packet_route::RouteNetlinkMessage;
 pub use real::*;
