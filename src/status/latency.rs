@@ -187,6 +187,11 @@ mod tests {
             fabric_congested: true,
             ..quiet
         };
+        let crowded_out = Symptoms {
+            ungoverned: 0.5,
+            ..congested
+        };
+        assert_eq!(crowded_out.likely_cause(), "ungoverned process");
         assert_eq!(quiet.likely_cause(), "unknown");
         assert_eq!(queued.likely_cause(), "GPU queue");
         assert_eq!(congested.likely_cause(), "fabric");

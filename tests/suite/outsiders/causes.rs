@@ -118,8 +118,8 @@ fn what_a_mount_namespace_lacks_is_named() {
 
     let _fifth = start_after_mounts(
         &node,
-        "cd ${LD_AUDIT%/*}; cp $LD_AUDIT $FAKE_CUDA/loader
-         mount -t tmpfs none $PWD; cp $FAKE_CUDA/loader $LD_AUDIT",
+        "cp $LD_AUDIT $FAKE_CUDA/loader
+         mount -t tmpfs none ${LD_AUDIT%/*}; cp $FAKE_CUDA/loader $LD_AUDIT",
     );
     let status = node.status();
     assert_eq!(of_each(&status, "/escape/cause")[4], "no_shim");
@@ -179,7 +179,10 @@ fn a_program_whose_cgroup_was_hidden_from_it_is_named_until_another_apply_tells_
     let rule = format!("match.cgroups = ['{}/vllm*']\nlatency_slo", cgroups.name);
     let policy = edit(WEIGHTS, "latency_slo", &rule);
     let node = Node::with_cuda(&policy);
-    let script = r#"echo 0 >"$0"; exec unshare --cgroup "$1" linked hoard"#;
+    // As in a container, only its own part of the tree is mounted.
+    let script = r#"echo 0 >"$0"; exec unshare --cgroup --mount sh -c '
+        umount --lazy /sys/fs/cgroup 2>&-
+        mount -t cgroup2 none /sys/fs/cgroup && exec "$0" linked hoard' "$1""#;
     let [hidden, _claimant] = ["", "training"].map(|claim| {
         let mut shell = with_loader(&node, "sh");
         shell.env("GPUWFQ_CLAIM", claim).args(["-c", script]);
