@@ -49,17 +49,15 @@ fn build_shim(out: &Path, shim: &Path) {
         "-Wl,-Bsymbolic",
         // Where there is no loader, a link to the driver is in the shim's own folder.
         "-Wl,-rpath,$ORIGIN",
-        // The shim is never unloaded, since the program may still hold pointers to its hooks.
-        "-Wl,-z,nodelete",
+        // See `shim/unwinder.rs`.
+        "-Wl,--wrap=_dl_find_object",
         // The dependency is kept, though the shim takes no symbol from the empty library.
         "-Wl,--no-as-needed",
         &empty_driver.display().to_string(),
     ];
-    run(&mut rustc(
-        "src/shim/lib.rs".as_ref(),
-        shim,
-        &link_arguments,
-    ));
+    let mut rustc = rustc("src/shim/lib.rs".as_ref(), shim, &link_arguments);
+    // A small image may have no libgcc_s, and CUDA would then fail to load.
+    run(rustc.arg("-lstatic:-bundle=gcc_eh"));
 }
 
 fn build_loader(loader: &Path, shims_glibc: &str) {

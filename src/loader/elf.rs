@@ -7,21 +7,29 @@ use core::ffi::{CStr, c_char};
 #[cfg(target_arch = "x86_64")]
 mod target {
     pub const MACHINE: u8 = 62;
-    /// `R_X86_64_TPOFF64`.
-    pub const STATIC_TLS_RELOCATION: u32 = 18;
+    pub const TLS_OFFSET: u32 = 18;
+    pub const TLS_DESCRIPTOR: u32 = 36;
+    pub const STATIC_TLS_ALIGNMENT: usize = 64;
 }
 
 #[cfg(target_arch = "aarch64")]
 mod target {
     pub const MACHINE: u8 = 183;
-    /// `R_AARCH64_TLS_TPREL`.
-    pub const STATIC_TLS_RELOCATION: u32 = 1030;
+    pub const TLS_OFFSET: u32 = 1030;
+    pub const TLS_DESCRIPTOR: u32 = 1031;
+    pub const STATIC_TLS_ALIGNMENT: usize = 32;
 }
 
+/// What glibc aligns static TLS to, if it has not seen the libraries.
+pub use target::STATIC_TLS_ALIGNMENT;
+
+const DT_PLTRELSZ: usize = 2;
 const DT_STRTAB: usize = 5;
+const DT_SYMTAB: usize = 6;
 const DT_RELA: usize = 7;
 const DT_RELASZ: usize = 8;
 const DT_STRSZ: usize = 10;
+const DT_JMPREL: usize = 23;
 const DT_RELACOUNT: usize = 0x6fff_fff9;
 const PT_TLS: usize = 7;
 const PROGRAM_HEADER_SIZE: usize = 56;
@@ -32,6 +40,31 @@ pub struct Object {
     base: usize,
     pub name: *const c_char,
     dynamic: *const [usize; 2],
+    next: *const Object,
+    previous: *const Object,
+}
+
+/// The start of an `Elf64_Sym`, with its size.
+#[repr(C)]
+struct Symbol {
+    name: u32,
+    kind: [u8; 2],
+    /// It is 0 if another object defines the symbol.
+    section: u16,
+    rest: [u64; 2],
+}
+
+/// Whose thread-local variables an object reaches in static TLS.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Reach {
+    Nobodys,
+    Own,
+    Others,
+}
+
+pub struct TlsSegment {
+    pub size: usize,
+    pub alignment: usize,
 }
 
 impl Object {
@@ -39,6 +72,22 @@ impl Object {
     pub fn path(&self) -> &CStr {
         // SAFETY: the linker's names end in a NUL.
         unsafe { CStr::from_ptr(self.name) }
+    }
+
+    /// This object and those that were loaded before it.
+    pub fn with_earlier(&self) -> impl Iterator<Item = &Object> {
+        // SAFETY: the linker keeps the list whole while it calls us.
+        core::iter::successors(Some(self), |object| unsafe { object.previous.as_ref() })
+    }
+
+    fn address(&self, tag: usize) -> Option<usize> {
+        let address = self.value(tag).filter(|address| *address != 0)?;
+        // The linker has added the base already, unless the section is read-only.
+        Some(if address < self.base {
+            address + self.base
+        } else {
+            address
+        })
     }
 
     fn value(&self, wanted: usize) -> Option<usize> {
@@ -57,11 +106,7 @@ impl Object {
     /// The tags give the address and the size in bytes of a table of `T`.
     unsafe fn table<T>(&self, address_tag: usize, size_tag: usize) -> Option<&[T]> {
         let count = self.value(size_tag)? / size_of::<T>();
-        let mut address = self.value(address_tag).filter(|address| *address != 0)?;
-        // The linker has added the base already, unless the section is read-only.
-        if address < self.base {
-            address += self.base;
-        }
+        let address = self.address(address_tag)?;
         // SAFETY: the linker itself is about to read the table there.
         Some(unsafe { core::slice::from_raw_parts(address as *const T, count) })
     }
@@ -73,14 +118,41 @@ impl Object {
         names.is_some_and(|names| find_last(names, name.to_bytes_with_nul()).is_some())
     }
 
-    /// Whether it finds some thread-local variable at a fixed offset from the thread pointer.
-    pub fn uses_static_tls(&self) -> bool {
+    pub fn reach(&self) -> Reach {
         // SAFETY: the tags go together, and an `Elf64_Rela` is three words.
-        let relocations = unsafe { self.table::<[u64; 3]>(DT_RELA, DT_RELASZ) };
+        let (plain, of_calls) = unsafe {
+            (
+                self.table::<[u64; 3]>(DT_RELA, DT_RELASZ),
+                self.table::<[u64; 3]>(DT_JMPREL, DT_PLTRELSZ),
+            )
+        };
         // Most are relative, and those come first.
         let relative = self.value(DT_RELACOUNT).unwrap_or(0);
-        let mut others = relocations.unwrap_or_default().iter().skip(relative);
-        others.any(|[_, info, _]| *info as u32 == target::STATIC_TLS_RELOCATION)
+        let plain = plain.unwrap_or_default().iter().skip(relative);
+        let reach_of = |[_, info, _]: &[u64; 3]| match *info as u32 {
+            target::TLS_OFFSET if self.imports((info >> 32) as usize) == Some(true) => {
+                Reach::Others
+            }
+            // A descriptor takes static TLS if any is left.
+            target::TLS_OFFSET | target::TLS_DESCRIPTOR => Reach::Own,
+            _ => Reach::Nobodys,
+        };
+        let relocations = plain.chain(of_calls.unwrap_or_default());
+        relocations.map(reach_of).max().unwrap_or(Reach::Nobodys)
+    }
+
+    /// Whether another object than libc defines the symbol. libc's variables are always counted.
+    fn imports(&self, index: usize) -> Option<bool> {
+        const OF_LIBC: [&CStr; 4] = [c"", c"errno", c"__h_errno", c"__resp"];
+        // SAFETY: a relocation's index is within the table of symbols, and the tags go together.
+        let (symbol, names) = unsafe {
+            (
+                &*(self.address(DT_SYMTAB)? as *const Symbol).add(index),
+                self.table::<u8>(DT_STRTAB, DT_STRSZ)?,
+            )
+        };
+        let name = CStr::from_bytes_until_nul(names.get(symbol.name as usize..)?).ok()?;
+        Some(symbol.section == 0 && !OF_LIBC.contains(&name))
     }
 }
 
@@ -94,14 +166,18 @@ pub fn is_for_this_machine(file: &File) -> bool {
     )
 }
 
-/// The room that a library's thread-local variables take, with their alignment.
-pub fn tls_size(file: &File) -> Option<usize> {
+/// A library's thread-local variables, if it has any.
+pub fn tls_segment(path: &CStr) -> Option<TlsSegment> {
+    let file = File::open(path)?;
     let header = file.bytes_at::<64>(0)?;
     let first = number(&header, 32, 8);
     for index in 0..number(&header, 56, 2) {
         let segment = file.bytes_at::<PROGRAM_HEADER_SIZE>(first + index * PROGRAM_HEADER_SIZE)?;
         if number(&segment, 0, 4) == PT_TLS {
-            return Some(number(&segment, 40, 8).saturating_add(number(&segment, 48, 8)));
+            return Some(TlsSegment {
+                size: number(&segment, 40, 8),
+                alignment: number(&segment, 48, 8),
+            });
         }
     }
     None

@@ -78,8 +78,14 @@ unsafe extern "C" fn construct(
     // SAFETY: the linker calls this first, with the lists that the kernel made.
     let (state, start) = unsafe { (state(), Start::new(count, arguments, environment)) };
     state.budget.resume(&start);
-    // gpuwfq's own workers queue by themselves, and its probes must see the real driver.
-    if !start.is_gpuwfq() {
+    // Valgrind takes the linker's bookkeeping for an auditor as the program's faults.
+    if start.name().starts_with(b"valgrind") {
+        start.restart_without_loader();
+    }
+    // gpuwfq's own workers queue by themselves, and its probes must see the real driver. So must
+    // `ldd`, since scripts copy what it lists.
+    let is_listing = start.values(b"LD_TRACE_LOADED_OBJECTS=").next().is_some();
+    if start.name() != b"gpuwfq" && !is_listing {
         state.redirect.find_shim(&start);
     }
     state.start = Some(start);
@@ -143,7 +149,7 @@ pub unsafe extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
     // SAFETY: the linker is calling.
     let state = unsafe { state() };
     // Another auditor is loaded, and so announced, before the program is.
-    if activity == ALL_LOADED && state.budget.has_seen_program() {
+    if activity == ALL_LOADED && state.budget.has_seen_program {
         state.start = None;
     }
 }

@@ -47,9 +47,10 @@ impl Start {
         }
     }
 
-    pub fn is_gpuwfq(&self) -> bool {
-        let name = self.arguments.first().map(|name| text(*name).to_bytes());
-        name.is_some_and(|name| file_name(name) == b"gpuwfq")
+    /// The first argument, without its folder.
+    pub fn name(&self) -> &'static [u8] {
+        let first = self.arguments.first();
+        file_name(first.map_or(b"", |name| text(*name).to_bytes()))
     }
 
     /// The values of the variables that start with `prefix`, such as `NAME=`.
@@ -128,6 +129,10 @@ impl Start {
             return Some((OWN_PROGRAM, arguments_of_linker()?));
         }
         let path = text(self.auxiliary(EXECUTED_PATH)? as *const c_char);
+        // After `fexecve` the path names a descriptor, which may have been closed and used again.
+        if find_last(path.to_bytes(), b"/fd/").is_some() {
+            return Some((OWN_PROGRAM, self.arguments));
+        }
         match File::open(path).and_then(|file| file.bytes_at(0)) {
             Some([0x7f, b'E']) => return Some((path, self.arguments)),
             // The kernel has put the interpreter, and perhaps one argument, before a script's path.

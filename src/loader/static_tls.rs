@@ -9,10 +9,9 @@
 //! started again, before any of its code has run, with a tunable that *grants* it. The grant is then
 //! taken out of the environment, so that children do not inherit it.
 
-use crate::elf::{self, Object};
+use crate::elf::{self, Object, Reach, STATIC_TLS_ALIGNMENT};
 use crate::path::{Text, find_last, hexadecimal, leading_number};
 use crate::start::Start;
-use crate::sys::File;
 
 const VARIABLE: &[u8] = b"GLIBC_TUNABLES=";
 const SURPLUS: &[u8] = b"glibc.rtld.optional_static_tls=";
@@ -27,9 +26,9 @@ const MARGIN: usize = 1024;
 pub struct Budget {
     granted: usize,
     needed: usize,
-    /// Whether the program itself reaches its libraries' variables in static TLS. It is `None` until
-    /// the program is seen.
-    program_uses_it: Option<bool>,
+    pub has_seen_program: bool,
+    /// Some object reaches another's variables, and we cannot tell whose.
+    counts_all: bool,
     pair: Text,
 }
 
@@ -38,13 +37,10 @@ impl Budget {
         Self {
             granted: 0,
             needed: 0,
-            program_uses_it: None,
+            has_seen_program: false,
+            counts_all: false,
             pair: Text::new(),
         }
-    }
-
-    pub fn has_seen_program(&self) -> bool {
-        self.program_uses_it.is_some()
     }
 
     /// Takes the grant that this process was started again with, if it was.
@@ -59,19 +55,33 @@ impl Budget {
 
     /// Counts an object that the program starts with. The program is the first.
     pub fn opened(&mut self, object: &Object, start: &Start) {
-        let Some(program_uses_it) = self.program_uses_it else {
-            self.program_uses_it = Some(object.uses_static_tls());
+        self.has_seen_program = true;
+        let reach = object.reach();
+        if reach == Reach::Others && !self.counts_all {
+            self.counts_all = true;
+            self.needed = 0;
+            for earlier in object.with_earlier() {
+                self.count(earlier, start);
+            }
+        } else if reach != Reach::Nobodys || self.counts_all {
+            self.count(object, start);
+        }
+        if self.needed > self.granted.saturating_add(FREE) {
+            self.restart(start);
+        }
+    }
+
+    /// The program has no path here, and glibc has made room for its own variables.
+    fn count(&mut self, object: &Object, start: &Start) {
+        let Some(segment) = elf::tls_segment(object.path()) else {
             return;
         };
-        if (program_uses_it || object.uses_static_tls())
-            && let Some(file) = File::open(object.path())
-            && let Some(size) = elf::tls_size(&file)
-        {
-            self.needed = self.needed.saturating_add(size);
-            if self.needed > self.granted.saturating_add(FREE) {
-                self.restart(start);
-            }
+        // No tunable helps with this.
+        if segment.alignment > STATIC_TLS_ALIGNMENT {
+            start.restart_without_loader();
         }
+        let room = segment.size.saturating_add(segment.alignment);
+        self.needed = self.needed.saturating_add(room);
     }
 
     /// Each restart grants more than the last, so they come to an end.

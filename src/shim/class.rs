@@ -48,6 +48,10 @@ impl Class {
         if !is_first && table.default_class.is_none() {
             return;
         }
+        // Once our cgroup has been listed, its absence means the default class.
+        if place.ids.iter().any(|id| table.cgroups.contains_key(id)) && self.hints.pod.is_none() {
+            self.hints.class = None;
+        }
         if let Some(verdict) = table.class_of(&place, &self.hints)
             && self.name.as_deref() != Some(verdict.class)
         {

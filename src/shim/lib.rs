@@ -35,3 +35,4 @@ mod real;
 #[allow(dead_code, reason = "the binary uses the rest")]
 mod sched;
 mod threads;
+mod unwinder;

@@ -149,6 +149,7 @@ fn warn_until_mended(trouble: &str) {
 }
 
 fn open() -> Result<Process, String> {
+    real::stay_loaded();
     let folder = std::env::var_os("GPUWFQ_RUN_DIR").filter(|folder| !folder.is_empty());
     let folder = PathBuf::from(folder.unwrap_or("/run/gpuwfq".into()));
     let files = Files::new(folder.join(control::FILE), folder.join(board::FILE))

@@ -16,14 +16,24 @@ pub const PER_THREAD_STREAM: Handle = 2;
 unsafe extern "C" {
     fn dlopen(name: *const c_char, flags: c_int) -> *mut c_void;
     fn dlsym(library: *mut c_void, name: *const c_char) -> *mut c_void;
+    fn dlclose(library: *mut c_void) -> c_int;
+}
+
+const LAZY_AND_LOADED: c_int = 5;
+
+/// Keeps the shim, and with it the driver, loaded for good. Until then a program may close a driver
+/// that does not work, such as the toolkit's stub, and open another.
+pub fn stay_loaded() {
+    const NEVER_UNLOAD: c_int = 0x1000;
+    // SAFETY: the name ends in a NUL, and we are the first library that has it.
+    unsafe { dlopen(c"libcuda.so.1".as_ptr(), LAZY_AND_LOADED | NEVER_UNLOAD) };
 }
 
 /// 0 if the driver lacks it. `name` ends in a NUL.
 pub fn find(cache: &AtomicUsize, name: &str) -> usize {
     const MISSING: usize = 1;
-    const LAZY_AND_LOADED: c_int = 5;
     if cache.load(Relaxed) == 0 {
-        // SAFETY: both names end in a NUL.
+        // SAFETY: both names end in a NUL, and the driver stays loaded for as long as we do.
         let found = unsafe {
             let library = dlopen(
                 concat!(env!("GPUWFQ_DRIVER"), "\0").as_ptr().cast(),
@@ -32,7 +42,9 @@ pub fn find(cache: &AtomicUsize, name: &str) -> usize {
             if library.is_null() {
                 0
             } else {
-                dlsym(library, name.as_ptr().cast()) as usize
+                let address = dlsym(library, name.as_ptr().cast());
+                dlclose(library);
+                address as usize
             }
         };
         cache.store(found.max(MISSING), Relaxed);

@@ -20,9 +20,19 @@ fn opener(name: &str, flags: &[&str]) -> PathBuf {
     compile(&format!("opener-{name}"), "opener.c", flags)
 }
 
-fn large_tls(size: usize) -> PathBuf {
-    let flags = ["-shared", "-fPIC", &format!("-DSIZE={size}")];
-    compile(&format!("tls-{size}.so"), "large_tls.c", &flags)
+/// `variant` is a macro that `large_tls.c` knows.
+fn large_tls(size: usize, variant: &str) -> PathBuf {
+    let flags = [
+        "-shared",
+        "-fPIC",
+        &format!("-DSIZE={size}"),
+        &format!("-D{variant}"),
+    ];
+    compile(
+        &format!("tls-{size}-{variant}.so").replace('=', ""),
+        "large_tls.c",
+        &flags,
+    )
 }
 
 fn loader_of(node: &Node) -> PathBuf {
@@ -161,7 +171,8 @@ fn with_no_driver_no_shim_or_no_policy_a_program_runs_as_it_would_bare() {
 #[test]
 fn a_program_whose_libraries_have_large_thread_local_variables_starts_unchanged() {
     let node = limited_node();
-    let preloads = std::env::join_paths([3_000, 70_000].map(large_tls)).unwrap();
+    let preloads =
+        std::env::join_paths([3_000, 70_000].map(|size| large_tls(size, "PLAIN"))).unwrap();
     let script = node.file("a script");
     // Another process writes it, since a fork of ours could hold it open for writing.
     let text = "#!/bin/sh -e\nread name </proc/$$/comm; echo \"$name|$0|$1|$2|$GLIBC_TUNABLES\"";
@@ -187,6 +198,7 @@ fn a_program_whose_libraries_have_large_thread_local_variables_starts_unchanged(
             )
         };
         assert_eq!(output(&opener, &["libcuda.so.1"]), LIMIT);
+        assert_eq!(output(&opener, &["fexecve", "libcuda.so.1"]), LIMIT);
         let by_linker = ["--inhibit-cache", opener.to_str().unwrap(), "libcuda.so.1"];
         assert_eq!(output(linker.as_ref(), &by_linker), LIMIT);
         assert_eq!(
@@ -194,6 +206,65 @@ fn a_program_whose_libraries_have_large_thread_local_variables_starts_unchanged(
             format!("a script|{}||two words|{tunables}\n", script.display())
         );
     }
+}
+
+#[test]
+fn so_does_one_that_reaches_another_librarys_variables_or_aligns_its_own_widely() {
+    let node = limited_node();
+    let opener = opener("reach", &[]);
+    let output = |libraries: &[&PathBuf]| {
+        let mut command = with_loader(&node, &opener, &["libcuda.so.1"]);
+        quiet_output(command.env("LD_PRELOAD", std::env::join_paths(libraries).unwrap()))
+    };
+    let [owner, user] = ["OWNER", "USER"].map(|variant| large_tls(4_000, variant));
+    assert_eq!(output(&[&owner, &user]), LIMIT);
+    assert_eq!(output(&[&user, &owner]), LIMIT);
+    assert_ne!(output(&[&large_tls(8, "ALIGNMENT=128")]), LIMIT);
+}
+
+#[test]
+fn a_driver_that_does_not_work_can_be_closed_for_another() {
+    let node = limited_node();
+    let source = node.write(
+        "stub.c",
+        "int cuInit() { return 34; } int cuDeviceTotalMem_v2() { return 34; }",
+    );
+    let stub = node.file("libcuda.so");
+    let mut cc = node.command("cc");
+    cc.args(["-shared", "-Wl,-soname,libcuda.so.1", &source, "-o"]);
+    Ran::from(cc.arg(&stub), "").exits(0);
+    let words = [
+        stub.to_str().unwrap(),
+        "close",
+        "libcuda.so.1",
+        "close",
+        "libcuda.so.1",
+    ];
+    let mut command = with_loader(&node, &opener("stub", &[]), &words);
+    assert_eq!(quiet_output(&mut command), format!("0\n{LIMIT}{LIMIT}"));
+}
+
+#[test]
+fn tools_that_inspect_a_program_do_not_see_us_and_the_shim_needs_only_glibc() {
+    let node = limited_node();
+    let client = client_path("linked").to_str().unwrap();
+    let listed = quiet_output(&mut with_loader(&node, "ldd".as_ref(), &[client]));
+    assert!(
+        listed.contains("/lib/libcuda.so.1") && !listed.contains("gpuwfq-shim"),
+        "{listed}"
+    );
+    let as_valgrind = ["-c", "exec -a valgrind.bin sh -c 'echo \"[$LD_AUDIT]\"'"];
+    assert_eq!(
+        quiet_output(&mut with_loader(&node, "bash".as_ref(), &as_valgrind)),
+        "[]\n"
+    );
+
+    let shim = loader_of(&node).with_file_name("libcuda.so.1");
+    let needs = quiet_output(node.command("ldd").arg(shim));
+    assert!(
+        needs.contains("libc.so.6") && !needs.contains("libgcc"),
+        "{needs}"
+    );
 }
 
 #[test]
@@ -257,7 +328,7 @@ fn under_an_older_glibc_the_loader_stands_aside() {
         .exits(0);
         let program = node.file(&format!("old-{version}/program"));
         let mut command = with_loader(&node, &program, &[]);
-        let ran = Ran::from(command.env("LD_PRELOAD", large_tls(5_000)), "").exits(7);
+        let ran = Ran::from(command.env("LD_PRELOAD", large_tls(5_000, "PLAIN")), "").exits(7);
         assert_eq!(ran.err, "", "{version}");
     }
 }

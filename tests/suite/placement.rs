@@ -147,6 +147,14 @@ fn a_running_program_follows_its_cgroup_unless_its_class_was_claimed() {
         drop(program);
     }
 
+    site.node.run(&format!("assign serving {job}"), "").exits(0);
+    let _started_as_serving = site.start("job/step", &format!("{} {BINARY} run", ENCLOSURES[2]));
+    site.comes_to("serving");
+    site.node
+        .run(&format!("assign --release {job}"), "")
+        .exits(0);
+    site.comes_to("training");
+
     let program = site.start("job/step", &site.loader);
     fs::write(site.cgroups.make("vllm-7b"), program.0.id().to_string()).unwrap();
     site.comes_to("serving");
