@@ -95,7 +95,7 @@ async fn watch_and_reconnect(shared: &Shared) -> Result<()> {
 }
 
 /// Reads the configuration each time, since certificates rotate.
-async fn connect() -> Result<Api<ApiPod>> {
+pub async fn new_client() -> Result<Client> {
     kubeconfig::check_sizes()?;
     let mut config = if is_set("KUBECONFIG") {
         Config::from_kubeconfig(&Default::default()).await?
@@ -104,7 +104,11 @@ async fn connect() -> Result<Api<ApiPod>> {
     };
     config.connect_timeout = Some(Duration::from_secs(10));
     config.read_timeout = Some(Duration::from_secs(u64::from(WATCH_SECONDS) + 4));
-    let client = Client::try_from(config).context("make a client")?;
+    Client::try_from(config).context("make a client")
+}
+
+async fn connect() -> Result<Api<ApiPod>> {
+    let client = new_client().await?;
     let pods = ApiResource::erase::<k8s_openapi::api::core::v1::Pod>(&());
     Ok(Api::all_with(client, &pods))
 }

@@ -1,7 +1,7 @@
 //! Starts the agent's threads, and then waits and reconciles until it is told to stop.
 //!
 //! The process ends only while it holds the store's lock, so no thread is in the middle of a
-//! change. It leaves the node as it is.
+//! change. It leaves the node as it is, but for a policy on trial in a cluster.
 
 use super::options::{DEFAULT_ADDRESS, Event, Options};
 use super::pod_list::PodList;
@@ -10,7 +10,7 @@ use super::reconciler::Reconciler;
 use super::shared::Shared;
 use super::singleton::{self, Role};
 use super::wakeups::Wakeups;
-use super::{http, kubernetes, periodic};
+use super::{http, kubernetes, periodic, trial};
 use crate::store::Store;
 use crate::store::heartbeat::Heartbeat;
 use anyhow::{Context, Result};
@@ -41,13 +41,17 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     let pods = PodList::starting_with(saved_pods.clone());
     let shared = Arc::new(Shared::new(store, options, waker, pods));
     let mut policy_file = match &shared.options.policy {
-        Some(path) => Some(PolicyFile::open(&shared, path.clone())?),
+        Some(path) => Some(PolicyFile::open(&shared, path.clone(), role)?),
         None => None,
     };
 
     start_http(&shared)?;
     if role == Role::InCluster {
         start_thread(&shared, "kubernetes", kubernetes::watch)?;
+    }
+    let judges_trials = role == Role::InCluster && shared.options.confirm_within.is_some();
+    if judges_trials {
+        start_thread(&shared, "trial", trial::confirm_each)?;
     }
     start_thread(&shared, "periodic", periodic::run)?;
 
@@ -80,6 +84,9 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     }
 
     info!("stopping the agent");
+    if judges_trials {
+        trial::end_before_leaving(&shared);
+    }
     std::mem::forget(shared.store.lock());
     _ = shared.store.save_heartbeat(&Heartbeat::default());
     Ok(())

@@ -7,6 +7,7 @@
 //! |---|---|---|
 //! | main | `main_loop`, `wakeups`, `reconciler`, `policy_file` | Waits, then reconciles |
 //! | kubernetes | `kubernetes`, `pod_list` | Follows this node's pods |
+//! | trial | `trial` | Confirms a changed policy file, in a cluster |
 //! | periodic | `periodic` | Checks the GPUs, and takes the steps of `tune` |
 //! | http | `http` | Serves metrics and health |
 
@@ -22,8 +23,9 @@ mod policy_file;
 mod reconciler;
 mod shared;
 mod singleton;
+mod trial;
 mod wakeups;
 
 pub use main_loop::run;
-pub use options::{DEFAULT_ADDRESS, Event, Options};
+pub use options::{DEFAULT_ADDRESS, Event, Options, RollbackTimer};
 pub use periodic::survey_gpus;

@@ -2,6 +2,8 @@
 
 use crate::reconcile::Change;
 use crate::reconcile::Disruption;
+use crate::store::Store;
+use anyhow::Result;
 use serde::Serialize;
 use std::net::SocketAddr;
 use std::path::PathBuf;
@@ -9,10 +11,16 @@ use std::time::Duration;
 
 pub const DEFAULT_ADDRESS: &str = "127.0.0.1:9746";
 
+/// The process that guards one apply. It is started before that, and called after it.
+pub type RollbackTimer = Box<dyn FnOnce(&Store)>;
+
 pub struct Options {
     pub policy: Option<PathBuf>,
     /// What applying `policy` may disrupt. Repairing drift never may.
     pub allowed: Vec<Disruption>,
+    /// A changed `policy` is rolled back unless it is confirmed within this time.
+    pub confirm_within: Option<Duration>,
+    pub start_timer: fn() -> Result<RollbackTimer>,
     pub node_name: Option<String>,
     pub listen: Option<SocketAddr>,
     pub tune_every: Option<Duration>,

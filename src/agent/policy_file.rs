@@ -3,14 +3,20 @@
 //! The file is applied when it changes and not otherwise, so that a `rollback` or a `remove`
 //! stands. A valid policy that the node refuses is tried again, since the cause may pass: a NIC
 //! appears, or another apply is confirmed.
+//!
+//! Under `--confirm-within` each change is a *trial*, which `trial` or the operator confirms. Where
+//! a trial stands is read from the stored state, so a restarted agent goes on with it. An edit waits
+//! for the trial to end, so the policy to go back to is always one that was confirmed.
 
 use super::shared::{Part, Shared};
+use super::singleton::Role;
+use super::trial;
 use super::wakeups::Wakeups;
 use crate::policy::{Invalid, Source};
 use crate::reconcile::{self, Outcome, Request};
-use crate::store::Store;
+use crate::store::{State, Store};
 use anyhow::Result;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 use tracing::{debug, info};
 
@@ -32,6 +38,9 @@ pub struct PolicyFile {
     path: PathBuf,
     last_seen: Option<Contents>,
     retry: Option<Retry>,
+    role: Role,
+    /// What was last reported of the file's trial.
+    trial_problem: Option<String>,
 }
 
 struct Retry {
@@ -67,32 +76,78 @@ impl StoredPolicy {
 
 impl PolicyFile {
     /// An invalid file is an error only if there is no good policy to keep.
-    pub fn open(shared: &Shared, path: PathBuf) -> Result<Self> {
+    pub fn open(shared: &Shared, path: PathBuf, role: Role) -> Result<Self> {
         let state = shared.store.state().unwrap_or_default();
         if state.current.is_none() {
             Source::read(&path)?.parse()?;
         }
         // A restart is no reason to bring back what was rolled back.
         let mut last_seen = None;
-        if let Ok(source) = Source::read(&path)
+        if trial::of_file(&state, &path).is_some() {
+            last_seen = state.current.map(|applied| Ok(applied.source));
+        } else if let Ok(source) = Source::read(&path)
             && state.has_rejected(&source)
         {
-            let path = path.display();
-            shared.warn(&format!(
-                "{path} was rolled back, so it waits for an edit or SIGHUP"
-            ));
+            // With trials it is a lasting problem, which `follow` reports.
+            if shared.options.confirm_within.is_none() {
+                shared.warn(&rolled_back(&path));
+            }
             last_seen = Some(Ok(source));
         }
         Ok(Self {
             path,
             last_seen,
             retry: None,
+            role,
+            trial_problem: None,
         })
     }
 
-    /// Applies the file if it is time to, and returns whether it tried.
+    /// Applies the file if it is time to. Returns whether it tried, or has other news.
     pub fn follow(&mut self, shared: &Shared, wakeups: &Wakeups, reload: Reload) -> bool {
         self.watch(wakeups);
+        if shared.options.confirm_within.is_none() {
+            return self.apply_if_due(shared, reload);
+        }
+        let mut state = shared.store.state().unwrap_or_default();
+        let is_on_trial = trial::of_file(&state, &self.path).is_some();
+        let tried = !is_on_trial && self.apply_if_due(shared, reload);
+        if tried {
+            shared.clear_problems(Part::Evidence);
+            shared.trials.ask();
+            state = shared.store.state().unwrap_or_default();
+        }
+        self.report_trial(shared, &state) || tried
+    }
+
+    /// Returns whether there was news.
+    fn report_trial(&mut self, shared: &Shared, state: &State) -> bool {
+        let problem = if trial::of_file(state, &self.path).is_some() {
+            let condition = match self.role {
+                Role::InCluster => "the node still reaches the API server",
+                Role::Standalone => "`gpuwfq confirm` follows",
+            };
+            let path = self.path.display();
+            Some(format!(
+                "{path} is on trial, and rolls back unless {condition}"
+            ))
+        } else if let Some(Ok(source)) = &self.last_seen
+            && state.has_rejected(source)
+        {
+            Some(rolled_back(&self.path))
+        } else {
+            // After a rollback this stays, since it says why.
+            shared.clear_problems(Part::Evidence);
+            None
+        };
+        shared.set_problems(Part::Trial, Vec::from_iter(problem.clone()));
+        let has_news = problem != self.trial_problem;
+        self.trial_problem = problem;
+        has_news
+    }
+
+    /// Returns whether it tried.
+    fn apply_if_due(&mut self, shared: &Shared, reload: Reload) -> bool {
         let contents = self.read();
         if reload == Reload::Always || self.last_seen.as_ref() != Some(&contents) {
             std::thread::sleep(SETTLE);
@@ -173,9 +228,23 @@ impl PolicyFile {
     }
 }
 
+fn rolled_back(path: &Path) -> String {
+    let path = path.display();
+    format!("{path} was rolled back, so it waits for an edit or SIGHUP")
+}
+
 fn apply(shared: &Shared, contents: Contents) -> Result<Outcome> {
     let source = contents.map_err(anyhow::Error::msg)?;
     let policy = source.parse()?;
-    let request = Request::Apply(source, policy, None);
-    reconcile::change(&shared.store, request, &shared.options.allowed)
+    let options = &shared.options;
+    let timer = match options.confirm_within {
+        Some(_) => Some((options.start_timer)()?),
+        None => None,
+    };
+    let request = Request::Apply(source, policy, options.confirm_within);
+    let result = reconcile::change(&shared.store, request, &options.allowed);
+    if let Some(hand_over) = timer {
+        hand_over(&shared.store);
+    }
+    result
 }

@@ -7,7 +7,7 @@
 use super::options::{Event, Options};
 use super::pod_list::PodList;
 use super::wakeups::Waker;
-use crate::reconcile::Outcome;
+use crate::reconcile::{Change, Outcome};
 use crate::store::Store;
 use crate::store::heartbeat::{self, Heartbeat, Report};
 use std::collections::BTreeMap;
@@ -24,6 +24,10 @@ pub enum Part {
     Warnings,
     Watches,
     PolicyFile,
+    /// The policy file waits to be confirmed, or was rolled back.
+    Trial,
+    /// What keeps it from being confirmed.
+    Evidence,
     Kubernetes,
     Gpus,
     Tune,
@@ -64,6 +68,7 @@ pub struct Shared {
     pub options: Options,
     pub waker: Waker,
     pub gpu_checks: Requests,
+    pub trials: Requests,
     pods: Mutex<PodList>,
     problems: Mutex<BTreeMap<Part, Vec<String>>>,
     heartbeat: Mutex<Heartbeat>,
@@ -81,6 +86,7 @@ impl Shared {
             options,
             waker,
             gpu_checks: Requests::default(),
+            trials: Requests::default(),
             pods: Mutex::new(pods),
             problems: Mutex::default(),
             heartbeat: Mutex::default(),
@@ -107,9 +113,12 @@ impl Shared {
 
     pub fn report_changes(&self, outcome: &Outcome) {
         if outcome.changed {
-            let changes = &outcome.changes;
-            self.emit(&Event::Changed { changes });
+            self.report(&outcome.changes);
         }
+    }
+
+    pub fn report(&self, changes: &[Change]) {
+        self.emit(&Event::Changed { changes });
     }
 
     /// Replaces a part's problems, and reports the new ones. The old ones are reported as cleared

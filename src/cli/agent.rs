@@ -8,6 +8,7 @@ use super::arguments::{self, Disruptive};
 use super::exit::{self, Usage};
 use super::logging::{self, EVENTS, Format};
 use super::output::{self, Output};
+use super::timers;
 use crate::agent::{self, DEFAULT_ADDRESS, Event, Options};
 use crate::store::Store;
 use anyhow::{Result, bail};
@@ -23,6 +24,10 @@ pub struct Args {
     /// Apply this file now, when it changes, and on SIGHUP
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     policy: Option<PathBuf>,
+    /// Roll a changed policy file back after this long, unless the node still reaches the API
+    /// server or, outside Kubernetes, `confirm` follows
+    #[arg(long, value_name = "TIME", requires = "policy", value_parser = arguments::duration_up_to_a_year)]
+    confirm_within: Option<Duration>,
     #[command(flatten)]
     allowed: Disruptive,
     /// This node's name in Kubernetes [default: NODE_NAME, or else the host's name]
@@ -100,12 +105,19 @@ fn serve(args: Args, out: Output) -> Result<()> {
     let options = Options {
         policy: args.policy,
         allowed: args.allowed.disruptive,
+        confirm_within: args.confirm_within,
+        start_timer,
         node_name: args.node_name,
         listen: args.listen,
         tune_every: args.tune_every,
         on_event: Box::new(move |event| print_event(event, format, out)),
     };
     agent::run(store, options)
+}
+
+fn start_timer() -> Result<agent::RollbackTimer> {
+    let timer = timers::start_rollback()?;
+    Ok(Box::new(move |store| timer.hand_over(store)))
 }
 
 fn print_event(event: &Event, format: Format, out: Output) {

@@ -9,10 +9,11 @@
 
 use crate::store::{State, Store};
 use anyhow::{Context, Result};
+use nix::sys::signal::SigSet;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
-use std::process::{ChildStdin, Command, Stdio};
+use std::process::{Child, ChildStdin, Command, Stdio};
 use std::sync::mpsc::{self, Receiver};
 use tracing::{debug, info};
 
@@ -20,6 +21,7 @@ use tracing::{debug, info};
 #[must_use]
 pub struct WaitingTimer {
     stdin: ChildStdin,
+    process: Child,
 }
 
 impl WaitingTimer {
@@ -30,6 +32,9 @@ impl WaitingTimer {
         {
             _ = self.stdin.write_all(&json);
         }
+        // The agent outlives its timers, which would stay as zombies.
+        let mut process = self.process;
+        _ = std::thread::Builder::new().spawn(move || process.wait());
     }
 }
 
@@ -110,7 +115,10 @@ fn spawn(command: Command, arguments: &[&str], name: &str) -> Result<WaitingTime
     stdout.read_exact(&mut [0])?;
     let stdin = timer.stdin.take().context("no pipe")?;
     info!(pid = timer.id(), "started the {name}");
-    Ok(WaitingTimer { stdin })
+    Ok(WaitingTimer {
+        stdin,
+        process: timer,
+    })
 }
 
 fn own_command() -> Command {
@@ -126,9 +134,11 @@ fn detach(mut command: Command) -> Command {
         .stderr(Stdio::null());
     let start_session = || {
         nix::unistd::setsid()?;
+        // The agent blocks the signals that it reads, and a child would inherit that.
+        SigSet::empty().thread_set_mask()?;
         Ok(())
     };
-    // SAFETY: the closure makes one system call, which is safe after a fork.
+    // SAFETY: the closure only makes system calls, which is safe after a fork.
     unsafe { command.pre_exec(start_session) };
     command
 }

@@ -9,15 +9,29 @@ use super::outcome::Outcome;
 use super::request::Request;
 use super::transition;
 use crate::store::clock::Now;
-use crate::store::{Store, boot_id};
+use crate::store::pending::Pending;
+use crate::store::{State, Store, boot_id};
 use anyhow::{Result, ensure};
 use tracing::info;
 
 /// Returns whether there was an apply to confirm.
 pub fn confirm(store: &Store) -> Result<bool> {
     let _lock = store.lock()?;
+    confirm_under_lock(store, &store.state()?)
+}
+
+/// As [`confirm`], but only if this very apply is still the pending one.
+pub fn confirm_only(store: &Store, pending: &Pending) -> Result<bool> {
+    let _lock = store.lock()?;
     let state = store.state()?;
-    let Some(confirmed) = transition::confirm(&state)? else {
+    if state.pending.as_ref() != Some(pending) {
+        return Ok(false);
+    }
+    confirm_under_lock(store, &state)
+}
+
+fn confirm_under_lock(store: &Store, state: &State) -> Result<bool> {
+    let Some(confirmed) = transition::confirm(state)? else {
         return Ok(false);
     };
     // The network goes back before that is stored, and storing it may have failed.
