@@ -33,3 +33,28 @@ subjects:
   - kind: ServiceAccount
     name: gpuwfq
     namespace: gpuwfq
+---
+# Before it confirms a changed policy, the agent sees its node's kubelet renew its lease.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: gpuwfq
+  namespace: kube-node-lease
+rules:
+  - apiGroups: [coordination.k8s.io]
+    resources: [leases]
+    verbs: [get]
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: gpuwfq
+  namespace: kube-node-lease
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: Role
+  name: gpuwfq
+subjects:
+  - kind: ServiceAccount
+    name: gpuwfq
+    namespace: gpuwfq

@@ -1,4 +1,4 @@
-# An edit reaches every agent within about a minute. To go node by node, give it a new name here and in the DaemonSet.
+# An edit reaches every agent within about a minute, and a node that it cuts off rolls it back.
 apiVersion: v1
 kind: ConfigMap
 metadata:
@@ -8,7 +8,7 @@ data:
   policy.toml: |
     version = 1
     default_class = "training"
-    trust_dscp = false
+    trust_dscp = false           # only the rules below can earn a class
 
     [class.serving]
     weight = 100
@@ -16,13 +16,14 @@ data:
     rate = "30%"
     ceil = "90%"
     latency_slo = "80ms"
-    match.pods = [{ namespace = "serving" }]
+    users = ["root"]             # nobody else may claim it
+    match.pods = [{ namespace = "serving" }]   # and no ports, since anyone can choose a port
 
     [class.interactive]
     weight = 30
     dscp = "AF21"
     rate = "5%"
-    match.pods = [{ namespace = "notebooks" }, { namespace = "kube-system" }]
+    match.pods = [{ namespace = "notebooks" }, { namespace = "kube-system" }, { namespace = "gpuwfq" }]
     match.ports = [22, 2379, 2380, 6443, 10250]   # so that training cannot cut the node off from its cluster
 
     [class.training]             # with batch evaluation
@@ -30,6 +31,7 @@ data:
     dscp = "CS1"
     rate = "20%"
     match.pods = [{}]            # every other pod, whatever ports it uses
+    match.cgroups = ["user.slice"]   # and every shell job on the node
 
     [kubernetes]
     annotations = { "*" = ["training"], research = ["interactive"] }

@@ -33,7 +33,16 @@ spec:
         - name: agent
           image: gpuwfq:0.1.0 # where you pushed it
           # To be scraped from off the node, listen on $(NODE_IP):9746 and drop the probes' host.
-          args: [agent, --policy, /etc/gpuwfq/policy.toml, --listen, "127.0.0.1:9746"]
+          args:
+            - agent
+            - --policy
+            - /etc/gpuwfq/policy.toml
+            - --confirm-within
+            - 2m
+            - --listen
+            - "127.0.0.1:9746"
+            - --nri
+            - /var/run/nri/nri.sock # leave it out for a runtime without NRI
           env:
             - name: NODE_NAME
               valueFrom: { fieldRef: { fieldPath: spec.nodeName } }
@@ -63,9 +72,12 @@ spec:
             periodSeconds: 5
           volumeMounts:
             - { name: policy, mountPath: /etc/gpuwfq, readOnly: true }
+            # These two have the host's paths, since the agent tells the runtime to mount from them.
             - { name: state, mountPath: /var/lib/gpuwfq }
             - { name: run, mountPath: /run/gpuwfq }
             - { name: cgroups, mountPath: /sys/fs/cgroup, readOnly: true }
+            # The folder and not the socket, which the runtime makes anew when it restarts.
+            - { name: nri, mountPath: /var/run/nri, readOnly: true }
       volumes:
         - name: policy
           configMap: { name: gpuwfq-policy }
@@ -75,3 +87,5 @@ spec:
           hostPath: { path: /run/gpuwfq, type: DirectoryOrCreate }
         - name: cgroups
           hostPath: { path: /sys/fs/cgroup, type: Directory }
+        - name: nri
+          hostPath: { path: /var/run/nri, type: DirectoryOrCreate }

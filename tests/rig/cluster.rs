@@ -1,4 +1,4 @@
-//! A real API server and etcd on a node's own loopback, with the shipped manifests.
+//! A real API server and etcd in a node's own namespace, with the shipped manifests.
 //!
 //! There is no kubelet, so a test does its work: `schedule` puts a pod in the API, `start` gives
 //! it a cgroup and a network, `report_address` tells the API of that, and `stop` takes both away.
@@ -62,6 +62,18 @@ pub const LAYOUTS: [&str; 7] = [
 
 impl Cluster {
     pub fn on(node: Node) -> Self {
+        let cluster = Self::empty(node);
+        cluster.kubectl(&format!("apply -f {MANIFESTS}")).exits(0);
+        for name in ["serving", "research"] {
+            let namespace = json!({ "metadata": { "name": name } });
+            cluster.call("POST", "namespaces", namespace);
+        }
+        cluster.issue_agents_token();
+        cluster
+    }
+
+    /// Returns a cluster without the manifests.
+    pub fn empty(node: Node) -> Self {
         let dir = node.dir.path().display();
         node.ns.sh(&format!(
             "ip link set lo up; openssl genrsa -out {dir}/accounts.key"
@@ -79,16 +91,13 @@ impl Cluster {
         };
         cluster.start_api_server();
         cluster.write_kubeconfig("admin", "admin");
-        cluster.kubectl(&format!("apply -f {MANIFESTS}")).exits(0);
-        for name in ["serving", "research"] {
-            let namespace = json!({ "metadata": { "name": name } });
-            cluster.call("POST", "namespaces", namespace);
-        }
-        cluster.issue_agents_token();
+        // The server makes this one a moment after it is ready.
+        let leases = "/api/v1/namespaces/kube-node-lease";
+        until(|| matches!(cluster.request("GET", leases, ""), Some((200, _))));
         cluster
     }
 
-    fn issue_agents_token(&self) {
+    pub fn issue_agents_token(&self) {
         let path = "namespaces/gpuwfq/serviceaccounts/gpuwfq/token";
         let issued = self.call("POST", path, json!({ "spec": {} }));
         let token = issued["status"]["token"].as_str().unwrap();
@@ -113,7 +122,7 @@ impl Cluster {
         let flags = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=certificates \
             --token-auth-file=tokens --authorization-mode=RBAC \
             --service-account-key-file=accounts.key --service-account-issuer=test \
-            --service-account-signing-key-file=accounts.key --bind-address=127.0.0.1 \
+            --service-account-signing-key-file=accounts.key --bind-address=0.0.0.0 \
             --advertise-address=10.42.0.1 --service-cluster-ip-range=10.96.0.0/24 \
             --disable-admission-plugins=ServiceAccount";
         let mut server = self.node.ns.command(tool("kubernetes/bin/kube-apiserver"));
@@ -162,6 +171,19 @@ impl Cluster {
             .env("KUBECONFIG", self.node.file("admin.kubeconfig"))
             .env("HOME", self.node.dir.path());
         Ran::from(kubectl.args(arguments.split(' ')), "")
+    }
+
+    /// Returns another node, which reaches the API server only through its `eth0`. Its
+    /// `agent.kubeconfig` is for that way.
+    pub fn add_worker(&mut self) -> Node {
+        let mut worker = Node::new();
+        std::mem::swap(&mut worker.ns, &mut self.node.client);
+        let config = std::fs::read_to_string(self.node.file("agent.kubeconfig")).unwrap();
+        worker.write(
+            "agent.kubeconfig",
+            &config.replace("127.0.0.1", "10.42.0.1"),
+        );
+        worker
     }
 
     /// Starts the agent as the shipped service account, and returns once it has listed the pods.

@@ -6,11 +6,13 @@ use crate::rig::cgroup::Cgroups;
 use crate::rig::cuda::WEIGHTS;
 use crate::rig::gpus::with_mig;
 use crate::rig::packets::Tap;
+use crate::rig::timer::{move_deadline, stored_state, timers};
 use crate::rig::{CLIENT, DSCP_ONLY, EXAMPLE, Node, Ran, edit, until};
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 use std::io::{BufRead, BufReader, Write};
 use std::net::TcpListener;
+use std::time::Duration;
 
 fn weight(node: &Node) -> Value {
     node.status()["weights"]["inference"]["current"].clone()
@@ -140,6 +142,52 @@ fn the_policy_file_is_followed_and_rollback_and_remove_stand() {
     node.write("policy.toml", "version = ");
     node.agent(&format!("--policy {path}"))
         .says("the last good policy stays");
+}
+
+#[test]
+#[ignore = "needs root"]
+fn a_changed_file_is_on_trial_until_the_operator_confirms_it() {
+    let node = Node::new();
+    let with = |weight: u64| edit(DSCP_ONLY, "weight = 100", &format!("weight = {weight}"));
+    let until_page = |status: u16, words: &str| {
+        until(|| {
+            get(&node.ns, "/readyz").is_some_and(|page| page.0 == status && page.1.contains(words))
+        });
+    };
+    Ran::from(&mut node.agent_command("--confirm-within 1h"), "")
+        .exits(2)
+        .says("--policy");
+    let path = node.write("policy.toml", &with(101));
+    let arguments = format!("--policy {path} --confirm-within 1h");
+    let agent = node.agent(&arguments);
+    until_page(503, "unless `gpuwfq confirm` follows");
+    node.run("confirm", "").exits(0).says("Confirmed");
+    until_page(200, "ok");
+    // The timer ends, and is reaped.
+    until(|| timers(&node).is_empty() && agent.process.children().is_empty());
+
+    // The timer needs no agent.
+    node.write("policy.toml", &with(102));
+    until_page(503, "on trial");
+    drop(agent);
+    move_deadline(&node, Duration::ZERO);
+    until(|| weight(&node) == 101);
+    let agent = node.agent(&arguments);
+    until_page(503, "was rolled back");
+    assert_eq!(weight(&node), 101);
+
+    // An edit waits for the trial to end, so 102 is never the policy to go back to.
+    agent.signal(Signal::SIGHUP);
+    until(|| weight(&node) == 102);
+    node.write("policy.toml", &with(103));
+    move_deadline(&node, Duration::ZERO);
+    until(|| weight(&node) == 103);
+    move_deadline(&node, Duration::ZERO);
+    until(|| stored_state(&node)["pending"].is_null());
+    until_page(503, "was rolled back");
+    assert_eq!(weight(&node), 101);
+    node.write("policy.toml", &with(101));
+    until_page(200, "ok");
 }
 
 #[test]

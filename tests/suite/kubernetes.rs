@@ -1,9 +1,13 @@
 //! The agent against a real API server, with pods made of real namespaces, veths and cgroups.
 
+mod chart;
+mod trial;
+
 use crate::rig::agent::{Agent, get};
 use crate::rig::cluster::{Cluster, LAYOUTS, MANIFESTS, POLICY, Pod, SERVING, TRAINING};
 use crate::rig::packets::{Tap, udp};
 use crate::rig::programs::client_path;
+use crate::rig::timer::stored_state;
 use crate::rig::{BINARY, CLIENT, Node, Ran, edit, eventually, until};
 use serde_json::{Value, json};
 use std::fs;
@@ -254,6 +258,8 @@ fn contain(cluster: &Cluster, spec: &Value, container: &Value, cgroup: &str, uid
             .unwrap();
         let source = match volume["hostPath"]["path"].as_str() {
             Some("/sys/fs/cgroup") => "tree".into(),
+            // No runtime listens there.
+            Some("/var/run/nri") => "../nri".into(),
             Some(path) => path
                 .replace("/var/lib/gpuwfq", "../state")
                 .replace("/run/gpuwfq", "../run"),
@@ -346,6 +352,8 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         "list secrets",
         "list nodes",
         "list configmaps -n gpuwfq",
+        "get leases -n kube-system",
+        "update leases -n kube-node-lease",
     ] {
         cluster
             .kubectl(&format!(
@@ -382,11 +390,22 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"),
     );
     until(|| node.status()["weights"]["serving"]["current"] == 200);
+    until(|| stored_state(node)["pending"].is_null());
+    assert_eq!(node.status()["weights"]["serving"]["current"], 200);
+
+    // Neither a claim nor a port makes a user's job serving.
+    Ran::from(&mut node.as_nobody("run --strict --class serving true"), "")
+        .exits(125)
+        .says("may not claim class serving");
+    let shell = udp(&node.ns, 0);
+    for port in [80, 443, 8000, 8443] {
+        assert_ne!(tap.dscp(&shell, CLIENT, port, SERVING), SERVING);
+    }
 
     for (n, (class, dscp)) in (1..).zip([("serving", SERVING), ("training", TRAINING)]) {
         let mut made = cluster
             .kubectl(&format!(
-                "create -o json -f {MANIFESTS}/examples/{class}.yaml"
+                "create -o json -f {MANIFESTS}/examples/without-nri/{class}.yaml"
             ))
             .exits(0)
             .json();
@@ -433,5 +452,22 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
             class == "training"
         );
         fs::remove_dir_all(node.file("volume-gpuwfq")).unwrap();
+    }
+
+    // With NRI a pod needs nothing that Pod Security refuses.
+    cluster
+        .kubectl("delete pods --all --all-namespaces --force")
+        .exits(0);
+    cluster
+        .kubectl("label namespace serving research pod-security.kubernetes.io/enforce=restricted")
+        .exits(0);
+    for class in ["serving", "training"] {
+        let create = |folder: &str| {
+            cluster.kubectl(&format!(
+                "create --dry-run=server -f {MANIFESTS}/{folder}/{class}.yaml"
+            ))
+        };
+        until(|| create("examples/without-nri").err.contains("hostPath"));
+        create("examples").exits(0);
     }
 }

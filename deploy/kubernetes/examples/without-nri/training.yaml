@@ -1,4 +1,5 @@
 # Its annotation puts it in class training, on the network and on the GPU.
+# The init container, the command and the mounts stand in for NRI. The namespace must allow hostPath.
 apiVersion: v1
 kind: Pod
 metadata:
