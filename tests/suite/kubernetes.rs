@@ -380,11 +380,16 @@ fn the_shipped_daemonset_and_examples_work_as_written() {
         .kubectl("get -n gpuwfq daemonset gpuwfq -o json")
         .json()["spec"]["template"]["spec"]
         .take();
-    let _agent = Agent::start(
+    let agent = Agent::start(
         node,
         &mut contain(&cluster, &spec, &spec["containers"][0], "agent", ""),
     );
-    cluster.until_ready(true);
+    agent.says(trial::CONFIRMED);
+    // This node has no runtime, and nothing else is amiss.
+    until(|| {
+        let page = get(&node.ns, "/readyz").unwrap().1;
+        page.lines().skip(1).all(|line| line.contains("nri.sock"))
+    });
     publish(
         2,
         &edit(policy.as_str().unwrap(), "weight = 100", "weight = 200"),

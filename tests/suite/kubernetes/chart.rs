@@ -1,6 +1,7 @@
 //! The Helm chart: rendered with no cluster, and installed on a real API server.
 
 use super::contain;
+use super::trial::CONFIRMED;
 use crate::rig::agent::Agent;
 use crate::rig::cluster::{Cluster, MANIFESTS, POLICY};
 use crate::rig::tools::tool;
@@ -272,7 +273,7 @@ fn it_installs_runs_upgrades_and_uninstalls() {
     let daemons = get(&cluster, "daemonset gpuwfq");
     let pod = &daemons["spec"]["template"]["spec"];
     let agent = Agent::start(node, &mut start_pod(&cluster, pod, "agent"));
-    agent.says("confirmed, since the node still reaches the API server");
+    agent.says(CONFIRMED);
     assert!(!agent.log().contains("was not checked"));
     assert_eq!(node.qdiscs("eth0")[0]["kind"], "htb");
     drop(agent);

@@ -8,7 +8,7 @@ use nix::sys::signal::Signal;
 use serde_json::json;
 use std::time::Duration;
 
-const CONFIRMED: &str = "confirmed, since the node still reaches the API server";
+pub const CONFIRMED: &str = "confirmed, since the node still reaches the API server";
 const CUT_OFF: &str = "a new connection to the API server failed";
 
 fn policy(weight: u64) -> String {
