@@ -76,7 +76,10 @@ impl Cluster {
     pub fn empty(node: Node) -> Self {
         let dir = node.dir.path().display();
         node.ns.sh(&format!(
-            "ip link set lo up; openssl genrsa -out {dir}/accounts.key"
+            "ip link set lo up; cd {dir}; openssl genrsa -out accounts.key; mkdir certificates
+             openssl req -x509 -newkey rsa:2048 -noenc -subj /CN=test \
+             -addext basicConstraints=CA:FALSE -addext subjectAltName=IP:127.0.0.1,IP:10.42.0.1 \
+             -keyout certificates/apiserver.key -out certificates/apiserver.crt"
         ));
         node.write("tokens", "admin,admin,1,system:masters\n");
         let mut etcd = node.ns.command(tool("kubernetes/bin/etcd"));
@@ -124,7 +127,7 @@ impl Cluster {
             --service-account-key-file=accounts.key --service-account-issuer=test \
             --service-account-signing-key-file=accounts.key --bind-address=0.0.0.0 \
             --advertise-address=10.42.0.1 --service-cluster-ip-range=10.96.0.0/24 \
-            --disable-admission-plugins=ServiceAccount";
+            --disable-admission-plugins=ServiceAccount --allow-privileged";
         let mut server = self.node.ns.command(tool("kubernetes/bin/kube-apiserver"));
         server
             .args(flags.split_whitespace())
@@ -296,7 +299,7 @@ impl Pod {
     }
 }
 
-/// The API server signs its own certificate, so the test's client does not check it.
+/// The API server's certificate is self-signed, so the test's client does not check it.
 fn http_client() -> ureq::Agent {
     // The build has no default TLS provider. Another test may have installed this one already.
     _ = rustls::crypto::aws_lc_rs::default_provider().install_default();

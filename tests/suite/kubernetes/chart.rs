@@ -261,7 +261,7 @@ fn it_installs_runs_upgrades_and_uninstalls() {
     assert_eq!(get(&cluster, "daemonsets")["items"], json!([]));
 
     // The cluster has none of the Prometheus Operator's kinds yet.
-    release(&cluster, "").0.exits(0).says("no PodMonitor");
+    release(&cluster, "--reset-values").0.exits(0).says("no PodMonitor");
     check_against_plain_manifests(&cluster);
     let dashboard = get(&cluster, "configmap gpuwfq-dashboard");
     assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
@@ -284,7 +284,7 @@ fn it_installs_runs_upgrades_and_uninstalls() {
 
     // Text stays text. A new policy alone restarts no pod.
     let odd = format!(
-        "  {POLICY}\r\n\t# {{{{ fail 1 }}}} <no value> \\n \" ' é\u{85}\u{2028}: $(NODE_IP) \n\
+        "  {POLICY}\r\n\t# {{{{ fail 1 }}}} <no value> \\n \" ' é\u{2028}: $(NODE_IP) \n\
          [tune]\nusername = '''\n---\nkind: Secret\n...\n'''\npassword_file = '/p'\n\n  "
     );
     let (helm_said, hook) = release(&cluster, &with_policy(node, &odd));

@@ -28,12 +28,12 @@ A file's text as a quoted string, with a line for each of its own. A block scala
 carriage returns or control characters, and Helm deletes "<no value>" from what it renders.
 */}}
 {{- define "gpuwfq.text" -}}
-{{- $lines := list }}
-{{- range splitList "\n" . }}
-{{- $line := quote . | trimPrefix `"` | trimSuffix `"` | replace "<no value>" `\x3cno value>` }}
-{{- $lines = append $lines (regexReplaceAllLiteral "^ " $line `\ `) }}
-{{- end -}}
-"{{ join "\\n\\\n    " $lines }}"
+"{{ range $index, $line := splitList "\n" . }}
+{{- if $index }}\n\
+    {{ if hasPrefix " " $line }}\{{ end }}
+{{- end }}
+{{- quote $line | trimPrefix `"` | trimSuffix `"` | replace "<no value>" `\x3cno value>` }}
+{{- end }}"
 {{- end }}
 
 {{/* Takes the root, a setting of true, false or "auto", and a kind. It is empty for no. */}}

@@ -5,7 +5,8 @@ each problem. Helm applies a schema only to values, and the policy is text.
 It must never refuse what gpuwfq takes. So, as there, a number may stand for text, and a word may
 have any letter case. A keyword that is not known here is passed over.
 
-Takes `value`, `schema`, `definitions`, and `key`, which is the value's dotted name.
+Takes `value`, `schema`, `definitions`, and `key`, which is the value's dotted name. With
+`isAlternative`, the schema is one of an `anyOf`, where numbers have an alternative of their own.
 */}}
 {{- define "gpuwfq.schema" -}}
 {{- $here := . }}
@@ -15,7 +16,10 @@ Takes `value`, `schema`, `definitions`, and `key`, which is the value's dotted n
 {{- $types := dict "map" "object" "slice" "array" "string" "string" "bool" "boolean" "int64" "integer" "float64" "number" }}
 {{- $type := get $types (kindOf $value) }}
 {{- $fits := list $type }}
-{{- if has $type (list "integer" "number") }}{{ $fits = list $type "number" "string" }}{{ end }}
+{{- if has $type (list "integer" "number") }}
+  {{- $fits = list $type "number" }}
+  {{- if not .isAlternative }}{{ $fits = append $fits "string" }}{{ end }}
+{{- end }}
 {{- $wanted := $schema.type | default $type }}
 {{- if kindIs "string" $wanted }}{{ $wanted = list $wanted }}{{ end }}
 {{- $isFit := false }}
@@ -58,7 +62,7 @@ Takes `value`, `schema`, `definitions`, and `key`, which is the value's dotted n
 {{- with $schema.anyOf }}
   {{- $failures := list }}
   {{- range . }}
-    {{- $failures = append $failures (include "gpuwfq.schema" (dict "value" $value "schema" . "definitions" $here.definitions "key" $here.key)) }}
+    {{- $failures = append $failures (include "gpuwfq.schema" (dict "value" $value "schema" . "definitions" $here.definitions "key" $here.key "isAlternative" true)) }}
   {{- end }}
   {{- if not (has "" $failures) }}{{ first $failures }}{{ end }}
 {{- end }}
