@@ -5,7 +5,7 @@
 
 use super::kubeconfig;
 use super::shared::{Part, Shared};
-use crate::policy::pods::{ANNOTATION, Pod};
+use crate::policy::pods::{ANNOTATION, Pod, annotation_value};
 use anyhow::{Context, Result};
 use futures_util::TryStreamExt;
 use kube::api::{ApiResource, Object};
@@ -22,8 +22,6 @@ const BANDWIDTH: &str = "kubernetes.io/egress-bandwidth";
 const WATCH_SECONDS: u32 = 60;
 const INITIAL_BACKOFF: Duration = Duration::from_millis(250);
 const MAX_BACKOFF: Duration = Duration::from_secs(20);
-/// An annotation is cut to this length, since anyone who can make a pod writes it.
-const MAX_ANNOTATION_CHARS: usize = 128;
 
 /// A pod with only the fields that we use, so that the rest costs no memory and cannot fail to
 /// parse.
@@ -181,10 +179,7 @@ fn unfinished(pod: ApiPod) -> Option<Pod> {
     }
     let metadata = pod.metadata;
     let annotations = metadata.annotations.unwrap_or_default();
-    let annotation = |key: &str| -> Option<String> {
-        let text = annotations.get(key)?.trim();
-        Some(text.chars().take(MAX_ANNOTATION_CHARS).collect())
-    };
+    let annotation = |key: &str| annotations.get(key).map(|text| annotation_value(text));
 
     let mut addresses = Vec::new();
     let mut awaits_qdisc = false;
@@ -207,5 +202,6 @@ fn unfinished(pod: ApiPod) -> Option<Pod> {
         addresses,
         awaits_qdisc,
         had_cgroup: false,
+        from_runtime: false,
     })
 }

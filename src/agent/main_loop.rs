@@ -10,7 +10,7 @@ use super::reconciler::Reconciler;
 use super::shared::Shared;
 use super::singleton::{self, Role};
 use super::wakeups::Wakeups;
-use super::{http, kubernetes, periodic};
+use super::{http, kubernetes, nri, periodic};
 use crate::store::Store;
 use crate::store::heartbeat::Heartbeat;
 use anyhow::{Context, Result};
@@ -50,8 +50,9 @@ pub fn run(store: Store, options: Options) -> Result<()> {
         start_thread(&shared, "kubernetes", kubernetes::watch)?;
     }
     start_thread(&shared, "periodic", periodic::run)?;
+    let plugin = start_nri(&shared)?;
 
-    let mut reconciler = Reconciler::new(&shared, role, saved_pods);
+    let mut reconciler = Reconciler::new(&shared, role, saved_pods, plugin);
     loop {
         let causes = wakeups.wait(reconciler.due())?;
         debug!(?causes, "woke up");
@@ -100,6 +101,18 @@ fn start_http(shared: &Arc<Shared>) -> Result<()> {
             Ok(())
         }
     }
+}
+
+fn start_nri(shared: &Arc<Shared>) -> Result<Option<Arc<nri::Plugin>>> {
+    let Some(socket) = &shared.options.nri else {
+        // No one would say when those pods end.
+        shared.pods().replace_runtime_pods(Vec::new());
+        return Ok(None);
+    };
+    let plugin = Arc::new(nri::Plugin::new(shared, socket.clone()));
+    let served = plugin.clone();
+    start_thread(shared, "nri", move |shared| nri::serve(&shared, &served))?;
+    Ok(Some(plugin))
 }
 
 /// A thread that ends takes the agent with it, so that its supervisor starts a whole one.

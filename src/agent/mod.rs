@@ -8,6 +8,7 @@
 //! | main | `main_loop`, `wakeups`, `reconciler`, `policy_file` | Waits, then reconciles |
 //! | kubernetes | `kubernetes`, `pod_list` | Follows this node's pods |
 //! | periodic | `periodic` | Checks the GPUs, and takes the steps of `tune` |
+//! | nri | `nri` | Gives GPU containers the loader, as the runtime creates them |
 //! | http | `http` | Serves metrics and health |
 
 mod child;
@@ -15,6 +16,7 @@ mod http;
 mod kubeconfig;
 mod kubernetes;
 mod main_loop;
+mod nri;
 mod options;
 mod periodic;
 mod pod_list;

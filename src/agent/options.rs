@@ -15,6 +15,8 @@ pub struct Options {
     pub allowed: Vec<Disruption>,
     pub node_name: Option<String>,
     pub listen: Option<SocketAddr>,
+    /// The container runtime's NRI socket.
+    pub nri: Option<PathBuf>,
     pub tune_every: Option<Duration>,
     /// Any of the agent's threads may call this.
     pub on_event: Box<dyn Fn(&Event) + Send + Sync>,

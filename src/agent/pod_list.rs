@@ -2,25 +2,48 @@
 //!
 //! They are kept in the order that they got their addresses. A CNI reuses an address before the
 //! API server says that its old pod has gone, so the later of two pods with one address has it.
+//!
+//! The NRI plugin adds the GPU pods that the container runtime has. One of those counts only while
+//! the API server does not list it, since the runtime never hears of a change to its labels.
 
 use crate::policy::kubelet::Tree;
 use crate::policy::pods::Pod;
+use std::collections::BTreeSet;
 
 pub struct PodList {
     pods: Vec<Pod>,
+    runtime_pods: Vec<Pod>,
     current: bool,
 }
 
 impl PodList {
     pub fn starting_with(pods: Vec<Pod>) -> Self {
+        let (runtime_pods, pods) = pods.into_iter().partition(|pod| pod.from_runtime);
         Self {
             pods,
+            runtime_pods,
             current: false,
         }
     }
 
-    pub fn all(&self) -> &[Pod] {
-        &self.pods
+    pub fn all(&self) -> Vec<Pod> {
+        // The runtime knows a static pod by its hash.
+        let hashes = self.pods.iter().filter_map(|pod| pod.config_hash.as_ref());
+        let mut known: BTreeSet<_> = self.pods.iter().map(|pod| &pod.uid).chain(hashes).collect();
+        let others = self
+            .runtime_pods
+            .iter()
+            .filter(|pod| known.insert(&pod.uid));
+        self.pods.iter().chain(others).cloned().collect()
+    }
+
+    /// The pod as the API server last gave it.
+    pub fn listed(&self, uid: &str) -> Option<&Pod> {
+        self.pods.iter().find(|pod| pod.uid == uid)
+    }
+
+    pub fn replace_runtime_pods(&mut self, pods: Vec<Pod>) {
+        self.runtime_pods = pods;
     }
 
     /// Returns whether the API server has listed the pods, and is telling us of changes.
@@ -86,6 +109,25 @@ mod tests {
             addresses: address.into_iter().map(Into::into).collect(),
             ..Pod::default()
         }
+    }
+
+    #[test]
+    fn the_runtimes_pod_counts_only_while_the_api_server_lacks_it() {
+        let from_runtime = |uid| Pod {
+            from_runtime: true,
+            ..pod(uid, None)
+        };
+        let mirror = Pod {
+            config_hash: Some("b".into()),
+            ..pod("mirror", None)
+        };
+        let mut list = PodList::starting_with(vec![from_runtime("a"), from_runtime("b")]);
+        list.replace(vec![pod("a", None)]);
+        assert_eq!(list.all(), [pod("a", None), from_runtime("b")]);
+        list.replace(vec![mirror.clone()]);
+        assert_eq!(list.all(), [mirror.clone(), from_runtime("a")]);
+        list.replace_runtime_pods(Vec::new());
+        assert_eq!(list.all(), [mirror]);
     }
 
     #[test]

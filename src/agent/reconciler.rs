@@ -4,6 +4,7 @@
 //! repair any drift in the network and the marker. The GPUs are left to `periodic`. A pass is due
 //! at least once in each heartbeat period, so an event that is lost only delays a repair.
 
+use super::nri::Plugin;
 use super::shared::{Part, Shared};
 use super::singleton::Role;
 use super::wakeups::{Causes, Wakeups};
@@ -16,6 +17,7 @@ use crate::store::state::Applied;
 use anyhow::Result;
 use std::collections::BTreeSet;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 use tracing::debug;
 
@@ -28,6 +30,7 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(1);
 pub struct Reconciler<'a> {
     shared: &'a Shared,
     role: Role,
+    plugin: Option<Arc<Plugin>>,
     /// What `pods.json` holds.
     saved_pods: Vec<Pod>,
     /// The stored policy at the last pass.
@@ -39,10 +42,16 @@ pub struct Reconciler<'a> {
 }
 
 impl<'a> Reconciler<'a> {
-    pub fn new(shared: &'a Shared, role: Role, saved_pods: Vec<Pod>) -> Self {
+    pub fn new(
+        shared: &'a Shared,
+        role: Role,
+        saved_pods: Vec<Pod>,
+        plugin: Option<Arc<Plugin>>,
+    ) -> Self {
         Self {
             shared,
             role,
+            plugin,
             saved_pods,
             policy: shared.store.state().unwrap_or_default().current,
             due: Instant::now(),
@@ -66,10 +75,14 @@ impl<'a> Reconciler<'a> {
             Role::InCluster => Some(self.shared.pods().is_current()),
             Role::Standalone => None,
         };
+        if let Some(plugin) = &self.plugin {
+            plugin.share_pods(self.shared);
+        }
         let result = self.reconcile(wakeups);
         let failed = result.is_err();
         self.report(result);
-        self.shared.update_heartbeat(kubernetes);
+        let nri = self.plugin.as_ref().map(|plugin| plugin.tend(self.shared));
+        self.shared.update_heartbeat(kubernetes, nri);
 
         if failed {
             // Undoing a failed change raises events of its own, which must not start it again.
@@ -185,7 +198,7 @@ impl<'a> Reconciler<'a> {
     }
 
     fn save_pods(&mut self) -> Result<()> {
-        let pods = self.shared.pods().all().to_vec();
+        let pods = self.shared.pods().all();
         if pods != self.saved_pods {
             self.shared.store.save_pods(&pods)?;
             self.saved_pods = pods;

@@ -9,7 +9,7 @@ use super::pod_list::PodList;
 use super::wakeups::Waker;
 use crate::reconcile::Outcome;
 use crate::store::Store;
-use crate::store::heartbeat::{self, Heartbeat, Report};
+use crate::store::heartbeat::{self, Heartbeat, Nri, Report};
 use std::collections::BTreeMap;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
@@ -25,6 +25,9 @@ pub enum Part {
     Watches,
     PolicyFile,
     Kubernetes,
+    Nri,
+    /// The GPU containers that started without the loader.
+    Containers,
     Gpus,
     Tune,
 }
@@ -32,7 +35,7 @@ pub enum Part {
 impl Part {
     /// A controller with no readings, or a mere warning, leaves the policy true.
     fn affects_health(self) -> bool {
-        !matches!(self, Self::Warnings | Self::Tune)
+        !matches!(self, Self::Warnings | Self::Containers | Self::Tune)
     }
 }
 
@@ -113,7 +116,7 @@ impl Shared {
     }
 
     /// Replaces a part's problems, and reports the new ones. The old ones are reported as cleared
-    /// only once the part has none left.
+    /// only once the part has none left, except that each container stands by itself.
     pub fn set_problems(&self, part: Part, problems: Vec<String>) {
         let earlier = lock(&self.problems).insert(part, problems.clone());
         let earlier = earlier.unwrap_or_default();
@@ -122,8 +125,8 @@ impl Shared {
                 self.warn(problem);
             }
         }
-        if problems.is_empty() && part != Part::Warnings {
-            for message in &earlier {
+        if part == Part::Containers || (problems.is_empty() && part != Part::Warnings) {
+            for message in earlier.iter().filter(|it| !problems.contains(it)) {
                 self.emit(&Event::Cleared { message });
             }
         }
@@ -139,7 +142,7 @@ impl Shared {
 
     /// Stores the heartbeat if it has news or is growing old. `kubernetes` says whether the list of
     /// pods is current, and is `None` outside a cluster.
-    pub fn update_heartbeat(&self, kubernetes: Option<bool>) {
+    pub fn update_heartbeat(&self, kubernetes: Option<bool>, nri: Option<Nri>) {
         let mut problems = Vec::new();
         for (part, of_part) in lock(&self.problems).iter() {
             if part.affects_health() {
@@ -149,6 +152,7 @@ impl Shared {
         let report = Report {
             kubernetes,
             problems,
+            nri,
         };
 
         let mut last = lock(&self.heartbeat);

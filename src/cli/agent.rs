@@ -30,6 +30,9 @@ pub struct Args {
     node_name: Option<String>,
     #[arg(long, value_name = "ADDRESS", value_parser = address, help = listen_help())]
     listen: Option<SocketAddr>,
+    /// Govern GPU containers through the runtime's NRI socket, as in /var/run/nri/nri.sock
+    #[arg(long, value_name = "SOCKET", value_parser = socket, value_hint = ValueHint::FilePath)]
+    nri: Option<PathBuf>,
     /// Take a step of `tune` this often
     #[arg(long, value_name = "TIME", value_parser = arguments::duration_up_to_a_year)]
     tune_every: Option<Duration>,
@@ -56,6 +59,14 @@ fn listen_help() -> String {
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     resolve(text).ok_or_else(|| format!("write an address and a port, as in {DEFAULT_ADDRESS}"))
+}
+
+/// The agent would wait for ever for a path that no socket can have.
+fn socket(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() || std::os::unix::net::SocketAddr::from_pathname(text).is_err() {
+        return Err("write a socket's path, of at most 107 bytes".into());
+    }
+    Ok(text.strip_prefix("unix://").unwrap_or(text).into())
 }
 
 /// Kubernetes fills in a node's IPv6 address with no brackets, so the last colon starts the port.
@@ -102,6 +113,7 @@ fn serve(args: Args, out: Output) -> Result<()> {
         allowed: args.allowed.disruptive,
         node_name: args.node_name,
         listen: args.listen,
+        nri: args.nri,
         tune_every: args.tune_every,
         on_event: Box::new(move |event| print_event(event, format, out)),
     };

@@ -32,6 +32,14 @@ pub fn render(status: &Status) -> String {
             Some(true) => "Agent: running, and watching Kubernetes".into(),
             _ => "Agent: running".into(),
         });
+        if let Some(nri) = &agent.nri {
+            sections.push(format!(
+                "NRI: {}; GPU containers governed: {}, ungoverned: {}",
+                output::line(nri.runtime.as_deref().unwrap_or("not connected")),
+                nri.governed,
+                nri.ungoverned.len()
+            ));
+        }
     }
     sections.extend(gpu_tables::gpus(&status.gpus));
     if let Some(mps) = &status.mps {

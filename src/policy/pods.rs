@@ -19,6 +19,7 @@ pub(super) const ANY: &str = "*";
 const MAX_NAME_LENGTH: usize = 63;
 /// A label's key may have a prefix of 253 characters and a slash before its name.
 const MAX_LABEL_KEY_LENGTH: usize = 317;
+const MAX_ANNOTATION_CHARS: usize = 128;
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Rule {
@@ -47,6 +48,13 @@ pub struct Pod {
     pub awaits_qdisc: bool,
     /// With no cgroup after this, the pod has ended, whatever the API server last said.
     pub had_cgroup: bool,
+    /// Only the container runtime has told of it, and not the API server.
+    pub from_runtime: bool,
+}
+
+/// Cuts an annotation's text short, since anyone who can make a pod writes it.
+pub fn annotation_value(text: &str) -> String {
+    text.trim().chars().take(MAX_ANNOTATION_CHARS).collect()
 }
 
 /// What gave a pod its class.

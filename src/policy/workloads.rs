@@ -180,6 +180,11 @@ fn running_pods(pods: &[Pod]) -> Vec<(&Pod, Option<Cgroup>)> {
         .collect()
 }
 
+/// The class that its annotation or a rule gives a pod, whatever its cgroup.
+pub fn class_of_pod(policy: &Policy, pod: &Pod) -> Option<usize> {
+    own_class(policy, pod, &mut Vec::new()).map(|(class, _)| class)
+}
+
 /// The class that its annotation or a rule gives a pod. An annotation that is ignored is warned of.
 fn own_class(policy: &Policy, pod: &Pod, warnings: &mut Vec<String>) -> Option<(usize, Reason)> {
     let claimed = pod

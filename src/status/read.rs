@@ -10,6 +10,7 @@ use crate::policy::Policy;
 use crate::queue::{self, holds, shares};
 use crate::reconcile::Inspection;
 use crate::reconcile::Request;
+use crate::store::heartbeat::UngovernedContainer;
 use crate::store::{Store, evictions, heartbeat};
 use anyhow::Result;
 use std::time::Duration;
@@ -19,6 +20,8 @@ use tracing::debug;
 const SAMPLE: Duration = Duration::from_millis(250);
 /// An agent that has missed this many heartbeats counts as gone.
 const MISSED_HEARTBEATS: u32 = 3;
+/// The rest are only counted. `agent.nri` has them all.
+const MAX_CONTAINER_WARNINGS: usize = 5;
 
 /// Takes two readings, far enough apart for rates, and returns the second.
 pub fn measure(store: &Store) -> Result<Status> {
@@ -125,6 +128,9 @@ fn add_agent(status: &mut Status, store: &Store, policy: Option<&Policy>) {
                 status.warnings.push(format!("agent: {problem}"));
             }
         }
+        if let Some(nri) = &heartbeat.report.nri {
+            add_ungoverned_containers(status, store, &nri.ungoverned);
+        }
         watches_kubernetes = heartbeat.report.kubernetes.is_some();
         status.agent = Some(heartbeat.report);
     }
@@ -132,6 +138,20 @@ fn add_agent(status: &mut Status, store: &Store, policy: Option<&Policy>) {
         let warning =
             "no agent is watching Kubernetes, so changes to pods go unseen; start `gpuwfq agent`";
         status.warnings.push(warning.into());
+    }
+}
+
+fn add_ungoverned_containers(status: &mut Status, store: &Store, all: &[UngovernedContainer]) {
+    if all.is_empty() {
+        return;
+    }
+    let pods = store.pods().ok().flatten().unwrap_or_default();
+    let (named, rest) = all.split_at(all.len().min(MAX_CONTAINER_WARNINGS));
+    let warnings = named.iter().map(|container| container.warning(&pods));
+    status.warnings.extend(warnings);
+    if !rest.is_empty() {
+        let warning = format!("{} more GPU containers are ungoverned", rest.len());
+        status.warnings.push(warning);
     }
 }
 

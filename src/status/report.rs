@@ -48,6 +48,10 @@ pub struct Status {
 }
 
 impl Status {
+    pub fn nri(&self) -> Option<&heartbeat::Nri> {
+        self.agent.as_ref()?.nri.as_ref()
+    }
+
     /// The report of a node that has nothing on it.
     pub fn empty(observed_at: Instant) -> Self {
         Self {

@@ -5,6 +5,7 @@
 
 use super::files::{Folder, Format, WORLD_READABLE};
 use super::folders::Store;
+use crate::policy::pods::Pod;
 use crate::sched::shared::now;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
@@ -34,6 +35,48 @@ pub struct Report {
     pub kubernetes: Option<bool>,
     /// Why the node may not be as the policy, or the policy file, says.
     pub problems: Vec<String>,
+    /// It is `None` without `--nri`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub nri: Option<Nri>,
+}
+
+/// How the NRI plugin stands.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Nri {
+    /// The container runtime's name and version. It is `None` with no connection.
+    pub runtime: Option<String>,
+    /// How many GPU containers have the queue.
+    pub governed: usize,
+    pub ungoverned: Vec<UngovernedContainer>,
+}
+
+/// Every user reads this file, so it has the pod's UID and not its name.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct UngovernedContainer {
+    pub pod_uid: String,
+    pub container: String,
+    pub reason: String,
+}
+
+impl UngovernedContainer {
+    /// Names the pod if it is among `pods`.
+    pub fn warning(&self, pods: &[Pod]) -> String {
+        let Self {
+            pod_uid,
+            container,
+            reason,
+        } = self;
+        let has_uid = |pod: &&Pod| pod.uid == *pod_uid;
+        let is_mirror = |pod: &&Pod| pod.config_hash.as_ref() == Some(pod_uid);
+        let pod = match pods.iter().find(has_uid).or(pods.iter().find(is_mirror)) {
+            Some(pod) => format!("{}/{}", pod.namespace, pod.name),
+            None => pod_uid.clone(),
+        };
+        format!(
+            "GPU container {container} of pod {pod} is ungoverned until it is created again: \
+             {reason}"
+        )
+    }
 }
 
 impl Heartbeat {

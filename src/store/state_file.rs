@@ -13,6 +13,7 @@ use super::state::State;
 use anyhow::{Context, Result};
 use nix::sys::statvfs::statvfs;
 use serde::{Deserialize, Serialize};
+use std::path::PathBuf;
 use tracing::info;
 
 pub const STATE_FILE: &str = "state.json";
@@ -44,6 +45,11 @@ impl Store {
             (Some(stand_in), _) => Ok(stand_in.state),
             (None, stored) => stored,
         }
+    }
+
+    /// The files that [`Self::state`] reads. It changes only if one of them does.
+    pub fn state_paths(&self) -> [PathBuf; 2] {
+        [self.path(&FORMAT), self.path(&STAND_IN_FORMAT)]
     }
 
     /// Returns the stand-in if it counts, and what `state.json` holds.

@@ -17,6 +17,7 @@ pub mod iperf;
 pub mod machine;
 pub mod namespace;
 pub mod node;
+pub mod nri;
 pub mod packets;
 pub mod process;
 pub mod programs;

@@ -92,6 +92,16 @@ fn node(exposition: &mut Exposition, status: &Status) {
         "1 if the agent's list of pods is current.",
         |node| node.agent.as_ref().and_then(|agent| agent.kubernetes),
     );
+    rows.gauge(
+        "agent_nri_up",
+        "1 if the agent's NRI plugin is connected to the runtime.",
+        |node| node.nri().map(|nri| nri.runtime.is_some()),
+    );
+    rows.gauge(
+        "agent_ungoverned_containers",
+        "GPU containers that started without the loader.",
+        |node| node.nri().map(|nri| nri.ungoverned.len()),
+    );
 }
 
 fn weights(exposition: &mut Exposition, status: &Status) {
