@@ -41,7 +41,7 @@ fn full_node() {
     let _agent = nodes[2].plugin();
     runtimes[2].await_plugins(1);
 
-    let mut made = [0; 3];
+    let mut made = [0_usize; 3];
     let times: [_; 3] = rounds(RESIDENT + CHURNED, |contender| {
         let (runtime, index) = (&mut runtimes[contender], made[contender]);
         made[contender] += 1;
