@@ -5,14 +5,14 @@
 //! is removed and then set. That also overrides what the pod has set for itself.
 
 use super::api::{self, Container, ContainerAdjustment, KeyValue};
+use crate::placement::{CLAIM_VARIABLE, CLASS_VARIABLE, POD_VARIABLE};
 use crate::policy::pods::Pod;
-use crate::policy::{Policy, cgroups, workloads};
-use crate::run::delivery::{self, Mount};
-use crate::sched::{CLAIM_VARIABLE, CLASS_VARIABLE, POD_VARIABLE};
+use crate::policy::{Policy, workloads};
+use crate::run::delivery::{self, AUDIT_VARIABLE, Mount};
+use crate::workload::table;
 use anyhow::{Context, Result, bail, ensure};
 use std::path::Path;
 
-const AUDIT_VARIABLE: &str = "LD_AUDIT";
 /// The kernel refuses to start a program with a variable of twice this, and we lengthen the list.
 const MAX_AUDIT_LIST: usize = 64 << 10;
 /// In front of a variable's name or a mount's destination, this asks for its removal.
@@ -21,7 +21,7 @@ const REMOVE: char = '-';
 /// `cgroup_parent` is the pod's cgroup, as the kubelet wrote it.
 pub fn class_of(policy: &Policy, pod: &Pod, cgroup_parent: &str) -> usize {
     workloads::class_of_pod(policy, pod)
-        .unwrap_or_else(|| cgroups::class_of(policy, &cgroup_path(cgroup_parent)))
+        .unwrap_or_else(|| table::class_by_rules(policy, &cgroup_path(cgroup_parent)))
 }
 
 /// The systemd driver may give only a slice's name, in which `a-b.slice` lies under `a.slice`.

@@ -53,7 +53,9 @@ pub fn mounts(store: &Store, runtime: Option<i32>) -> Result<Vec<Mount>> {
     let mounts = delivery::container_mounts(store)?;
     // Only an agent that may trace the runtime can look at its files.
     let its_root = runtime.and_then(|pid| File::open(format!("/proc/{pid}/root")).ok());
-    for Mount { source, .. } in &mounts {
+    let sources = mounts.iter().map(|mount| mount.source.clone());
+    for source in sources.chain(delivery::libraries(store)) {
+        let source = &std::path::absolute(source)?;
         fs::metadata(source).with_context(|| format!("find {}", source.display()))?;
         if its_root.as_ref().is_some_and(|root| lacks(root, source)) {
             bail!(
