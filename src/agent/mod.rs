@@ -9,6 +9,7 @@
 //! | kubernetes | `kubernetes`, `pod_list` | Follows this node's pods |
 //! | trial | `trial` | Confirms a changed policy file, in a cluster |
 //! | periodic | `periodic` | Checks the GPUs, and takes the steps of `tune` |
+//! | nri | `nri` | Gives GPU containers the loader, as the runtime creates them |
 //! | http | `http` | Serves metrics and health |
 
 mod child;
@@ -16,6 +17,7 @@ mod http;
 mod kubeconfig;
 mod kubernetes;
 mod main_loop;
+mod nri;
 mod options;
 mod periodic;
 mod pod_list;

@@ -51,6 +51,12 @@ pub fn refresh(store: &Store) -> Result<()> {
     Ok(())
 }
 
+/// A full disk can leave the folder without them.
+pub fn libraries(store: &Store) -> impl Iterator<Item = PathBuf> {
+    let folder = store.state_dir.join(NODES_FOLDER);
+    LIBRARIES.iter().map(move |(name, _)| folder.join(name))
+}
+
 fn has_contents(path: &Path, contents: &[u8]) -> bool {
     fs::read(path).is_ok_and(|found| found == contents)
 }

@@ -48,6 +48,14 @@ pub(super) fn of_paths(policy: &Policy, members: &Members, assigned: &Assigned) 
     table
 }
 
+/// The class that the policy's own rules give a cgroup. It reads no file.
+pub fn class_by_rules(policy: &Policy, cgroup: &str) -> usize {
+    let table = of_paths(policy, &Members::default(), &Assigned::default());
+    let verdict = table.at_path(cgroup, &[]);
+    let class = verdict.and_then(|verdict| policy.find_class(verdict.class));
+    class.unwrap_or(policy.default_class)
+}
+
 /// The cgroups that are in some class other than the default, and all those below them.
 pub fn classed_cgroups(root: &Path, policy: &Policy, workloads: &Workloads) -> Vec<(u64, PathBuf)> {
     let matches = workloads.cgroups.values();
