@@ -268,7 +268,7 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__agent)
-            opts="-v -h --policy --disruptive --node-name --listen --tune-every --log-format --survey-gpus --json --verbose --help"
+            opts="-v -h --policy --confirm-within --disruptive --node-name --listen --nri --tune-every --log-format --survey-gpus --json --verbose --help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -289,6 +289,10 @@ _gpuwfq() {
                     fi
                     return 0
                     ;;
+                --confirm-within)
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
                 --disruptive)
                     COMPREPLY=($(compgen -W "qdisc mig" -- "${cur}"))
                     return 0
@@ -299,6 +303,21 @@ _gpuwfq() {
                     ;;
                 --listen)
                     COMPREPLY=($(compgen -f "${cur}"))
+                    return 0
+                    ;;
+                --nri)
+                    local oldifs
+                    if [ -n "${IFS+x}" ]; then
+                        oldifs="$IFS"
+                    fi
+                    IFS=$'\n'
+                    COMPREPLY=($(compgen -f "${cur}"))
+                    if [ -n "${oldifs+x}" ]; then
+                        IFS="$oldifs"
+                    fi
+                    if [[ "${BASH_VERSINFO[0]}" -ge 4 ]]; then
+                        compopt -o filenames
+                    fi
                     return 0
                     ;;
                 --tune-every)

@@ -108,10 +108,12 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -l json -d 'Print
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -s v -l verbose -d 'Log each change and choice to standard error; -vv adds each write'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand restore" -s h -l help -d 'Print help (see more with \'--help\')'
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l policy -d 'Apply this file now, when it changes, and on SIGHUP' -r -F
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l confirm-within -d 'Roll a changed policy file back after this long, unless the node still reaches the API server or, outside Kubernetes, `confirm` follows' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l disruptive -d 'Allow changes that cannot be undone' -r -f -a "qdisc\t'Replace someone else\'s root qdisc'
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l node-name -d 'This node\'s name in Kubernetes [default: NODE_NAME, or else the host\'s name]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l listen -d 'Serve /metrics, /healthz and /readyz here [default: 127.0.0.1:9746]' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l nri -d 'Govern GPU containers through the runtime\'s NRI socket, as in /var/run/nri/nri.sock' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l tune-every -d 'Take a step of `tune` this often' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l log-format -d 'Write the log on standard error as text, or as one JSON object a line' -r -f -a "text\t''
 json\t''"

@@ -261,7 +261,10 @@ fn it_installs_runs_upgrades_and_uninstalls() {
     assert_eq!(get(&cluster, "daemonsets")["items"], json!([]));
 
     // The cluster has none of the Prometheus Operator's kinds yet.
-    release(&cluster, "--reset-values").0.exits(0).says("no PodMonitor");
+    release(&cluster, "--reset-values")
+        .0
+        .exits(0)
+        .says("no PodMonitor");
     check_against_plain_manifests(&cluster);
     let dashboard = get(&cluster, "configmap gpuwfq-dashboard");
     assert_eq!(dashboard["metadata"]["labels"]["grafana_dashboard"], "1");
