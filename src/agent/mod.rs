@@ -7,7 +7,9 @@
 //! |---|---|---|
 //! | main | `main_loop`, `wakeups`, `reconciler`, `policy_file` | Waits, then reconciles |
 //! | kubernetes | `kubernetes`, `pod_list` | Follows this node's pods |
+//! | trial | `trial` | Confirms a changed policy file, in a cluster |
 //! | periodic | `periodic` | Checks the GPUs, and takes the steps of `tune` |
+//! | nri | `nri` | Gives GPU containers the loader, as the runtime creates them |
 //! | http | `http` | Serves metrics and health |
 
 mod child;
@@ -15,6 +17,7 @@ mod http;
 mod kubeconfig;
 mod kubernetes;
 mod main_loop;
+mod nri;
 mod options;
 mod periodic;
 mod pod_list;
@@ -22,8 +25,9 @@ mod policy_file;
 mod reconciler;
 mod shared;
 mod singleton;
+mod trial;
 mod wakeups;
 
 pub use main_loop::run;
-pub use options::{DEFAULT_ADDRESS, Event, Options};
+pub use options::{DEFAULT_ADDRESS, Event, Options, RollbackTimer};
 pub use periodic::survey_gpus;
