@@ -152,6 +152,7 @@ impl Server {
     fn health(&self, probe: Probe) -> Page {
         let heartbeat = self.shared.heartbeat();
         let report = &heartbeat.report;
+        let awaits_runtime = report.nri.as_ref().is_some_and(|nri| nri.runtime.is_none());
         let (passes, state) = if heartbeat.at == 0 {
             (false, "starting")
         } else if heartbeat.age() > STUCK_AFTER {
@@ -160,6 +161,8 @@ impl Server {
             (probe == Probe::Liveness, "degraded")
         } else if probe == Probe::Readiness && report.kubernetes == Some(false) {
             (false, "listing the pods")
+        } else if probe == Probe::Readiness && awaits_runtime {
+            (false, "connecting to NRI")
         } else {
             (true, "ok")
         };

@@ -80,6 +80,8 @@ runtime) build runtime ;;
 containerd)
     build cri
     fetch_containerd
+    # The guest cannot write beside the fakes.
+    cc -O1 -Itests/fakes/include tests/fakes/client.c -lm -ldl -o "$tools/client"
     ;;
 *) die "usage: tools.sh runtime|containerd" ;;
 esac

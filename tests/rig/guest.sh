@@ -37,7 +37,7 @@ if [[ ! -f $guest/initramfs ]]; then
 fi
 
 cat >"$work/job" <<JOB
-export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run GPUWFQ_TEST_PREBUILT=1
+export PATH=/usr/sbin:/usr/bin:/sbin:/bin TMPDIR=/run GPUWFQ_TEST_PREBUILT=1 GPUWFQ_TEST_CACHE=${cache@Q}
 cd ${repo@Q}
 uname -r
 ${*@Q}

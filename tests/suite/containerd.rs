@@ -5,7 +5,6 @@
 
 use crate::rig::cgroup::Cgroups;
 use crate::rig::nri::POLICY;
-use crate::rig::programs::client_path;
 use crate::rig::tools::tool;
 use crate::rig::{Node, Ran, Running, eventually, until};
 use serde_json::{Value, json};
@@ -89,7 +88,7 @@ impl<'a> Containerd<'a> {
         containerd.start();
         let mut build = containerd.command("sh");
         build.args(["-ec", BUILD_IMAGE, "sh"]);
-        Ran::from(build.arg(client_path("linked")).arg(IMAGE), "").exits(0);
+        Ran::from(build.arg(tool("nri/client")).arg(IMAGE), "").exits(0);
         let mut import = containerd.command("ctr");
         import.arg("--address").arg(node.file("containerd.sock"));
         import.args(["--namespace", "k8s.io", "images", "import", "image.tar"]);
@@ -162,7 +161,7 @@ impl<'a> Containerd<'a> {
         let config = json!({
             "metadata": { "name": "main" },
             "image": { "image": IMAGE },
-            "command": ["/bin/client", "linked", "hoard"],
+            "command": ["/bin/client", "resolver", "hoard"],
             "envs": [{ "key": "GPUWFQ_CLAIM", "value": claim }],
             "CDI_devices": [{ "name": "nvidia.com/gpu=0" }],
             "stdin": true,

@@ -84,6 +84,8 @@ impl Plugin {
         }
 
         let mut report = Nri::default();
+        // A container that is newer than the pass must still be reported by its pod's name.
+        let mut pods = shared.pods().all();
         let mut notes = self.notes();
         match &notes.link {
             Link::Starting => {}
@@ -96,6 +98,9 @@ impl Plugin {
         if let Some(roster) = &notes.roster {
             report.governed = roster.count_governed();
             report.ungoverned = roster.ungoverned();
+            if !report.ungoverned.is_empty() {
+                pods.extend(roster.pods());
+            }
         }
         let faults = std::mem::take(&mut notes.faults);
         drop(notes);
@@ -104,7 +109,6 @@ impl Plugin {
             shared.warn(&fault);
         }
         shared.set_problems(Part::Nri, problems);
-        let pods = shared.pods().all();
         let warnings = report.ungoverned.iter().map(|it| it.warning(&pods));
         shared.set_problems(Part::Containers, warnings.collect());
         report

@@ -1,5 +1,6 @@
 //! What NRI's library in Debian does not send: a later release's messages, and broken ones.
 
+use crate::rig::agent::get;
 use crate::rig::nri::{GPU, POLICY};
 use crate::rig::wait::HANG_LIMIT;
 use crate::rig::{Node, eventually, until};
@@ -109,6 +110,7 @@ fn a_broken_request_gets_an_empty_answer_and_broken_framing_a_new_connection() {
     let (node, listener) = node();
     let agent = node.plugin();
     let mut peer = Peer::accept(&listener);
+    assert_eq!(get(&node.ns, "/readyz").unwrap().0, 503);
     assert_eq!(peer.call("Synchronize", b""), EMPTY);
     assert_eq!(peer.call("CreateContainer", b"\x12\x7f"), EMPTY);
     agent.says("passed over NRI's CreateContainer");
