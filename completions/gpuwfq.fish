@@ -112,6 +112,7 @@ complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l disruptive -d 'A
 mig\t'Destroy idle MIG instances that gpuwfq did not make, or reset an Ampere GPU'"
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l node-name -d 'This node\'s name in Kubernetes [default: NODE_NAME, or else the host\'s name]' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l listen -d 'Serve /metrics, /healthz and /readyz here [default: 127.0.0.1:9746]' -r
+complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l nri -d 'Govern GPU containers through the runtime\'s NRI socket, as in /var/run/nri/nri.sock' -r -F
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l tune-every -d 'Take a step of `tune` this often' -r
 complete -c gpuwfq -n "__fish_gpuwfq_using_subcommand agent" -l log-format -d 'Write the log on standard error as text, or as one JSON object a line' -r -f -a "text\t''
 json\t''"
