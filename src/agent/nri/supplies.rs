@@ -16,9 +16,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 
 /// For each file that may hold the state: its inode, size and time of change.
 type Stamp = [Option<(u64, u64, i64, i64)>; 2];
+/// A failure is kept too, so that a damaged file is not parsed for every container.
+type Parsed = Result<Arc<Policy>, String>;
 
 #[derive(Default)]
-pub struct PolicyCache(Mutex<Option<(Stamp, Result<Arc<Policy>, String>)>>);
+pub struct PolicyCache(Mutex<Option<(Stamp, Parsed)>>);
 
 impl PolicyCache {
     pub fn get(&self, store: &Store) -> Result<Arc<Policy>> {
