@@ -39,6 +39,7 @@ mod mig_faults;
 mod mps;
 mod nri;
 mod output;
+mod outsiders;
 mod package;
 mod placement;
 mod priority;
