@@ -35,6 +35,8 @@ use static_tls::Budget;
 /// The version of the audit interface since glibc 2.35.
 const INTERFACE: c_uint = 2;
 const MAIN_NAMESPACE: isize = 0;
+/// `LA_SER_ORIG`.
+const AS_ASKED: c_uint = 1;
 /// `LA_ACT_CONSISTENT`.
 const ALL_LOADED: c_uint = 0;
 
@@ -85,9 +87,8 @@ unsafe extern "C" fn construct(
     // gpuwfq's own workers queue by themselves, and its probes must see the real driver. So must
     // `ldd`, since scripts copy what it lists.
     let is_listing = start.values(b"LD_TRACE_LOADED_OBJECTS=").next().is_some();
-    if start.name() != b"gpuwfq" && !is_listing {
-        state.redirect.find_shim(&start);
-    }
+    state.redirect.stands_aside = start.name() == b"gpuwfq" || is_listing;
+    state.redirect.find_shim(&start);
     state.start = Some(start);
 }
 
@@ -111,11 +112,12 @@ pub unsafe extern "C" fn la_version(offered: c_uint) -> c_uint {
 pub unsafe extern "C" fn la_objsearch(
     name: *const c_char,
     _requester: *mut usize,
-    _origin: c_uint,
+    origin: c_uint,
 ) -> *const c_char {
     // SAFETY: the linker is calling, and its names end in a NUL.
     let (state, asked) = unsafe { (state(), CStr::from_ptr(name)) };
-    state.redirect.search(asked).map_or(name, CStr::as_ptr)
+    let answer = state.redirect.search(asked, origin != AS_ASKED);
+    answer.map_or(name, CStr::as_ptr)
 }
 
 /// The result asks for no calls about the object's symbols, so they are bound as usual.

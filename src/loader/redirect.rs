@@ -23,6 +23,8 @@ const DISGUISE: &[u8] = b"/././";
 pub struct Redirect {
     /// It is empty if there is nothing to redirect to.
     shim: Text,
+    /// The program is to have the driver itself.
+    pub stands_aside: bool,
     /// The disguised path of the last driver that we stood in for.
     driver: Text,
     driver_identity: Option<Identity>,
@@ -47,6 +49,7 @@ impl Redirect {
     pub const fn new() -> Self {
         Self {
             shim: Text::new(),
+            stands_aside: false,
             driver: Text::new(),
             driver_identity: None,
             glibc_suits_shim: false,
@@ -62,20 +65,32 @@ impl Redirect {
         }
     }
 
-    /// Returns the path to open in place of `asked`, if there is one.
-    pub fn search(&mut self, asked: &CStr) -> Option<&CStr> {
+    /// Returns the path to open in place of `asked`, if there is one. `is_guess` says that the linker
+    /// has put a folder of its search before the name.
+    pub fn search(&mut self, asked: &CStr, is_guess: bool) -> Option<&CStr> {
         self.is_opening = false;
         let path = asked.to_bytes();
         if path == SHIMS_DEPENDENCY && !self.driver.is_empty() {
             return Some(self.driver.as_c_str());
         }
         let name = file_name(path);
+        // `run` puts our folder on the library path for programs that lose us. The search must go
+        // on to the real driver, as it does after a path that does not exist.
+        let shims_folder = self.shim.as_c_str().to_bytes().strip_suffix(SHIM_NAME);
+        if is_guess
+            && is_drivers_name(name)
+            && path.strip_suffix(name) == shims_folder
+            && self.loaded.is_none()
+        {
+            return Some(c"");
+        }
         // A bare name comes back with a folder. The other two are ours, or a second loader's.
         if !is_drivers_name(name)
             || name.len() == path.len()
             || is_shims_path(path)
             || path.starts_with(DISGUISE)
             || !self.glibc_suits_shim
+            || self.stands_aside
         {
             return None;
         }

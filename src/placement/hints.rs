@@ -7,6 +7,8 @@ pub const CLASS_VARIABLE: &str = "GPUWFQ_CLASS";
 pub const CLAIM_VARIABLE: &str = "GPUWFQ_CLAIM";
 /// A container sees only its own part of its cgroup's path, which does not name its pod.
 pub const POD_VARIABLE: &str = "GPUWFQ_POD_UID";
+pub const RUN_DIR_VARIABLE: &str = "GPUWFQ_RUN_DIR";
+pub const DEFAULT_RUN_DIR: &str = "/run/gpuwfq";
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Hints {
@@ -19,9 +21,16 @@ impl Hints {
     /// `variable` looks one up by its name. An empty one counts as unset.
     pub fn read(variable: impl Fn(&str) -> Option<String>) -> Self {
         let value = |name| variable(name).filter(|value| !value.is_empty());
+        // A wrapper such as `mpirun -x` may pass on only the first release's variables.
+        let has_loader = value("LD_AUDIT").is_some_and(|list| list.contains("gpuwfq"));
+        let is_first_releases = !has_loader && variable(CLAIM_VARIABLE).is_none();
         Self {
             class: value(CLASS_VARIABLE),
-            claim: value(CLAIM_VARIABLE),
+            claim: value(if is_first_releases {
+                CLASS_VARIABLE
+            } else {
+                CLAIM_VARIABLE
+            }),
             pod: value(POD_VARIABLE),
         }
     }

@@ -11,7 +11,8 @@ pub mod table;
 mod tests;
 mod whereabouts;
 
-#[allow(unused_imports)]
-pub use hints::{CLAIM_VARIABLE, CLASS_VARIABLE, Hints, POD_VARIABLE};
+pub use hints::{
+    CLAIM_VARIABLE, CLASS_VARIABLE, DEFAULT_RUN_DIR, Hints, POD_VARIABLE, RUN_DIR_VARIABLE,
+};
 pub use table::Table;
 pub use whereabouts::Whereabouts;

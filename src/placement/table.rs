@@ -27,6 +27,8 @@ pub struct Table {
     pub rules: Vec<(String, String)>,
     /// By the cgroup's path.
     pub assigned: BTreeMap<String, Assigned>,
+    /// The policy gives pods classes of their own. Otherwise none is listed.
+    pub classes_pods: bool,
     /// By the pod's bare UID.
     pub pods: BTreeMap<String, Pod>,
     /// By id, for processes that cannot see their path. Those of the default class are left out,
@@ -119,6 +121,7 @@ impl Table {
         let fields = |count| rest.splitn(count, ' ').collect::<Vec<_>>();
         match kind {
             "default" => self.default_class = Some(rest.into()),
+            "classes" if rest == "pods" => self.classes_pods = true,
             "root" => self.root = rest.parse().ok()?,
             "rule" if let [class, pattern] = fields(2)[..] => {
                 self.rules.push((class.into(), pattern.into()));
@@ -178,9 +181,8 @@ impl Table {
                 pod: Some(pod),
             });
         }
-        // A container can start before the agent has published its pod.
-        let is_placed =
-            hints.pod.is_none() && by_place.is_some_and(|verdict| verdict.reason != Reason::Hidden);
+        let is_placed = !self.awaits_pod(hints)
+            && by_place.is_some_and(|verdict| verdict.reason != Reason::Hidden);
         match &hints.class {
             Some(class) if !is_placed => Some(Verdict {
                 class,
@@ -189,6 +191,12 @@ impl Table {
             }),
             _ => by_place,
         }
+    }
+
+    /// A container can start before the agent has published its pod, whose class would outrank its
+    /// cgroup's.
+    pub fn awaits_pod(&self, hints: &Hints) -> bool {
+        self.classes_pods && hints.pod.is_some()
     }
 
     fn at(&self, place: &Whereabouts) -> Option<Verdict<'_>> {
@@ -258,6 +266,9 @@ impl fmt::Display for Table {
         }
         for (path, Assigned { id, class }) in &self.assigned {
             writeln!(f, "assigned {id} {class} {path}")?;
+        }
+        if self.classes_pods {
+            writeln!(f, "classes pods")?;
         }
         for (uid, pod) in &self.pods {
             let source = if pod.explicit { "own" } else { "inherited" };

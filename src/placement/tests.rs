@@ -7,6 +7,9 @@ const SAMPLE: &str = include_str!("../../tests/formats/classes.1");
 
 fn hints(text: &str) -> Hints {
     Hints::read(|name| {
+        if name == "LD_AUDIT" {
+            return Some("/gpuwfq-loader.so".into());
+        }
         let mut pairs = text.split(' ').filter_map(|pair| pair.split_once('='));
         let (_, value) = pairs.find(|(short, _)| name == format!("GPUWFQ_{short}"))?;
         Some(value.into())
@@ -76,6 +79,16 @@ fn a_process_gets_the_class_of_where_it_is() {
             "{place:?} {variables}"
         );
     }
+}
+
+#[test]
+fn a_pod_goes_by_its_cgroup_if_the_policy_gives_pods_no_classes() {
+    let table = Table::parse(&SAMPLE.replace("classes pods\n", ""));
+    let hints = hints("POD_UID=new CLASS=training");
+    assert_eq!(
+        table.class_of(&hidden(&[50]), &hints).unwrap().class,
+        "serving"
+    );
 }
 
 #[test]

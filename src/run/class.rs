@@ -39,7 +39,7 @@ pub fn choose(
     };
     let mut table = Directory::read(store).table(policy);
     let place = Whereabouts::of_this_process(table.root);
-    if policy.classes_pods() && hints.pod.is_some() {
+    if table.awaits_pod(&hints) {
         wait_for_pod(setting, store, policy, &mut table, &place, &hints);
     }
     let own = table

@@ -3,9 +3,9 @@
 //! Drop-ins and CDI specs name its folder, so that keeps its path through upgrades, and each library
 //! in it is replaced atomically. `remove` leaves it, so that whatever names it still starts.
 
-use super::programs::{DEFAULT_RUN_DIR, NODES_FOLDER, RUN_DIR_VARIABLE};
+use super::programs::NODES_FOLDER;
 use super::shim::{self, LIBRARIES, LIBRARY_MODE, LOADER_NAME};
-use crate::placement::table;
+use crate::placement::{DEFAULT_RUN_DIR, RUN_DIR_VARIABLE, table};
 use crate::queue;
 use crate::sched::{board, control};
 use crate::store::{self, Folder, Store};

@@ -5,7 +5,6 @@
 //! is an error. If anything else is missing, the program is left *ungoverned*, with the reason.
 
 mod class;
-#[allow(dead_code)]
 pub mod delivery;
 mod devices;
 mod driver;
@@ -19,7 +18,7 @@ pub use setting::Setting;
 use crate::gpu::mps::Mps;
 use crate::gpu::selection::Selection;
 use crate::gpu::visible::{Choice, Survey};
-use crate::placement::{CLAIM_VARIABLE, CLASS_VARIABLE};
+use crate::placement::{CLAIM_VARIABLE, CLASS_VARIABLE, RUN_DIR_VARIABLE};
 use crate::policy::Policy;
 use crate::queue;
 use crate::store::Store;
@@ -118,26 +117,25 @@ fn govern(setting: &mut Setting, store: &Store, class: &str, is_claim: bool) -> 
     queue::check_published(store, class)?;
     let driver = driver::find();
     let run_dir = delivery::run_dir(store)?;
-    let mut loader = None;
-    let mut preloaded = None;
-    if glibc_version().as_slice() >= OLDEST_GLIBC_FOR_LOADER.as_slice() {
-        let folder = shim::install(&store.state_dir, None)?;
-        loader = Some(format!("{folder}/{}", shim::LOADER_NAME));
-    } else if let Ok(driver) = &driver {
-        preloaded = Some(shim::install(&store.state_dir, Some(driver))?);
-    }
+    let folder = shim::install(&store.state_dir, driver.as_deref().ok())?;
+    let has_loader = glibc_version().as_slice() >= OLDEST_GLIBC_FOR_LOADER.as_slice();
 
     setting.set(CLASS_VARIABLE, class);
     // An empty one takes back the claim of an outer `run`.
     setting.set(CLAIM_VARIABLE, if is_claim { class } else { "" });
     setting.set(KEEP_ENVIRONMENT.0, KEEP_ENVIRONMENT.1);
-    setting.set(programs::RUN_DIR_VARIABLE, run_dir);
-    let library = preloaded
-        .as_ref()
-        .map(|folder| format!("{folder}/{}", driver::NAME));
+    setting.set(RUN_DIR_VARIABLE, run_dir);
+    let loader = has_loader.then(|| format!("{folder}/{}", shim::LOADER_NAME));
     prepend(setting, AUDIT_VARIABLE, loader, &[':']);
-    prepend(setting, "LD_PRELOAD", library, &[':', ' ']);
-    prepend(setting, "LD_LIBRARY_PATH", preloaded, &[':']);
+    // These two were all that the first release set, so a wrapper may pass on only them. The loader
+    // passes over the folder, and so it counts only where the loader is absent.
+    let linked = driver.is_ok().then_some(folder);
+    let preloaded = match &linked {
+        Some(folder) if !has_loader => Some(format!("{folder}/{}", driver::NAME)),
+        _ => None,
+    };
+    prepend(setting, "LD_PRELOAD", preloaded, &[':', ' ']);
+    prepend(setting, "LD_LIBRARY_PATH", linked, &[':']);
     let driver = driver?;
     debug!(driver = %driver.display(), "found the driver");
     queue::check_queue(store)
@@ -151,11 +149,10 @@ fn prepend(
     separators: &[char],
 ) {
     let old = std::env::var(variable).unwrap_or_default();
-    if first.is_some() || old.contains(shim::FOLDER_PREFIX) {
-        setting.set(
-            variable,
-            shim::in_front_of(first.as_deref(), &old, separators),
-        );
+    let list = shim::in_front_of(first.as_deref(), &old, separators);
+    // To an old glibc, even an empty `LD_AUDIT` means an auditor.
+    if variable != AUDIT_VARIABLE || list != old || first.is_some() {
+        setting.set(variable, list);
     }
 }
 

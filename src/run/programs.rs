@@ -8,7 +8,9 @@
 
 use super::driver;
 use super::shim::FOLDER_PREFIX;
-use crate::placement::{CLAIM_VARIABLE, Hints, Table, Whereabouts};
+use crate::placement::{
+    CLAIM_VARIABLE, DEFAULT_RUN_DIR, Hints, RUN_DIR_VARIABLE, Table, Whereabouts,
+};
 use crate::sched::control;
 use crate::store::Store;
 use crate::store::process::{Program, parent_and_start_time, read_proc};
@@ -19,9 +21,6 @@ use std::path::{Path, PathBuf};
 
 /// `run` sets it to its own start time, which an exec keeps and a child does not.
 pub const STARTED_VARIABLE: &str = "GPUWFQ_STARTED";
-pub const RUN_DIR_VARIABLE: &str = "GPUWFQ_RUN_DIR";
-/// Where the shim looks when no variable says.
-pub const DEFAULT_RUN_DIR: &str = "/run/gpuwfq";
 /// The folder of the node's own loader, as opposed to one of `run`'s.
 pub const NODES_FOLDER: &str = concat!(env!("GPUWFQ_FOLDER_PREFIX"), "current");
 

@@ -29,7 +29,7 @@ pub const FOLDER_PREFIX: &str = env!("GPUWFQ_FOLDER_PREFIX");
 const LINKER_SYNTAX: [char; 5] = [':', ' ', ';', '$', '\n'];
 
 /// Installs the libraries in the first place that will do, and returns their folder. With a
-/// `driver`, the folder also links to that, so that the shim can be preloaded.
+/// `driver`, the folder also links to that, so that the shim works without the loader too.
 pub fn install(state_dir: &Path, driver: Option<&Path>) -> Result<String> {
     let drivers_path = driver.map_or(&[][..], |path| path.as_os_str().as_bytes());
     let hash = key(&[SHIM, LOADER, drivers_path].concat());

@@ -49,7 +49,9 @@ impl Class {
             return;
         }
         // Once our cgroup has been listed, its absence means the default class.
-        if place.ids.iter().any(|id| table.cgroups.contains_key(id)) && self.hints.pod.is_none() {
+        if place.ids.iter().any(|id| table.cgroups.contains_key(id))
+            && !table.awaits_pod(&self.hints)
+        {
             self.hints.class = None;
         }
         if let Some(verdict) = table.class_of(&place, &self.hints)

@@ -3,6 +3,7 @@
 use crate::class::Class;
 use crate::device::Device;
 use crate::log::{self, warn};
+use crate::placement::{DEFAULT_RUN_DIR, RUN_DIR_VARIABLE};
 use crate::real;
 use crate::sched::control::{self, Limit};
 use crate::sched::files::Files;
@@ -150,8 +151,8 @@ fn warn_until_mended(trouble: &str) {
 
 fn open() -> Result<Process, String> {
     real::stay_loaded();
-    let folder = std::env::var_os("GPUWFQ_RUN_DIR").filter(|folder| !folder.is_empty());
-    let folder = PathBuf::from(folder.unwrap_or("/run/gpuwfq".into()));
+    let folder = std::env::var_os(RUN_DIR_VARIABLE).filter(|folder| !folder.is_empty());
+    let folder = PathBuf::from(folder.unwrap_or(DEFAULT_RUN_DIR.into()));
     let files = Files::new(folder.join(control::FILE), folder.join(board::FILE))
         .map_err(|error| format!("map memory for the queue: {error}"))?;
     let trouble = files.follow();

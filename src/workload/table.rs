@@ -19,6 +19,7 @@ const MAX_CGROUPS: usize = 65_536;
 pub(super) fn of_paths(policy: &Policy, members: &Members, assigned: &Assigned) -> Table {
     let mut table = Table {
         default_class: Some(policy.classes[policy.default_class].name.clone()),
+        classes_pods: policy.classes_pods(),
         ..Table::default()
     };
     for class in &policy.classes {

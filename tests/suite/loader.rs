@@ -362,6 +362,16 @@ fn under_an_older_glibc_run_preloads_the_shim_and_a_loader_adds_no_second() {
 }
 
 #[test]
+fn a_wrapper_that_passes_on_only_the_first_releases_variables_keeps_the_class() {
+    let node =
+        Node::with_cuda(&WEIGHTS.replace("weight = 100", "weight = 100\ngpu_memory = '100MiB'"));
+    let mut command = node.command(BINARY);
+    command.args("run --class inference env -u LD_AUDIT -u GPUWFQ_CLAIM".split(' '));
+    command.arg(opener("wrapped", &[])).arg("libcuda.so.1");
+    assert_eq!(quiet_output(&mut command), LIMIT);
+}
+
+#[test]
 fn the_launcher_is_not_gated_twice() {
     let mut node = limited_node();
     node.env.push(("LD_AUDIT", loader_of(&node)));

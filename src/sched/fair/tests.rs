@@ -362,3 +362,17 @@ proptest! {
         prop_assert!(who_goes(&trainers, PIECE).len() <= 1);
     }
 }
+
+#[test]
+fn a_server_that_wants_nothing_more_is_serving_until_its_work_has_nearly_drained() {
+    let draining = |left| busy(leaving(server(-MS)), left).is_serving();
+    let lookahead = LOOKAHEAD as i64;
+    assert_eq!(
+        [0, lookahead, lookahead + 1].map(draining),
+        [false, false, true]
+    );
+    assert_eq!(
+        [-1, 0].map(|ahead| server(ahead).has_credit()),
+        [true, false]
+    );
+}

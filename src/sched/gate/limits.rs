@@ -4,6 +4,9 @@
 //! request that arrives waits for about that long, but a thread that launches unevenly needs a
 //! deep queue to keep the GPU fed.
 
+#[cfg(test)]
+mod tests;
+
 use super::flight::Forecast;
 use crate::sched::seat::Company;
 use crate::sched::{MICROSECOND, MILLISECOND, Nanos, SECOND};

@@ -10,7 +10,7 @@ mod suspect;
 
 pub use cause::{Cause, Escape};
 
-use crate::placement::{CLAIM_VARIABLE, pod_uid};
+use crate::placement::{CLAIM_VARIABLE, DEFAULT_RUN_DIR, RUN_DIR_VARIABLE, pod_uid};
 use crate::policy::cgroups;
 use crate::queue;
 use crate::sched::{board, control};
@@ -24,8 +24,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use suspect::{Environment, Mapping, Suspect};
 
-const RUN_DIR_VARIABLE: &str = "GPUWFQ_RUN_DIR";
-const DEFAULT_RUN_DIR: &str = "/run/gpuwfq";
 /// The loader and the shim of every release lie in a folder whose name starts with this.
 const FOLDER_PREFIX: &str = env!("GPUWFQ_FOLDER_PREFIX");
 const OLDEST_GLIBC: (u32, u32) = (2, 35);

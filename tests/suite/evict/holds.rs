@@ -81,7 +81,10 @@ fn it_covers_the_classs_children_and_nobody_else() {
         // It keeps the class's name, and drops the shim.
         under_run(
             "training",
-            &format!("exec env -u LD_AUDIT {client} linked hoard"),
+            &format!(
+                "exec env -u LD_AUDIT LD_LIBRARY_PATH={} {client} linked hoard",
+                node.file("lib").display()
+            ),
         ),
         // Another instance's class of the same name, on the same driver.
         spawn(
