@@ -198,5 +198,7 @@ fn frameworks_are_governed_in_their_cgroups_class_with_no_run() {
         let mut program = site.spawn(&mut shell);
         assert_eq!(program.first_line(), outcomes, "{framework}");
         site.comes_to(class);
+        // Waiting ends its input. If it were killed, its memory would count for a while longer.
+        assert!(program.0.wait().unwrap().success());
     }
 }
