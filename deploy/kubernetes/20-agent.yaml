@@ -59,7 +59,8 @@ spec:
             capabilities:
               drop: [ALL]
               # For qdiscs; for opening the marker by its id; for loading it without the kernel's 20 MB of BTF.
-              add: [NET_ADMIN, SYS_ADMIN, SYS_CHROOT]
+              # The last two let `status` and `preempt` look into pods' processes.
+              add: [NET_ADMIN, SYS_ADMIN, SYS_CHROOT, SYS_PTRACE, DAC_READ_SEARCH]
           resources:
             requests: { cpu: 20m, memory: 64Mi }
             limits: { memory: 256Mi }

@@ -24,6 +24,8 @@ pub struct Mount {
     pub source: PathBuf,
     pub destination: PathBuf,
     pub writable: bool,
+    /// The others are mounted `noexec`. The run folder often is, and a user namespace cannot drop that.
+    pub has_code: bool,
 }
 
 /// The folder of the run folder that has the table of classes.
@@ -111,6 +113,7 @@ pub fn container_mounts(store: &Store) -> Result<Vec<Mount>> {
         source: std::path::absolute(store.state_dir.join(NODES_FOLDER))?,
         destination: Path::new(IN_CONTAINER).join(NODES_FOLDER),
         writable: false,
+        has_code: true,
     }];
     for name in [
         tables_folder(),
@@ -121,6 +124,7 @@ pub fn container_mounts(store: &Store) -> Result<Vec<Mount>> {
             source: std::path::absolute(store.run_dir.join(name))?,
             destination: Path::new(IN_CONTAINER).join("run").join(name),
             writable: name == Path::new(board::FILE),
+            has_code: false,
         });
     }
     Ok(mounts)

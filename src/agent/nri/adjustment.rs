@@ -153,12 +153,15 @@ fn add_mount(
         });
     }
     let access = if mount.writable { "rw" } else { "ro" };
-    let options = ["bind", "rprivate", "nosuid", "nodev", access];
+    let mut options = vec!["bind", "rprivate", "nosuid", "nodev", access];
+    if !mount.has_code {
+        options.push("noexec");
+    }
     adjustment.mounts.push(api::Mount {
         destination,
         kind: "bind".into(),
         source: text(&mount.source)?,
-        options: options.map(String::from).into(),
+        options: options.into_iter().map(String::from).collect(),
     });
     Ok(())
 }

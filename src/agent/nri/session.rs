@@ -263,7 +263,9 @@ impl<'a> Session<'a> {
     }
 
     fn create(&mut self, pod: &PodSandbox, container: &Container) -> Option<ContainerAdjustment> {
-        if gpus::access(container) == Access::None || self.is_an_agent(container) {
+        // A node's daemon runs the host's programs by `chroot`, where the loader's path is missing.
+        // glibc then prints a line, which breaks a storage driver that reads what `blkid` says.
+        if gpus::access(container) != Access::Given || self.is_an_agent(container) {
             return None;
         }
         let adjusted = contain(|| self.adjust(pod, container));

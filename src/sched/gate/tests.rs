@@ -6,6 +6,7 @@ use super::*;
 use crate::sched::SECOND;
 use crate::sched::board::{LEASE, Table};
 use crate::sched::control::{Class, Control};
+use crate::sched::fair::SHORT_CREDIT;
 use crate::sched::shared::Mapped;
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -411,20 +412,23 @@ fn a_stalled_kernels_debt_does_not_hold_back_the_launch_that_it_waits_for() {
 }
 
 #[test]
-fn no_launch_waits_for_ever_behind_a_rival() {
-    let node = Node::new(false);
-    let mut server = node.join(SERVER);
-    let mut trainer = node.join(TRAINER);
-    launch(&mut server, START, kernel(MS)).unwrap();
-    server.seat.charge(START, -50 * MS as i64);
-    let mut attempts = Attempts::default();
-    let mut times = (START..START + 10 * SECOND).step_by(10 * MS as usize);
-    let went = times.find(|now| {
-        server.marks(*now);
-        server.tend(*now);
-        try_launch(&mut trainer, *now, kernel(MS), &mut attempts).is_some()
-    });
-    assert_eq!(went, Some(START + DEADLINE));
+fn no_launch_waits_for_ever_behind_a_rival_but_long_work_is_waited_out() {
+    for (longest_unpaid, patience) in [(0, DEADLINE), (10 * MS, DEADLINE + 1280 * MS)] {
+        let node = Node::new(false);
+        let mut server = node.join(SERVER);
+        let mut trainer = node.join(TRAINER);
+        trainer.longest_unpaid = longest_unpaid;
+        launch(&mut server, START, kernel(MS)).unwrap();
+        server.seat.charge(START, -50 * MS as i64);
+        let mut attempts = Attempts::default();
+        let mut times = (START..START + 10 * SECOND).step_by(10 * MS as usize);
+        let went = times.find(|now| {
+            server.marks(*now);
+            server.tend(*now);
+            try_launch(&mut trainer, *now, kernel(MS), &mut attempts).is_some()
+        });
+        assert_eq!(went, Some(START + patience));
+    }
 }
 
 #[test]
@@ -521,5 +525,60 @@ fn what_is_charged_is_what_is_reported_once_everything_has_ended() {
         assert_eq!(u64::from(trainer.door()), last_batch, "seed {seed}");
         assert!(used > 0 && used <= now - START, "seed {seed}: {used}");
         assert_eq!(charged, used, "seed {seed}");
+    }
+}
+
+#[test]
+fn a_tight_window_is_not_filled_on_an_old_reading() {
+    let asks = |with_server: bool, age| {
+        let node = Node::new(false);
+        let _server = with_server.then(|| node.join(SERVER));
+        let mut trainer = node.join(TRAINER);
+        launch(&mut trainer, START, kernel(MS)).unwrap();
+        let now = START + 2 * MS;
+        trainer.marks(now - age);
+        let admission = trainer.admit(now, &kernel(20 * US), &mut Attempts::default());
+        matches!(admission, Admission::Wait(0))
+    };
+    assert!(asks(true, SHORTEST_SLEEP + 1));
+    assert!(!asks(true, SHORTEST_SLEEP));
+    assert!(!asks(false, MS));
+}
+
+#[test]
+fn a_thread_does_not_overtake_batches_at_a_door_that_was_given_up() {
+    let node = Node::new(true);
+    let _server = node.join(SERVER);
+    let mut trainer = node.join(TRAINER);
+    for _ in 0..20 {
+        launch(&mut trainer, START, kernel(MS)).unwrap();
+    }
+    trainer.give_up_door();
+    let admission = trainer.admit(START, &kernel(20 * US), &mut Attempts::default());
+    assert!(matches!(admission, Admission::Wait(BUSY_TEND)));
+}
+
+#[test]
+fn a_held_thread_sleeps() {
+    let node = Node::new(false);
+    let mut trainer = node.join(TRAINER);
+    node.control.hold(TRAINER, START + SECOND);
+    let admission = trainer.admit(START, &kernel(MS), &mut Attempts::default());
+    assert!(matches!(admission, Admission::Wait(time) if time == 5 * MS));
+}
+
+#[test]
+fn beside_a_busy_server_a_trainer_waits_until_it_is_owed_a_whole_piece() {
+    // At weights of 10 to 1, a piece of 400 µs is owed once the server has used 4 ms past its credit.
+    for (served, goes) in [(3900 * US, false), (4100 * US, true)] {
+        let node = Node::new(false);
+        let mut server = node.join(SERVER);
+        let mut trainer = node.join(TRAINER);
+        launch(&mut server, START, kernel(MS)).unwrap();
+        let mut attempts = Attempts::default();
+        assert!(try_launch(&mut trainer, START, kernel(20 * US), &mut attempts).is_none());
+        server.seat.charge(START, (SHORT_CREDIT + served) as i64);
+        let ticket = try_launch(&mut trainer, START, kernel(20 * US), &mut attempts);
+        assert_eq!(ticket.is_some(), goes, "{served}");
     }
 }

@@ -34,6 +34,8 @@ fn it_waits_for_the_runtime_and_reports_what_started_meanwhile() {
         runtime.create(&daemon, &privileged);
         runtime.listen();
         runtime.await_plugins(1);
+        privileged["id"] = json!("another");
+        assert_eq!(runtime.create(&daemon, &privileged).class(), None);
         assert_eq!(
             runtime.create_in(&serving_pod("late")).class(),
             Some("serving")
