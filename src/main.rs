@@ -7,6 +7,7 @@ mod demo;
 mod doctor;
 mod evict;
 mod experiment;
+mod export;
 mod gpu;
 mod import;
 mod launcher;

@@ -24,7 +24,7 @@ const LAYERS: &[&[&str]] = &[
     &["cli"],
     &["agent"],
     &["cluster"],
-    &["doctor", "demo", "experiment", "tune"],
+    &["doctor", "demo", "experiment", "export", "tune"],
     &["launcher"],
     &["run", "shim", "evict"],
     &["status"],

@@ -19,6 +19,8 @@ share=$root/usr/share
 install -D -s "$binary" "$root/usr/bin/gpuwfq"
 put() { install -D -m 644 -t "$@"; }
 put "$root/lib/systemd/system" "$repo"/deploy/systemd/gpuwfq-*
+# A conffile, so that it outlasts the package's removal as a CDI spec does.
+install -D -m 644 "$repo/deploy/systemd/tmpfiles.conf" "$root/etc/tmpfiles.d/gpuwfq.conf"
 put "$share/man/man1" "$repo"/man/*.1
 gzip -9n "$share"/man/man1/*
 install -D -m 644 "$repo/completions/gpuwfq.bash" "$share/bash-completion/completions/gpuwfq"
@@ -39,6 +41,7 @@ libraries=$(cd "$work" && dpkg-shlibdeps -O root/usr/bin/gpuwfq 2>/dev/null)
 size=$(du -sk "$root" | cut -f1)
 (cd "$root" && find . -type f -printf '%P\0' | sort -z | xargs -0 md5sum) >"$work/md5sums"
 put "$root/DEBIAN" "$work/md5sums"
+echo /etc/tmpfiles.d/gpuwfq.conf >"$root/DEBIAN/conffiles"
 install -t "$root/DEBIAN" "$repo"/deploy/debian/{postinst,prerm,postrm}
 cat >"$root/DEBIAN/control" <<CONTROL
 Package: gpuwfq

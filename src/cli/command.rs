@@ -6,8 +6,8 @@
 use super::arguments::Disruptive;
 use super::output::Output;
 use super::{
-    agent, assign, change, confirm, demo, doctor, eviction, exit, experiment, import, launch,
-    metrics, preempt, run, status, tune, validate, weight,
+    agent, assign, change, confirm, demo, doctor, eviction, exit, experiment, export, import,
+    launch, metrics, preempt, run, status, tune, validate, weight,
 };
 use crate::gpu;
 use crate::reconcile::Request;
@@ -100,6 +100,9 @@ pub enum Command {
     /// Turn another tool's configuration into a policy
     #[command(subcommand)]
     Import(import::Format),
+    /// Print what governs containers, services or logins
+    #[command(subcommand)]
+    Export(export::Format),
 }
 
 impl Command {
@@ -132,6 +135,7 @@ impl Command {
             Self::Simulate(args) => experiment::simulate(&args, out)?,
             Self::Bench(args) => experiment::bench(&args, out)?,
             Self::Import(format) => import::run(&format, out)?,
+            Self::Export(format) => export::run(&format, out)?,
         }
         Ok(exit::DONE)
     }

@@ -14,6 +14,7 @@ mod doctor;
 mod eviction;
 mod exit;
 mod experiment;
+mod export;
 #[cfg(test)]
 mod generated;
 mod gpu_tables;

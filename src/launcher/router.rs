@@ -188,12 +188,21 @@ impl Router {
         }
     }
 
+    /// A private queue takes nothing from the node's classes, so its owner may claim any of its own.
+    fn claim(&self, policy: &Policy, name: &str, peer: &UnixCredentials) -> Result<usize> {
+        let is_private = matches!(self.source, PolicySource::Private { .. });
+        if is_private && peer.uid() == Uid::effective().as_raw() {
+            return policy.class_named(name);
+        }
+        claim_class(policy, name, peer)
+    }
+
     fn route(&self, socket: &UnixStream) -> Result<()> {
         let hello = read_hello(socket)?;
         let policy = self.policy()?;
         let peer = getsockopt(socket, sockopt::PeerCredentials)?;
         let (class, reason) = match &hello.class {
-            Some(name) => (claim_class(&policy, name, &peer)?, "the client named it"),
+            Some(name) => (self.claim(&policy, name, &peer)?, "the client named it"),
             None => (policy.default_class, "it is the default class"),
         };
         let placement = self.place(&policy, class, hello.instance)?;

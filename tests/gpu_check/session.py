@@ -20,7 +20,7 @@ from outcomes import Failed, Json
 from report import Report
 
 REPOSITORY = Path(__file__).resolve().parents[2]
-WEIGHTS = (REPOSITORY / "policies/weights-only.toml").read_text()
+WEIGHTS = (REPOSITORY / "tests/rig/policies/weights.toml").read_text()
 # A worker's role is also its class.
 SERVER = "inference"
 TRAINER = "training"

@@ -12,7 +12,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 #[allow(unused_imports)]
 use super::wait::eventually;
 
-pub const WEIGHTS: &str = include_str!("../../policies/weights-only.toml");
+pub const WEIGHTS: &str = include_str!("policies/weights.toml");
 /// A kernel that lasts as many nanoseconds as its last argument says.
 pub const BURN: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/src/experiment/burn.ptx");
 /// The fake GPU runs this many of `burner`'s blocks at once.

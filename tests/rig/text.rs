@@ -1,6 +1,6 @@
-//! The shipped policies that tests start from, and a way to vary them.
+//! The policies that tests start from, and a way to vary them.
 
-pub const EXAMPLE: &str = include_str!("../../policies/example.toml");
+pub const EXAMPLE: &str = include_str!("policies/example.toml");
 pub const DSCP_ONLY: &str = include_str!("../../policies/dscp-only.toml");
 
 /// Returns `text` with `from` replaced once. A test must not pass because its edit missed.

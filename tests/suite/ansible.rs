@@ -14,7 +14,7 @@ struct Fleet {
 }
 
 impl Fleet {
-    /// The first has eth0 and takes the .deb. The second has ens3, and the third a GPU, and they
+    /// The first has eth0 and takes the .deb and the exports. The second has ens3, and the third a GPU, and they
     /// take the binary.
     fn new() -> Self {
         let node = Node::with_gpus(&["H100-80GB"]);
@@ -46,6 +46,9 @@ impl Fleet {
         let mut hosts = json!({ "h1": host(1, "gpuwfq_package", package(node.dir.path())), "h2": binary(2), "h3": binary(3) });
         hosts["h3"]["gpuwfq_environment"] =
             json!({ "FAKE_NVML": node.file("nvml.json"), "LD_LIBRARY_PATH": node.file("lib") });
+        for format in ["cdi", "systemd", "login"] {
+            hosts["h1"][format!("gpuwfq_export_{format}")] = json!(true);
+        }
         // Nothing listens on that port.
         hosts["dead"] = json!({ "ansible_host": "10.42.1.2", "ansible_port": 9 });
         let vars = json!({
@@ -84,6 +87,13 @@ impl Fleet {
         // A later `-e` overrides these. A slow controller must not miss the time to confirm.
         playbook.args(["-e", "gpuwfq_hosts=h1,h2,h3 gpuwfq_confirm_within=1h"]);
         Ran::from(playbook.args(flags), "")
+    }
+
+    /// Lists the first host's files that name the loader or what containers mount.
+    fn exported(&self) -> String {
+        let search = "grep -rls 'gpuwfq-shim\\|queue.1' /etc/cdi /etc/pam.d /etc/profile.d \
+            /etc/systemd/system /etc/tmpfiles.d/gpuwfq-cdi.conf | LC_ALL=C sort";
+        self.hosts[0].sh(search).out
     }
 
     fn weights(&self) -> Vec<Value> {
@@ -139,16 +149,27 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
             .says("Nothing is waiting");
     }
     assert_eq!(
+        fleet.exported(),
+        "/etc/cdi/gpuwfq.json\n/etc/pam.d/common-session\n/etc/pam.d/common-session-noninteractive\n\
+         /etc/profile.d/gpuwfq.sh\n/etc/systemd/system/service.d/gpuwfq.conf\n\
+         /etc/tmpfiles.d/gpuwfq-cdi.conf\n"
+    );
+    fleet.hosts[0]
+        .sh("gpuwfq export cdi | cmp - /etc/cdi/gpuwfq.json; su --command 'printenv LD_AUDIT'")
+        .exits(0);
+    assert_eq!(
         changed(&fleet.roll_out(&good, &["-e", "gpuwfq_batches=3"]).exits(0)),
         [0, 0, 0]
     );
 
     // Valid, but the second host has no eth0.
     let heavier = edit(&good, "weight = 100", "weight = 200");
+    let exports_off = "gpuwfq_export_cdi=false gpuwfq_export_systemd=false gpuwfq_export_login=false";
     fleet
-        .roll_out(&(heavier.clone() + "[[link]]\ninterface = 'eth0'\n"), &[])
+        .roll_out(&(heavier.clone() + "[[link]]\ninterface = 'eth0'\n"), &["-e", exports_off])
         .exits(2)
         .says("no interface matches eth0");
+    assert_eq!(fleet.exported(), "");
     assert_eq!(fleet.weights(), [200, 100, 100]);
 
     fleet

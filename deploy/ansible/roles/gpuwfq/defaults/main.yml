@@ -15,6 +15,13 @@ gpuwfq_check: ""
 # As --disruptive: qdisc, mig or both. It needs gpuwfq_confirm_within: false if it comes to that.
 gpuwfq_disruptive: []
 
+# Whether containers, services and logins are governed with no `gpuwfq run`. false takes the files away.
+gpuwfq_export_cdi: false
+gpuwfq_export_systemd: false
+gpuwfq_export_login: false
+# The PAM files that every kind of session includes. These are Debian's and Ubuntu's.
+gpuwfq_pam_files: [/etc/pam.d/common-session, /etc/pam.d/common-session-noninteractive]
+
 # Whether to manage the units below.
 gpuwfq_systemd: "{{ ansible_facts.service_mgr | default('') == 'systemd' }}"
 gpuwfq_agent: true

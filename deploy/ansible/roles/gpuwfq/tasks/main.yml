@@ -25,6 +25,8 @@
       ansible.builtin.import_tasks: plan.yml
     - name: Apply
       ansible.builtin.import_tasks: apply.yml
+    - name: Export
+      ansible.builtin.import_tasks: exports.yml
 
 - name: Set up the units
   ansible.builtin.include_tasks: systemd.yml

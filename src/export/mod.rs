@@ -1,0 +1,13 @@
+//! Files that other tools read, so that they start programs under gpuwfq with no `run`.
+//!
+//! Each format has a module, which turns values into text and touches nothing. The text may be
+//! installed on another node, or outlive gpuwfq, so a drop-in does nothing where the loader is
+//! missing.
+
+pub mod cdi;
+mod file;
+pub mod loader;
+pub mod login;
+pub mod systemd;
+
+pub use file::File;
