@@ -16,7 +16,7 @@ pub const INSTALL: &str = "mkdir -p /etc/cdi /etc/systemd/system/service.d
 
 /// What `gpu-total` prints in the class of the host's cgroup, which is not the default.
 pub const GOVERNED: &str = "100\n";
-pub const UNGOVERNED: &str = "81920\n";
+pub const UNGOVERNED: &str = "1024\n";
 
 /// Its program `gpu-total` is a CUDA client that prints the GPU's memory in MiB.
 pub struct Host {
