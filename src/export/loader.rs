@@ -121,7 +121,8 @@ fn checked(folder: &Path, variable: &str) -> Result<String> {
         text.len() <= MAX_PATH_BYTES,
         "export {variable}: its path is over the limit of {MAX_PATH_BYTES} bytes; shorten it"
     );
-    let is_unfit = |character: &char| UNQUOTABLE.contains(character) || printable::steers(*character);
+    let is_unfit =
+        |character: &char| UNQUOTABLE.contains(character) || printable::steers(*character);
     if let Some(character) = text.chars().find(is_unfit) {
         bail!("export the folder {text:?}: a drop-in cannot hold {character:?}; change {variable}");
     }

@@ -164,9 +164,13 @@ fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
 
     // Valid, but the second host has no eth0.
     let heavier = edit(&good, "weight = 100", "weight = 200");
-    let exports_off = "gpuwfq_export_cdi=false gpuwfq_export_systemd=false gpuwfq_export_login=false";
+    let exports_off =
+        "gpuwfq_export_cdi=false gpuwfq_export_systemd=false gpuwfq_export_login=false";
     fleet
-        .roll_out(&(heavier.clone() + "[[link]]\ninterface = 'eth0'\n"), &["-e", exports_off])
+        .roll_out(
+            &(heavier.clone() + "[[link]]\ninterface = 'eth0'\n"),
+            &["-e", exports_off],
+        )
         .exits(2)
         .says("no interface matches eth0");
     assert_eq!(fleet.exported(), "");

@@ -32,7 +32,10 @@ impl Shipped {
         for path in paths.flatten() {
             let mut text = fs::read_to_string(&path).unwrap();
             for slice in ["user.slice", "system.slice"] {
-                text = text.replace(&format!("\"{slice}"), &format!("\"{}/{slice}", cgroups.name));
+                text = text.replace(
+                    &format!("\"{slice}"),
+                    &format!("\"{}/{slice}", cgroups.name),
+                );
             }
             let policy: toml::Table = text.parse().unwrap();
             let mut names = ["serving", "inference"].into_iter();
@@ -83,7 +86,10 @@ fn only_root_and_the_services_cgroup_get_the_serving_class() {
         run_in(SHELL_JOBS[0], "--class training ").exits(0);
         node.run(&format!("run {claim}true"), "").exits(0);
         if shipped.rule("cgroups").is_some() {
-            assert_eq!(run_in(SERVICE, "").exits(0).json()["class"], shipped.serving);
+            assert_eq!(
+                run_in(SERVICE, "").exits(0).json()["class"],
+                shipped.serving
+            );
         }
     }
 }
@@ -130,7 +136,9 @@ fn an_ordinary_user_can_still_try_the_example_jobs_in_a_queue_of_their_own() {
     node.add_cuda();
     let policies = concat!(env!("CARGO_MANIFEST_DIR"), "/policies");
     let folder = node.dir.path().display();
-    node.ns.sh(&format!("cp -r {policies} {folder}; chmod -R a+rX {folder}/policies"));
+    node.ns.sh(&format!(
+        "cp -r {policies} {folder}; chmod -R a+rX {folder}/policies"
+    ));
     let mut launch =
         node.as_nobody("launch policies/jobs/infer.toml --policy policies/weights-only.toml");
     Ran::from(launch.current_dir(node.dir.path()), "")

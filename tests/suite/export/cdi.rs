@@ -29,7 +29,9 @@ fn export(node: &Node, policy: &str) -> String {
 }
 
 fn policy_with(names: &[String]) -> String {
-    let classes = names.iter().map(|name| format!("class.{name}.weight = 1\n"));
+    let classes = names
+        .iter()
+        .map(|name| format!("class.{name}.weight = 1\n"));
     let classes: String = classes.collect();
     format!("version = 1\ndefault_class = '{}'\n{classes}", names[0])
 }
@@ -48,7 +50,10 @@ fn every_shape_of_class_name_is_a_device_or_is_refused() {
         }
     }
     let spec = export(&node, &policy_with(&names));
-    let mut expected: Vec<_> = names.iter().map(|it| format!("gpuwfq/class={it}")).collect();
+    let mut expected: Vec<_> = names
+        .iter()
+        .map(|it| format!("gpuwfq/class={it}"))
+        .collect();
     expected.sort();
     assert_eq!(resolve(&spec, "1e3")["devices"], json!(expected));
 
@@ -59,7 +64,10 @@ fn every_shape_of_class_name_is_a_device_or_is_refused() {
         assert_eq!(refused.says("must end in a letter or a digit").out, "");
 
         // The library agrees, which also shows that it can refuse.
-        node.write("renamed.json", &edit(&spec, "\"null\"", &format!("\"{name}\"")));
+        node.write(
+            "renamed.json",
+            &edit(&spec, "\"null\"", &format!("\"{name}\"")),
+        );
         let mut witness = Command::new(tool("cdi/cdi-witness"));
         Ran::from(witness.arg(node.dir.path()), "")
             .exits(1)
@@ -74,7 +82,10 @@ fn container(node: &Node, config: &Value, cgroups: &Cgroups, arguments: &str) ->
     fs::create_dir_all(&root).unwrap();
     let mut script = format!("mount -t tmpfs none {0}; cd {0}\n", root.display());
     let image = ["/usr", "/lib", "/lib64", "/proc", "/dev"].map(Into::into);
-    for folder in image.into_iter().chain([node.file("lib"), node.file("cuda")]) {
+    for folder in image
+        .into_iter()
+        .chain([node.file("lib"), node.file("cuda")])
+    {
         script += &format!("mkdir -p .{0}; mount --rbind {0} .{0}\n", folder.display());
     }
     script += &format!("cp {} client\n", client_path(arguments).display());
@@ -94,7 +105,10 @@ fn container(node: &Node, config: &Value, cgroups: &Cgroups, arguments: &str) ->
         node.file("cuda").display(),
         strings(&config["process"]["env"]).join(" ")
     );
-    let join = format!("echo 0 >{}; exec \"$@\"", cgroups.make("docker-1.scope").display());
+    let join = format!(
+        "echo 0 >{}; exec \"$@\"",
+        cgroups.make("docker-1.scope").display()
+    );
     let mut command = node.ns.command("sh");
     command.args(["-ec", &join, "sh", "unshare", "--mount", "--cgroup"]);
     command.args(["sh", "-ec", &script]);
@@ -111,7 +125,10 @@ fn a_containers_client_is_in_its_devices_class() {
     let config = &resolve(&spec, "batch")["config"];
     let total = || Ran::from(&mut container(&node, config, &cgroups, "linked total"), "").exits(0);
     let governed = total();
-    assert_eq!((governed.out.as_str(), governed.err.as_str()), ("100\n", ""));
+    assert_eq!(
+        (governed.out.as_str(), governed.err.as_str()),
+        ("100\n", "")
+    );
 
     node.run("preempt batch --for 1h", "").exits(0);
     let mut command = container(&node, config, &cgroups, "dlopen sync 10 3");
@@ -122,7 +139,10 @@ fn a_containers_client_is_in_its_devices_class() {
         (status["gpu_shares"][0]["classes"]["batch"]["queue_depth"] == 1).then_some(status)
     });
     let process = &status["gpus"][0]["processes"][0];
-    assert_eq!(json!([process["class"], process["governed"]]), json!(["batch", true]));
+    assert_eq!(
+        json!([process["class"], process["governed"]]),
+        json!(["batch", true])
+    );
     node.run("preempt batch --release", "").exits(0);
     assert!(client.0.wait().unwrap().success());
 
@@ -146,7 +166,11 @@ fn a_closed_classs_hook_admits_the_users_whom_run_admits() {
         ("users = []\ngroups = ['nogroup']", true),
         ("groups = [65534]", true),
     ] {
-        node.apply(&edit(WEIGHTS, "weight = 100", &format!("weight = 100\n{access}")));
+        node.apply(&edit(
+            WEIGHTS,
+            "weight = 100",
+            &format!("weight = 100\n{access}"),
+        ));
         let spec = node.run("export cdi", "").exits(0).out;
         assert!(resolve(&spec, "training")["config"]["hooks"].is_null());
         let hook = &resolve(&spec, "inference")["config"]["hooks"]["createRuntime"][0];
@@ -164,7 +188,9 @@ fn a_closed_classs_hook_admits_the_users_whom_run_admits() {
         if admitted {
             rootless.exits(0);
         } else {
-            rootless.exits(1).says("user 65534 may not claim class inference");
+            rootless
+                .exits(1)
+                .says("user 65534 may not claim class inference");
         }
     }
     assert!(!trap.exists());

@@ -47,7 +47,12 @@ fn where_the_loader_cannot_go_it_warns_and_the_profile_script_does_nothing() {
         assert_eq!(ran.json()["loader_installed"], false);
     }
     let script = node.run("export login -", WEIGHTS).out + "env";
-    let login = || Ran::from(node.command("sh").arg("-eu").env_remove("LD_AUDIT"), &script);
+    let login = || {
+        Ran::from(
+            node.command("sh").arg("-eu").env_remove("LD_AUDIT"),
+            &script,
+        )
+    };
     let without = login().exits(0);
     assert!(!without.out.contains("LD_AUDIT") && without.err.is_empty());
 
@@ -90,7 +95,8 @@ fn an_ordinary_user_gets_the_same_text_and_is_warned_only_of_what_matters() {
     assert_eq!(export().err, "");
 
     let home = node.file("home");
-    node.ns.sh(&format!("install -d -o nobody {}", home.display()));
+    node.ns
+        .sh(&format!("install -d -o nobody {}", home.display()));
     let mut own = node.as_nobody("export systemd -");
     own.env("GPUWFQ_STATE_DIR", home.join("state"));
     own.env("GPUWFQ_RUN_DIR", home.join("run"));

@@ -64,6 +64,10 @@ impl Host {
     #[track_caller]
     pub fn prints(&self, script: &str, expected: &str) {
         let ran = self.sh(script);
-        assert_eq!((ran.out.as_str(), ran.err.as_str()), (expected, ""), "{script}");
+        assert_eq!(
+            (ran.out.as_str(), ran.err.as_str()),
+            (expected, ""),
+            "{script}"
+        );
     }
 }

@@ -27,11 +27,17 @@ fn every_shell_is_governed_and_none_complains_once_the_loader_has_gone() {
         let host = host_with(variables);
         let sessions = ["dash", "bash", "zsh", "fish"]
             .map(|shell| format!("su --shell /usr/bin/{shell} --command gpu-total alice"));
-        let logins = || LOGIN_SHELLS.into_iter().chain(sessions.iter().map(String::as_str));
+        let logins = || {
+            LOGIN_SHELLS
+                .into_iter()
+                .chain(sessions.iter().map(String::as_str))
+        };
         host.prints("gpu-total", UNGOVERNED);
         logins().for_each(|login| host.prints(login, GOVERNED));
 
-        host.sh(&format!("{variables}\nrm -r \"${{GPUWFQ_STATE_DIR:-/var/lib/gpuwfq}}\""));
+        host.sh(&format!(
+            "{variables}\nrm -r \"${{GPUWFQ_STATE_DIR:-/var/lib/gpuwfq}}\""
+        ));
         logins().for_each(|login| host.prints(login, UNGOVERNED));
     }
 }
@@ -81,8 +87,13 @@ fn systemd_reads_both_drop_ins_as_they_were_meant() {
     assert!(!(verified.out + &verified.err).contains("gpuwfq"));
 
     // At this level it prints each unit as it understood it.
-    let dump = |unit| host.sh(&format!("SYSTEMD_LOG_LEVEL=debug systemd-analyze verify {unit}"));
-    let plain = dump("plain.service").says(r#"EnvironmentFile: -/var/lib/%n"\[a]\*\\é`&/gpuwfq-shim"#);
+    let dump = |unit| {
+        host.sh(&format!(
+            "SYSTEMD_LOG_LEVEL=debug systemd-analyze verify {unit}"
+        ))
+    };
+    let plain =
+        dump("plain.service").says(r#"EnvironmentFile: -/var/lib/%n"\[a]\*\\é`&/gpuwfq-shim"#);
     assert!(!plain.out.contains("ReadWritePaths"));
     dump("strict.service")
         .says(r#"ReadWritePaths: -/run/a b%n"$HOME\`id`;@{HOME}/queue.1"#)

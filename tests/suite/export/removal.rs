@@ -42,7 +42,12 @@ fn programs_and_containers_start_after_a_reboot_a_removal_and_a_purge() {
     assert_eq!(host.sh(files).out, early);
     host.prints(LOGINS[0], GOVERNED);
 
-    for step in ["gpuwfq remove", REBOOT, "dpkg --no-triggers --remove gpuwfq", REBOOT] {
+    for step in [
+        "gpuwfq remove",
+        REBOOT,
+        "dpkg --no-triggers --remove gpuwfq",
+        REBOOT,
+    ] {
         host.sh(step);
         assert_eq!(usable_mounts(&host), mounts, "{step}");
         for login in LOGINS {
