@@ -30,7 +30,8 @@ power_on() {
         exec unshare --mount --pid --net --cgroup --uts --kill-child bash -ec '
             ip link add eth0 up type veth peer other; ip link set other up; cd /run/root
             mount -t proc none proc; mount -t sysfs none sys; mount -t cgroup2 none sys/fs/cgroup
-            mount --bind /dev dev; mount -t tmpfs none run; pivot_root . mnt; umount -l mnt
+            mount --bind /dev dev; mount -t tmpfs none run; mount -t tmpfs none tmp
+            pivot_root . mnt; umount -l mnt
             container=test exec /lib/systemd/systemd --unit=multi-user.target --show-status=no'
     ) &
     holder=$!
@@ -122,9 +123,9 @@ power_on
 on 'systemctl is-active gpuwfq-restore gpuwfq-agent systemd-logind; ! journalctl --boot | grep "ld\.so\|ordering cycle"'
 service="systemd-run --quiet --pipe --wait"
 # Outside its own unit, su would stay in this cgroup and get no session.
-login() { echo "$service --unit login su --login $1 --command '$2'"; }
+login() { echo "$service su --login $1 --command '$2'"; }
 container() {
-    echo "podman --log-level error run --rm --network none --volume /usr:/usr:ro --device gpuwfq/class=$1 \
+    echo "podman --log-level fatal run --rm --network none --pids-limit -1 --volume /usr:/usr:ro --device gpuwfq/class=$1 \
         --rootfs ~/image gpu-total"
 }
 prints 100 "$service gpu-total"

@@ -19,6 +19,7 @@ const SERVICE: &str = "system.slice/vllm.service";
 
 struct Shipped {
     name: String,
+    text: String,
     policy: toml::Table,
     /// The name of its serving class.
     serving: &'static str,
@@ -43,6 +44,7 @@ impl Shipped {
             all.push(Self {
                 name: path.display().to_string(),
                 serving: serving.unwrap(),
+                text,
                 policy,
             });
         }
@@ -56,8 +58,11 @@ impl Shipped {
 
     /// Returns the first port of its serving class.
     fn port(&self) -> Option<u16> {
-        let written = self.rule("ports")?[0].to_string();
-        written.trim_matches('"').split('-').next()?.parse().ok()
+        let port = match &self.rule("ports")?[0] {
+            toml::Value::String(range) => range.split('-').next()?.parse().unwrap(),
+            number => number.as_integer().unwrap().try_into().unwrap(),
+        };
+        Some(port)
     }
 }
 
@@ -67,7 +72,7 @@ fn only_root_and_the_services_cgroup_get_the_serving_class() {
     let cgroups = Cgroups::new();
     for shipped in Shipped::all(&cgroups) {
         let mut node = Node::with_gpus(&["H100-80GB"; 8]);
-        node.apply(&shipped.policy.to_string());
+        node.apply(&shipped.text);
         node.add_cuda();
         // Runs a command as it stands, once root has put it in a cgroup.
         let run_in = |cgroup: &str, arguments: &str| {
@@ -102,15 +107,12 @@ fn a_shell_job_gains_nothing_by_its_port_and_requests_keep_their_class() {
         cgroups.make(cgroup);
     }
     let mut checked = 0;
-    for mut shipped in Shipped::all(&cgroups) {
+    for shipped in Shipped::all(&cgroups) {
         let Some(port) = shipped.port() else { continue };
         // Arriving packets are classed only where they are shaped.
-        for link in shipped.policy["link"].as_array_mut().unwrap() {
-            let link = link.as_table_mut().unwrap();
-            link.insert("ingress".into(), true.into());
-        }
+        let unshaped = shipped.text.replace("ingress = true", "");
         let node = Node::new();
-        node.apply(&shipped.policy.to_string());
+        node.apply(&unshaped.replace("[[link]]", "[[link]]\ningress = true"));
         let tap = Tap::on(&node.client, "eth0");
         for job in SHELL_JOBS {
             let socket = cgroups.socket(job, &node.ns);
