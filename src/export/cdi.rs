@@ -6,9 +6,9 @@
 //! once gpuwfq has been removed.
 
 use super::file::File;
+use crate::placement::CLAIM_VARIABLE;
 use crate::policy::{Class, Policy};
 use crate::run::delivery;
-use crate::sched::CLAIM_VARIABLE;
 use crate::store::Store;
 use anyhow::{Result, ensure};
 use serde::Serialize;

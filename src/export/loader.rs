@@ -5,13 +5,13 @@
 //! pam_env both read it, and a path that either would misread is refused.
 
 use crate::printable;
-use crate::run::delivery;
+use crate::run::delivery::{self, AUDIT_VARIABLE};
 use crate::sched::board;
-use crate::store::Store;
+use crate::store::{self, Folder, Store};
 use anyhow::{Context, Result, bail, ensure};
-use std::fs::{self, Permissions};
-use std::os::unix::fs::{MetadataExt, PermissionsExt};
-use std::path::{self, Path, PathBuf};
+use std::fs;
+use std::os::unix::fs::MetadataExt;
+use std::path::{self, Path};
 
 const ENVIRONMENT_FILE: &str = "environment";
 /// PAM refuses every login once a line of its configuration passes 1,023 bytes.
@@ -38,7 +38,7 @@ impl Loader {
         let run_dir = checked(&store.run_dir, "GPUWFQ_RUN_DIR")?;
         checked(&store.state_dir, "GPUWFQ_STATE_DIR")?;
         let variables = delivery::host_variables(store)?;
-        let library = variables.iter().find(|(name, _)| *name == "LD_AUDIT");
+        let library = variables.iter().find(|(name, _)| *name == AUDIT_VARIABLE);
         let (_, library) = library.context("the loader has no path")?;
         let environment_file = Path::new(library).with_file_name(ENVIRONMENT_FILE);
         Ok(Self {
@@ -51,7 +51,7 @@ impl Loader {
     /// Never fails, since the text may be meant for another node.
     pub fn install(&self, store: &Store) -> Installation {
         let was_complete = self.is_complete(store);
-        let attempt = delivery::install(store).and_then(|()| self.write_environment());
+        let attempt = delivery::install(store).and_then(|()| self.write_environment(store));
         let is_complete = self.is_complete(store);
 
         let mut warnings = Vec::new();
@@ -95,19 +95,13 @@ impl Loader {
         fs::read_to_string(&self.environment_file).is_ok_and(|text| text == self.environment())
     }
 
-    fn write_environment(&self) -> Result<()> {
+    fn write_environment(&self, store: &Store) -> Result<()> {
         if self.has_environment() {
             return Ok(());
         }
-        let path = &self.environment_file;
-        let draft = PathBuf::from(format!("{path}.{:016x}", fastrand::u64(..)));
-        let written = fs::write(&draft, self.environment())
-            .and_then(|()| fs::set_permissions(&draft, Permissions::from_mode(0o644)))
-            .and_then(|()| fs::rename(&draft, path));
-        if written.is_err() {
-            _ = fs::remove_file(&draft);
-        }
-        written.with_context(|| format!("write {path}"))
+        let path = Path::new(&self.environment_file);
+        let _lock = store.lock()?;
+        store::replace(path, 0o644, self.environment().as_bytes(), Folder::State)
     }
 }
 

@@ -1,8 +1,9 @@
 //! The drop-ins, under the real shells, PAM, sshd and cron. `tests/boot.sh` has the real systemd.
 
 use super::host::{GOVERNED, Host, INSTALL, UNGOVERNED};
+use crate::rig::cuda::WEIGHTS;
 use crate::rig::tools::tool;
-use crate::rig::{BINARY, until};
+use crate::rig::{BINARY, Node, Ran, until};
 
 /// Each character means something to a shell, to systemd or to PAM.
 const ODD_FOLDERS: &str = r#"export GPUWFQ_STATE_DIR='/var/lib/%n"[a]*\é`&' \
@@ -98,4 +99,13 @@ fn systemd_reads_both_drop_ins_as_they_were_meant() {
     dump("strict.service")
         .says(r#"ReadWritePaths: -/run/a b%n"$HOME\`id`;@{HOME}/queue.1"#)
         .says("After: gpuwfq-restore.service");
+}
+
+#[test]
+fn a_job_launched_from_a_login_is_governed_once_and_at_its_own_class() {
+    let node = Node::with_cuda(&format!("{WEIGHTS}gpu_memory = '1MiB'"));
+    let profile = node.run("export login", "").exits(0).out;
+    let job = node.burner("job", "inference", 1, 1, "buffer.large.count = 1000000");
+    let script = format!("{profile}exec {BINARY} launch {job}");
+    Ran::from(&mut node.command("sh"), &script).exits(0);
 }

@@ -51,9 +51,7 @@ fn programs_and_containers_start_after_a_reboot_a_removal_and_a_purge() {
         host.sh(step);
         assert_eq!(usable_mounts(&host), mounts, "{step}");
         for login in LOGINS {
-            let ran = host.sh(login);
-            assert_eq!(ran.out, UNGOVERNED, "{step}");
-            assert!(!ran.err.contains("ld.so"), "{step}: {}", ran.err);
+            host.prints(login, UNGOVERNED);
         }
     }
 
