@@ -40,6 +40,9 @@ _gpuwfq() {
             gpuwfq,eviction)
                 cmd="gpuwfq__subcmd__eviction"
                 ;;
+            gpuwfq,export)
+                cmd="gpuwfq__subcmd__export"
+                ;;
             gpuwfq,help)
                 cmd="gpuwfq__subcmd__help"
                 ;;
@@ -109,6 +112,30 @@ _gpuwfq() {
             gpuwfq__subcmd__eviction__subcmd__help,worker)
                 cmd="gpuwfq__subcmd__eviction__subcmd__help__subcmd__worker"
                 ;;
+            gpuwfq__subcmd__export,cdi)
+                cmd="gpuwfq__subcmd__export__subcmd__cdi"
+                ;;
+            gpuwfq__subcmd__export,help)
+                cmd="gpuwfq__subcmd__export__subcmd__help"
+                ;;
+            gpuwfq__subcmd__export,login)
+                cmd="gpuwfq__subcmd__export__subcmd__login"
+                ;;
+            gpuwfq__subcmd__export,systemd)
+                cmd="gpuwfq__subcmd__export__subcmd__systemd"
+                ;;
+            gpuwfq__subcmd__export__subcmd__help,cdi)
+                cmd="gpuwfq__subcmd__export__subcmd__help__subcmd__cdi"
+                ;;
+            gpuwfq__subcmd__export__subcmd__help,help)
+                cmd="gpuwfq__subcmd__export__subcmd__help__subcmd__help"
+                ;;
+            gpuwfq__subcmd__export__subcmd__help,login)
+                cmd="gpuwfq__subcmd__export__subcmd__help__subcmd__login"
+                ;;
+            gpuwfq__subcmd__export__subcmd__help,systemd)
+                cmd="gpuwfq__subcmd__export__subcmd__help__subcmd__systemd"
+                ;;
             gpuwfq__subcmd__help,agent)
                 cmd="gpuwfq__subcmd__help__subcmd__agent"
                 ;;
@@ -132,6 +159,9 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help,eviction)
                 cmd="gpuwfq__subcmd__help__subcmd__eviction"
+                ;;
+            gpuwfq__subcmd__help,export)
+                cmd="gpuwfq__subcmd__help__subcmd__export"
                 ;;
             gpuwfq__subcmd__help,help)
                 cmd="gpuwfq__subcmd__help__subcmd__help"
@@ -189,6 +219,15 @@ _gpuwfq() {
                 ;;
             gpuwfq__subcmd__help__subcmd__eviction,worker)
                 cmd="gpuwfq__subcmd__help__subcmd__eviction__subcmd__worker"
+                ;;
+            gpuwfq__subcmd__help__subcmd__export,cdi)
+                cmd="gpuwfq__subcmd__help__subcmd__export__subcmd__cdi"
+                ;;
+            gpuwfq__subcmd__help__subcmd__export,login)
+                cmd="gpuwfq__subcmd__help__subcmd__export__subcmd__login"
+                ;;
+            gpuwfq__subcmd__help__subcmd__export,systemd)
+                cmd="gpuwfq__subcmd__help__subcmd__export__subcmd__systemd"
                 ;;
             gpuwfq__subcmd__help__subcmd__import,mig-parted)
                 cmd="gpuwfq__subcmd__help__subcmd__import__subcmd__mig__subcmd__parted"
@@ -254,7 +293,7 @@ _gpuwfq() {
 
     case "${cmd}" in
         gpuwfq)
-            opts="-v -h -V --json --verbose --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import help"
+            opts="-v -h -V --json --verbose --help --version demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import export help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 1 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -549,8 +588,134 @@ _gpuwfq() {
             COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
             return 0
             ;;
+        gpuwfq__subcmd__export)
+            opts="-v -h --json --verbose --help cdi systemd login help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__cdi)
+            opts="-v -h --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__help)
+            opts="cdi systemd login help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__help__subcmd__cdi)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__help__subcmd__help)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__help__subcmd__login)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__help__subcmd__systemd)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__login)
+            opts="-v -h --pam --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__export__subcmd__systemd)
+            opts="-v -h --sandboxed --json --verbose --help"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
         gpuwfq__subcmd__help)
-            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import help"
+            opts="demo doctor validate plan apply confirm status rollback remove restore agent assign weight tune metrics run preempt eviction nvml-worker launch submit simulate bench import export help"
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 2 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
                 return 0
@@ -690,6 +855,62 @@ _gpuwfq() {
             return 0
             ;;
         gpuwfq__subcmd__help__subcmd__eviction__subcmd__worker)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__export)
+            opts="cdi systemd login"
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 3 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__export__subcmd__cdi)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__export__subcmd__login)
+            opts=""
+            if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
+                COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+                return 0
+            fi
+            case "${prev}" in
+                *)
+                    COMPREPLY=()
+                    ;;
+            esac
+            COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )
+            return 0
+            ;;
+        gpuwfq__subcmd__help__subcmd__export__subcmd__systemd)
             opts=""
             if [[ ${cur} == -* || ${COMP_CWORD} -eq 4 ]] ; then
                 COMPREPLY=( $(compgen -W "${opts}" -- "${cur}") )

@@ -67,9 +67,9 @@ fn ssh_with_a_command_and_cron_are_governed() {
     host.prints(&client, GOVERNED);
 
     host.sh(&format!(
-        "rm -rf /etc/cron.d /var/spool/cron
+        "rm -rf /etc/cron.d /var/spool/cron; mkdir -p /var/spool/cron/crontabs
          echo '@reboot alice gpu-total >draft 2>&1; mv draft total' >/etc/crontab
-         {cron}/usr/sbin/cron </dev/null >/dev/null 2>&1"
+         {cron}/usr/sbin/cron"
     ));
     until(|| host.sh("ls /var/alice").out.contains("total"));
     host.prints("cat /var/alice/total", GOVERNED);
