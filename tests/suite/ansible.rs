@@ -117,8 +117,10 @@ fn changed(ran: &Ran) -> Vec<u32> {
 #[ignore = "needs root and the tools"]
 fn one_policy_reaches_a_mixed_fleet_and_a_bad_one_stops_at_its_batch() {
     let fleet = Fleet::new();
+    // The hosts' sshd is in this test's own cgroup, and must be classed by its port.
+    let shipped = edit(FLEET, r#""user.slice", "system.slice/cron*.service", "#, "");
     let good = format!(
-        "{FLEET}\n[[gpu]]\nmodel = 'H100'\noptional = true\nmig = {{ serving = ['3g.40gb'] }}\n"
+        "{shipped}\n[[gpu]]\nmodel = 'H100'\noptional = true\nmig = {{ serving = ['3g.40gb'] }}\n"
     );
     let dry = fleet
         .roll_out(&good, &["--check", "--diff", "-e", "gpuwfq_batches=3"])
