@@ -38,6 +38,7 @@ mod mig;
 mod mig_faults;
 mod mps;
 mod output;
+mod outsiders;
 mod package;
 mod placement;
 mod priority;
