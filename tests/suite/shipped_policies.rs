@@ -15,6 +15,7 @@ const SHELL_JOBS: [&str; 3] = [
     "user.slice/user-1000.slice/user@1000.service/app.slice/vllm.service",
     "system.slice/cron.service",
 ];
+const NOTEBOOK: &str = "user.slice/user-1000.slice/user@1000.service/app.slice/jupyter.scope";
 const SERVICE: &str = "system.slice/vllm.service";
 
 struct Shipped {
@@ -74,7 +75,7 @@ fn only_root_and_the_services_cgroup_get_the_serving_class() {
         let mut node = Node::with_gpus(&["H100-80GB"; 8]);
         node.apply(&shipped.text);
         node.add_cuda();
-        // Runs a command as it stands, once root has put it in a cgroup.
+        // Root joins the cgroup, and then becomes an ordinary user.
         let run_in = |cgroup: &str, arguments: &str| {
             let user = node.as_nobody(&format!("run {arguments}--print-env --json"));
             let join = format!("echo 0 >{}; exec \"$@\"", cgroups.make(cgroup).display());
@@ -90,6 +91,9 @@ fn only_root_and_the_services_cgroup_get_the_serving_class() {
         }
         run_in(SHELL_JOBS[0], "--class training ").exits(0);
         node.run(&format!("run {claim}true"), "").exits(0);
+        if shipped.policy["class"].get("interactive").is_some() {
+            assert_eq!(run_in(NOTEBOOK, "").exits(0).json()["class"], "interactive");
+        }
         if shipped.rule("cgroups").is_some() {
             assert_eq!(
                 run_in(SERVICE, "").exits(0).json()["class"],
