@@ -1,7 +1,7 @@
 //! Starts the agent's threads, and then waits and reconciles until it is told to stop.
 //!
 //! The process ends only while it holds the store's lock, so no thread is in the middle of a
-//! change. It leaves the node as it is.
+//! change. It leaves the node as it is, but for a policy on trial in a cluster.
 
 use super::options::{DEFAULT_ADDRESS, Event, Options};
 use super::pod_list::PodList;
@@ -10,7 +10,7 @@ use super::reconciler::Reconciler;
 use super::shared::Shared;
 use super::singleton::{self, Role};
 use super::wakeups::Wakeups;
-use super::{http, kubernetes, periodic};
+use super::{http, kubernetes, nri, periodic, trial};
 use crate::run::delivery;
 use crate::store::Store;
 use crate::store::heartbeat::Heartbeat;
@@ -42,7 +42,7 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     let pods = PodList::starting_with(saved_pods.clone());
     let shared = Arc::new(Shared::new(store, options, waker, pods));
     let mut policy_file = match &shared.options.policy {
-        Some(path) => Some(PolicyFile::open(&shared, path.clone())?),
+        Some(path) => Some(PolicyFile::open(&shared, path.clone(), role)?),
         None => None,
     };
 
@@ -53,9 +53,14 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     if role == Role::InCluster {
         start_thread(&shared, "kubernetes", kubernetes::watch)?;
     }
+    let judges_trials = role == Role::InCluster && shared.options.confirm_within.is_some();
+    if judges_trials {
+        start_thread(&shared, "trial", trial::confirm_each)?;
+    }
     start_thread(&shared, "periodic", periodic::run)?;
+    let plugin = start_nri(&shared)?;
 
-    let mut reconciler = Reconciler::new(&shared, role, saved_pods);
+    let mut reconciler = Reconciler::new(&shared, role, saved_pods, plugin);
     loop {
         let causes = wakeups.wait(reconciler.due())?;
         debug!(?causes, "woke up");
@@ -84,6 +89,9 @@ pub fn run(store: Store, options: Options) -> Result<()> {
     }
 
     info!("stopping the agent");
+    if judges_trials {
+        trial::end_before_leaving(&shared);
+    }
     std::mem::forget(shared.store.lock());
     _ = shared.store.save_heartbeat(&Heartbeat::default());
     Ok(())
@@ -104,6 +112,18 @@ fn start_http(shared: &Arc<Shared>) -> Result<()> {
             Ok(())
         }
     }
+}
+
+fn start_nri(shared: &Arc<Shared>) -> Result<Option<Arc<nri::Plugin>>> {
+    let Some(socket) = &shared.options.nri else {
+        // No one would say when those pods end.
+        shared.pods().replace_runtime_pods(Vec::new());
+        return Ok(None);
+    };
+    let plugin = Arc::new(nri::Plugin::new(shared, socket.clone()));
+    let served = plugin.clone();
+    start_thread(shared, "nri", move |shared| nri::serve(&shared, &served))?;
+    Ok(Some(plugin))
 }
 
 /// A thread that ends takes the agent with it, so that its supervisor starts a whole one.

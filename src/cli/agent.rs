@@ -8,6 +8,7 @@ use super::arguments::{self, Disruptive};
 use super::exit::{self, Usage};
 use super::logging::{self, EVENTS, Format};
 use super::output::{self, Output};
+use super::timers;
 use crate::agent::{self, DEFAULT_ADDRESS, Event, Options};
 use crate::store::Store;
 use anyhow::{Result, bail};
@@ -23,6 +24,10 @@ pub struct Args {
     /// Apply this file now, when it changes, and on SIGHUP
     #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
     policy: Option<PathBuf>,
+    /// Roll a changed policy file back after this long, unless the node still reaches the API
+    /// server or, outside Kubernetes, `confirm` follows
+    #[arg(long, value_name = "TIME", requires = "policy", value_parser = arguments::duration_up_to_a_year)]
+    confirm_within: Option<Duration>,
     #[command(flatten)]
     allowed: Disruptive,
     /// This node's name in Kubernetes [default: NODE_NAME, or else the host's name]
@@ -30,6 +35,9 @@ pub struct Args {
     node_name: Option<String>,
     #[arg(long, value_name = "ADDRESS", value_parser = address, help = listen_help())]
     listen: Option<SocketAddr>,
+    /// Govern GPU containers through the runtime's NRI socket, as in /var/run/nri/nri.sock
+    #[arg(long, value_name = "SOCKET", value_parser = socket, value_hint = ValueHint::FilePath)]
+    nri: Option<PathBuf>,
     /// Take a step of `tune` this often
     #[arg(long, value_name = "TIME", value_parser = arguments::duration_up_to_a_year)]
     tune_every: Option<Duration>,
@@ -56,6 +64,14 @@ fn listen_help() -> String {
 
 fn address(text: &str) -> Result<SocketAddr, String> {
     resolve(text).ok_or_else(|| format!("write an address and a port, as in {DEFAULT_ADDRESS}"))
+}
+
+/// The agent would wait for ever for a path that no socket can have.
+fn socket(text: &str) -> Result<PathBuf, String> {
+    if text.is_empty() || std::os::unix::net::SocketAddr::from_pathname(text).is_err() {
+        return Err("write a socket's path, of at most 107 bytes".into());
+    }
+    Ok(text.strip_prefix("unix://").unwrap_or(text).into())
 }
 
 /// Kubernetes fills in a node's IPv6 address with no brackets, so the last colon starts the port.
@@ -100,12 +116,20 @@ fn serve(args: Args, out: Output) -> Result<()> {
     let options = Options {
         policy: args.policy,
         allowed: args.allowed.disruptive,
+        confirm_within: args.confirm_within,
+        start_timer,
         node_name: args.node_name,
         listen: args.listen,
+        nri: args.nri,
         tune_every: args.tune_every,
         on_event: Box::new(move |event| print_event(event, format, out)),
     };
     agent::run(store, options)
+}
+
+fn start_timer() -> Result<agent::RollbackTimer> {
+    let timer = timers::start_rollback()?;
+    Ok(Box::new(move |store| timer.hand_over(store)))
 }
 
 fn print_event(event: &Event, format: Format, out: Output) {

@@ -35,6 +35,8 @@ use static_tls::Budget;
 /// The version of the audit interface since glibc 2.35.
 const INTERFACE: c_uint = 2;
 const MAIN_NAMESPACE: isize = 0;
+/// `LA_SER_ORIG`.
+const AS_ASKED: c_uint = 1;
 /// `LA_ACT_CONSISTENT`.
 const ALL_LOADED: c_uint = 0;
 
@@ -78,10 +80,15 @@ unsafe extern "C" fn construct(
     // SAFETY: the linker calls this first, with the lists that the kernel made.
     let (state, start) = unsafe { (state(), Start::new(count, arguments, environment)) };
     state.budget.resume(&start);
-    // gpuwfq's own workers queue by themselves, and its probes must see the real driver.
-    if !start.is_gpuwfq() {
-        state.redirect.find_shim(&start);
+    // Valgrind takes the linker's bookkeeping for an auditor as the program's faults.
+    if start.name().starts_with(b"valgrind") {
+        start.restart_without_loader();
     }
+    // gpuwfq's own workers queue by themselves, and its probes must see the real driver. So must
+    // `ldd`, since scripts copy what it lists.
+    let is_listing = start.values(b"LD_TRACE_LOADED_OBJECTS=").next().is_some();
+    state.redirect.stands_aside = start.name() == b"gpuwfq" || is_listing;
+    state.redirect.find_shim(&start);
     state.start = Some(start);
 }
 
@@ -105,11 +112,12 @@ pub unsafe extern "C" fn la_version(offered: c_uint) -> c_uint {
 pub unsafe extern "C" fn la_objsearch(
     name: *const c_char,
     _requester: *mut usize,
-    _origin: c_uint,
+    origin: c_uint,
 ) -> *const c_char {
     // SAFETY: the linker is calling, and its names end in a NUL.
     let (state, asked) = unsafe { (state(), CStr::from_ptr(name)) };
-    state.redirect.search(asked).map_or(name, CStr::as_ptr)
+    let answer = state.redirect.search(asked, origin != AS_ASKED);
+    answer.map_or(name, CStr::as_ptr)
 }
 
 /// The result asks for no calls about the object's symbols, so they are bound as usual.
@@ -143,7 +151,7 @@ pub unsafe extern "C" fn la_activity(_cookie: *mut usize, activity: c_uint) {
     // SAFETY: the linker is calling.
     let state = unsafe { state() };
     // Another auditor is loaded, and so announced, before the program is.
-    if activity == ALL_LOADED && state.budget.has_seen_program() {
+    if activity == ALL_LOADED && state.budget.has_seen_program {
         state.start = None;
     }
 }

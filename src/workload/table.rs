@@ -19,6 +19,7 @@ const MAX_CGROUPS: usize = 65_536;
 pub(super) fn of_paths(policy: &Policy, members: &Members, assigned: &Assigned) -> Table {
     let mut table = Table {
         default_class: Some(policy.classes[policy.default_class].name.clone()),
+        classes_pods: policy.classes_pods(),
         ..Table::default()
     };
     for class in &policy.classes {
@@ -46,6 +47,14 @@ pub(super) fn of_paths(policy: &Policy, members: &Members, assigned: &Assigned) 
         }
     }
     table
+}
+
+/// The class that the policy's own rules give a cgroup. It reads no file.
+pub fn class_by_rules(policy: &Policy, cgroup: &str) -> usize {
+    let table = of_paths(policy, &Members::default(), &Assigned::default());
+    let verdict = table.at_path(cgroup, &[]);
+    let class = verdict.and_then(|verdict| policy.find_class(verdict.class));
+    class.unwrap_or(policy.default_class)
 }
 
 /// The cgroups that are in some class other than the default, and all those below them.

@@ -147,6 +147,14 @@ fn a_running_program_follows_its_cgroup_unless_its_class_was_claimed() {
         drop(program);
     }
 
+    site.node.run(&format!("assign serving {job}"), "").exits(0);
+    let _started_as_serving = site.start("job/step", &format!("{} {BINARY} run", ENCLOSURES[2]));
+    site.comes_to("serving");
+    site.node
+        .run(&format!("assign --release {job}"), "")
+        .exits(0);
+    site.comes_to("training");
+
     let program = site.start("job/step", &site.loader);
     fs::write(site.cgroups.make("vllm-7b"), program.0.id().to_string()).unwrap();
     site.comes_to("serving");
@@ -190,5 +198,7 @@ fn frameworks_are_governed_in_their_cgroups_class_with_no_run() {
         let mut program = site.spawn(&mut shell);
         assert_eq!(program.first_line(), outcomes, "{framework}");
         site.comes_to(class);
+        // Waiting ends its input. If it were killed, its memory would count for a while longer.
+        assert!(program.0.wait().unwrap().success());
     }
 }
