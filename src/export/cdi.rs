@@ -50,7 +50,7 @@ struct Edits {
 struct Mount {
     host_path: PathBuf,
     container_path: PathBuf,
-    options: [&'static str; 4],
+    options: Vec<&'static str>,
 }
 
 #[derive(Serialize)]
@@ -81,11 +81,10 @@ fn common_edits(store: &Store) -> Result<Edits> {
         edits.env.push(format!("{name}={value}"));
     }
     for mount in delivery::container_mounts(store)? {
-        let access = if mount.writable { "rw" } else { "ro" };
         edits.mounts.push(Mount {
+            options: mount.options(),
             host_path: mount.source,
             container_path: mount.destination,
-            options: ["bind", access, "nosuid", "nodev"],
         });
     }
     Ok(edits)

@@ -24,8 +24,20 @@ pub struct Mount {
     pub source: PathBuf,
     pub destination: PathBuf,
     pub writable: bool,
-    /// The others are mounted `noexec`. The run folder often is, and a user namespace cannot drop that.
     pub has_code: bool,
+}
+
+impl Mount {
+    /// As a container runtime takes them.
+    pub fn options(&self) -> Vec<&'static str> {
+        let access = if self.writable { "rw" } else { "ro" };
+        let mut options = vec!["bind", access, "nosuid", "nodev"];
+        // The run folder is often mounted so, and a user namespace cannot drop that.
+        if !self.has_code {
+            options.push("noexec");
+        }
+        options
+    }
 }
 
 /// The folder of the run folder that has the table of classes.

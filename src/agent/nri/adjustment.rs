@@ -152,11 +152,8 @@ fn add_mount(
             ..api::Mount::default()
         });
     }
-    let access = if mount.writable { "rw" } else { "ro" };
-    let mut options = vec!["bind", "rprivate", "nosuid", "nodev", access];
-    if !mount.has_code {
-        options.push("noexec");
-    }
+    let mut options = mount.options();
+    options.push("rprivate");
     adjustment.mounts.push(api::Mount {
         destination,
         kind: "bind".into(),
@@ -194,6 +191,7 @@ mod tests {
             source: "/node/run/pods".into(),
             destination: "/run/gpuwfq/pods".into(),
             writable: false,
+            has_code: false,
         };
         check_room(&container, &ours).is_ok()
     }
