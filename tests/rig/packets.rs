@@ -1,11 +1,12 @@
 //! Sending single packets, and seeing them as they cross a wire.
 
 use super::namespace::Namespace;
-use super::wait::HANG_LIMIT;
+use super::wait::{HANG_LIMIT, eventually};
 use nix::sys::socket::{
     self, AddressFamily, MsgFlags, SockFlag, SockProtocol, SockType, setsockopt, sockopt,
 };
 use nix::sys::time::TimeVal;
+use std::io::ErrorKind;
 use std::net::{IpAddr, Ipv6Addr, UdpSocket};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -88,7 +89,12 @@ impl AsFd for Tap {
 
 /// Returns a socket for both IP versions. Port 0 picks one that no test's rule names.
 pub fn udp(namespace: &Namespace, port: u16) -> UdpSocket {
-    namespace.within(|| UdpSocket::bind(("::", port)).unwrap())
+    // A closed socket keeps its port while another test's child, between fork and exec, has a copy.
+    let bind = || match UdpSocket::bind(("::", port)) {
+        Err(error) if error.kind() == ErrorKind::AddrInUse => None,
+        bound => Some(bound.unwrap()),
+    };
+    namespace.within(|| eventually(bind))
 }
 
 /// Sends a datagram and returns its payload, which no other datagram has.

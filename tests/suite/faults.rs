@@ -23,9 +23,13 @@ pub fn under_strace(node: &Node, injection: Option<&str>, arguments: &str) -> Co
     strace
 }
 
+fn last_trace(node: &Node) -> String {
+    std::fs::read_to_string(node.file("trace")).unwrap()
+}
+
 /// Each call in the last trace that changed something, with its rank among calls of its name.
 pub fn writes(node: &Node) -> Vec<(String, usize)> {
-    let trace = std::fs::read_to_string(node.dir.path().join("trace")).unwrap();
+    let trace = last_trace(node);
     let mut counts = HashMap::new();
     let changes_something = |line: &str| match line.split('(').next() {
         Some("sendto") => line.contains("NLM_F_ACK") && !line.contains("if_nametoindex(\"lo\")"),
@@ -49,6 +53,13 @@ pub fn writes(node: &Node) -> Vec<(String, usize)> {
         changes_something(line).then(|| (name.to_owned(), *rank))
     });
     calls.collect()
+}
+
+fn count_writes_of_files(trace: &str) -> usize {
+    trace
+        .lines()
+        .filter(|line| line.starts_with("rename") || line.starts_with("fsync"))
+        .count()
 }
 
 /// All that outsiders can see: iproute2's view, how probes are marked, and the stored policy.
@@ -91,6 +102,15 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
     let before = look(&node, &pod);
     go(to, None).exits(0);
     let writes = writes(&node);
+    let trace = last_trace(&node);
+    let harmless = if to.is_some() {
+        // What follows the stored policy's rename may fail, and aya tries a load twice.
+        let (_, rest) = trace.split_once("/state.json\"").unwrap();
+        count_writes_of_files(rest) + 1
+    } else {
+        // `remove` works without the disk.
+        count_writes_of_files(&trace)
+    };
     let after = look(&node, &pod);
     assert!(writes.len() >= least && before != after, "{writes:?}");
 
@@ -129,9 +149,8 @@ fn break_each_write(from: Option<&str>, to: Option<&str>, least: usize) {
             assert_eq!(look(&node, &pod), after, "{call} {rank}");
         }
     }
-    // What follows the stored policy's rename may fail without harm, and aya tries a load twice.
     assert!(
-        failures + 6 >= writes.len(),
+        failures + harmless >= writes.len(),
         "only {failures} of {} failed",
         writes.len()
     );

@@ -260,7 +260,8 @@ fn tools_that_inspect_a_program_do_not_see_us_and_the_shim_needs_only_glibc() {
     );
 
     let shim = loader_of(&node).with_file_name("libcuda.so.1");
-    let needs = quiet_output(node.command("ldd").arg(shim));
+    // ldd would add what the driver needs.
+    let needs = quiet_output(node.command("readelf").arg("--dynamic").arg(shim));
     assert!(
         needs.contains("libc.so.6") && !needs.contains("libgcc"),
         "{needs}"

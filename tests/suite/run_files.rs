@@ -73,7 +73,7 @@ fn run_files_of_format_1_open_whole_and_only_in_their_boot() {
     let id = std::os::unix::fs::MetadataExt::ino(
         &cgroups.make("").parent().unwrap().metadata().unwrap(),
     );
-    fs::create_dir(node.file("run/pods")).unwrap();
+    fs::create_dir_all(node.file("run/pods")).unwrap();
     install_sample(
         &node,
         "pods/members.json",

@@ -38,6 +38,12 @@ pub extern "C" fn cuCtxSynchronize() -> Code {
     })
 }
 
+/// Numba takes its address as it starts, and never calls it here.
+#[unsafe(no_mangle)]
+pub extern "C" fn cuIpcOpenMemHandle_v2() -> Code {
+    NOT_SUPPORTED
+}
+
 cuda! {
     fn cuCtxPopCurrent_v2(_driver, to: *mut usize) {
         let device = CURRENT.replace(BELOW.with_borrow_mut(Vec::pop).flatten());
