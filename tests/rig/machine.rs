@@ -56,6 +56,8 @@ impl Machine {
 /// Builds the .deb of the binary under test in `folder`, and returns its path.
 pub fn package(folder: &Path) -> String {
     let script = concat!(env!("CARGO_MANIFEST_DIR"), "/deploy/debian/build.sh");
-    let ran = Ran::from(Command::new(script).arg(BINARY).arg(folder), "");
-    ran.exits(0).out.trim().into()
+    let mut build = Command::new(script);
+    build.arg(BINARY).arg(folder);
+    build.env("DPKG_DEB_COMPRESSOR_LEVEL", "1");
+    Ran::from(&mut build, "").exits(0).out.trim().into()
 }

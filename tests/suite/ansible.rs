@@ -22,8 +22,10 @@ impl Fleet {
         node.ns.sh(&format!(
             "cd {dir}; ssh-keygen -q -t ed25519 -N '' -f key; strip -o gpuwfq {BINARY}"
         ));
+        // bash would read this machine's own .bashrc for each task, however slow that is.
         let sshd = format!(
-            "getent passwd sshd >/dev/null || useradd --system sshd; usermod -p '*' root; mkdir /run/sshd
+            "getent passwd sshd >/dev/null || useradd --system sshd
+             usermod --password '*' --shell /bin/sh root; mkdir /run/sshd
              exec {} -D -E /run/log -f /dev/null -h {dir}/key -o AuthorizedKeysFile={dir}/key.pub -o StrictModes=no \
                  -o 'Subsystem=sftp internal-sftp'",
             tool("openssh-server/usr/sbin/sshd").display()

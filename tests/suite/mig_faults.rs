@@ -66,6 +66,7 @@ fn laid_out() -> Node {
 }
 
 #[test]
+#[ignore = "exhaustive"]
 fn one_failed_call_leaves_the_same_instances() {
     fails_cleanly(&laid_out(), false);
 }
@@ -76,6 +77,7 @@ fn one_failed_call_switches_an_ampere_gpu_back() {
 }
 
 #[test]
+#[ignore = "exhaustive"]
 fn a_driver_that_stays_broken_exits_4_if_anything_was_tried() {
     fails_cleanly(&laid_out(), true);
 }

@@ -133,8 +133,10 @@ fn an_ordinary_user_can_look_but_not_touch() {
     let before = node.snapshot();
     run("remove", "").exits(1).says("run as root");
 
+    // The node's folder also holds a hard link to the binary, which must keep its owner.
+    let folder = node.dir.path().display();
     node.ns
-        .sh(&format!("chown -R nobody {}", node.dir.path().display()));
+        .sh(&format!("cd {folder}; chown -R nobody state run"));
     assert_eq!(
         run("remove", "")
             .exits(1)
