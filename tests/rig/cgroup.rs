@@ -1,6 +1,7 @@
 //! Cgroups of the test's own, and sockets that belong to them. They take root and cgroup v2.
 
 use super::namespace::Namespace;
+use super::wait::until;
 use nix::sys::socket::{
     self, AddressFamily, ControlMessage, ControlMessageOwned, MsgFlags, SockFlag, SockType,
 };
@@ -60,7 +61,12 @@ impl Cgroups {
 
 impl Drop for Cgroups {
     fn drop(&mut self) {
-        remove_tree(&self.path);
+        // A login's own processes can outlive the command that the test waited for.
+        _ = fs::write(self.path.join("cgroup.kill"), "1");
+        until(|| {
+            remove_tree(&self.path);
+            !self.path.exists()
+        });
     }
 }
 
