@@ -1,11 +1,13 @@
 //! The shim's own threads and locks, made so that they cannot disturb the program.
 
 use std::cell::Cell;
-use std::ffi::c_int;
+use std::ffi::{CString, c_char, c_int};
+use std::os::unix::thread::{JoinHandleExt, RawPthread};
 use std::sync::{Mutex, MutexGuard, PoisonError};
 
 unsafe extern "C" {
     fn pthread_sigmask(how: c_int, new: *const [u64; 16], old: *mut [u64; 16]) -> c_int;
+    fn pthread_setname_np(thread: RawPthread, name: *const c_char) -> c_int;
     fn prctl(option: c_int, ...) -> c_int;
 }
 
@@ -44,13 +46,17 @@ pub fn start_thread(name: &str, work: impl FnOnce() + Send + 'static) -> bool {
     all[0] &= !(SIGBUS | SIGSEGV);
     // SAFETY: the arrays have the layout of a sigset_t. The thread inherits the mask, so the
     // program's signals stay its own.
-    unsafe {
+    let spawned = unsafe {
         pthread_sigmask(SET_MASK, &all, &mut usual);
-        let started = std::thread::Builder::new()
-            .name(name.into())
-            .spawn(run)
-            .is_ok();
+        let spawned = std::thread::Builder::new().name(name.into()).spawn(run);
         pthread_sigmask(SET_MASK, &usual, std::ptr::null_mut());
-        started
+        spawned
+    };
+    // `status` knows a program by this name, which the thread takes only once it gets a core.
+    // Waiting for that could deadlock, if our caller holds the dynamic linker's lock.
+    if let (Ok(thread), Ok(name)) = (&spawned, CString::new(name)) {
+        // SAFETY: the handle keeps the thread's id valid, and the name outlives the call.
+        unsafe { pthread_setname_np(thread.as_pthread_t(), name.as_ptr()) };
     }
+    spawned.is_ok()
 }

@@ -1,7 +1,7 @@
 //! The queue's files when they are damaged or have no room, and who is counted as being in them.
 
 use crate::rig::cuda::WEIGHTS;
-use crate::rig::programs::client_path;
+use crate::rig::programs::{client_path, preload};
 use crate::rig::{BINARY, Node, Ran, Running, until};
 use nix::mount::{MsFlags, mount};
 use nix::sched::{CloneFlags, unshare};
@@ -274,4 +274,20 @@ fn a_launchers_worker_counts_as_governed() {
         let process = &node.status()["gpus"][0]["processes"][0];
         process["governed"] == true && process["class"] == "b"
     });
+}
+
+#[test]
+fn a_program_counts_as_governed_before_the_shims_thread_has_run() {
+    let node = Node::with_cuda(WEIGHTS);
+    let mut command = node.command(BINARY);
+    command.args(["run", "--strict", "--", "env"]);
+    command.arg(format!(
+        "LD_PRELOAD={}",
+        preload("stalled_threads").display()
+    ));
+    command.arg(client_path("linked")).args(["linked", "hoard"]);
+    let mut program = Running::start(command.stdin(Stdio::piped()).stdout(Stdio::piped()));
+    assert!(program.first_line().starts_with("hoard: 0"));
+    node.occupy(0, None, program.0.id());
+    assert_eq!(node.status()["gpus"][0]["processes"][0]["governed"], true);
 }

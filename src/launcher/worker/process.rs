@@ -102,9 +102,15 @@ fn start(setup: &Setup, sessions: &Arc<Mutex<Sessions>>) -> Result<(Arc<Loader>,
     let loader = Arc::new(Loader::new(context, allocator, sender));
     let allocator = loader.allocator.clone();
     let sessions = sessions.clone();
+    // `status` knows a worker by this name, which the thread takes only once it gets a core.
+    let (named, is_named) = mpsc::channel();
     thread::Builder::new()
         .name(tag::thread_name())
-        .spawn(move || keep_house(&files, &allocator, &sessions))?;
+        .spawn(move || {
+            _ = named.send(());
+            keep_house(&files, &allocator, &sessions);
+        })?;
+    is_named.recv()?;
     Ok((loader, engine))
 }
 
