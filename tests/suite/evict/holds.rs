@@ -20,8 +20,13 @@ fn memory_leaves_and_returns_and_the_job_goes_on() {
     let report = job.run(&format!("{EVICT} --json")).exits(0).json();
     assert_eq!(job.states(), "CC");
     assert_eq!(field(&report["evicted"], "pid"), json!(job.pids));
-    let mut warnings = report["warnings"].as_array().unwrap().iter();
-    assert!(warnings.all(|warning| warning.to_string().contains("in a PID namespace")));
+    // The fake NVML also lists a rank that has not launched yet, or that the checkpoint has silenced.
+    let expected = ["in a PID namespace", "no work passes through it"];
+    for warning in report["warnings"].as_array().unwrap() {
+        let warning = warning.as_str().unwrap();
+        let is_expected = expected.iter().any(|words| warning.contains(words));
+        assert!(is_expected, "{warning}");
+    }
 
     let status = job.node.status();
     assert_eq!(status["evicted"], report["evicted"]);
